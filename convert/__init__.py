@@ -1,0 +1,1 @@
+"""Take a trained model to a checked ONNX bundle for an AMD GPU."""

@@ -1,0 +1,3 @@
+from convert.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One thin file a command. Heavy imports stay inside the commands."""

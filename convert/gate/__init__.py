@@ -1,0 +1,1 @@
+"""Pass or fail: judges what `audit` and `parity` measured."""

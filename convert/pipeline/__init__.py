@@ -1,0 +1,1 @@
+"""The order of stages, for each command."""
