@@ -1,0 +1,114 @@
+"""What an audit returns. Each field has the same name in the JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Outcome = Literal["gpu", "split", "cpu", "fails"]
+Placement = Literal["migraphx", "rocm", "cpu", "folded", "fails"]
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class NodePlacement:
+    """Where one node of the file runs. `reason`, `detail` and `fix` are empty for a node on the GPU."""
+
+    name: str
+    """As in the file, so it may be empty or repeated."""
+    op: str
+    placement: Placement
+    """`folded`: the runtime removes the node before it places any."""
+    reason: str = ""
+    """A stable code, from docs/reason-codes.md."""
+    detail: str = ""
+    fix: str = ""
+    real_work: bool = True
+    """False for a folded node and for shape arithmetic, which costs nothing on the CPU."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The nodes of one operator that miss the GPU for one reason."""
+
+    reason: str
+    op: str
+    """Empty when the cause is the whole model, such as its opset."""
+    count: int
+    detail: str
+    fix: str
+    first_node: str = ""
+    """A name by which to find the first of them: its own, else that of its first output."""
+
+
+@dataclass(frozen=True)
+class AuditWarning:
+    """Something that loads and runs, but not as its author expects."""
+
+    code: str
+    node: str
+    """The node's name, else that of its first output. Empty for a warning about the whole model."""
+    detail: str
+    fix: str
+    changes_results: bool
+    """Such a warning fails the placement check unless its code is allowed."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a target's runtime is predicted to do with a model, before anyone judges it."""
+
+    outcome: Outcome
+    """`gpu`: no node on the CPU. `cpu`: none on the GPU. `split`: both. `fails`: will not load or run."""
+    partitions: int
+    """The number of MIGraphX partitions."""
+    gpu_compute_share: float
+    """The estimated share, from 0 to 1, of the model's arithmetic that is done on the GPU."""
+    copied_bytes: int
+    """The estimated bytes that one run copies between nodes on the CPU and nodes on the GPU."""
+    causes: tuple[Cause, ...]
+    """The root causes: mend these."""
+    dragged: tuple[Cause, ...]
+    """The nodes that the GPU could run, but that follow a root cause to the CPU."""
+    warnings: tuple[AuditWarning, ...]
+    nodes: tuple[NodePlacement, ...]
+    """Every node in the file's order, each followed by the nodes of its subgraphs."""
+
+
+@dataclass(frozen=True)
+class AuditResult(Prediction):
+    """A prediction for one model and one target, and the placement check's verdict on it."""
+
+    model: str
+    """The path, as given."""
+    target: str
+    basis: Literal["predicted", "observed"]
+    evidence: str
+    """How the target's rules are known: checked against a real build, or read from source."""
+    summary: str
+    """One sentence: the verdict and its consequence."""
+    failures: tuple[str, ...]
+    """One line for each reason why the check failed, with what to do. Empty when it passed."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "model": self.model,
+            "target": self.target,
+            "basis": self.basis,
+            "evidence": self.evidence,
+            "outcome": self.outcome,
+            "partitions": self.partitions,
+            "passed": self.passed,
+            "summary": self.summary,
+            "failures": list(self.failures),
+            "gpu_compute_share": self.gpu_compute_share,
+            "copied_bytes": self.copied_bytes,
+            "causes": [dict(vars(cause)) for cause in self.causes],
+            "dragged": [dict(vars(cause)) for cause in self.dragged],
+            "warnings": [dict(vars(warning)) for warning in self.warnings],
+            "nodes": [dict(vars(node)) for node in self.nodes],
+        }

@@ -1,0 +1,44 @@
+"""The audit's two tables: one model on every target, and every node of one model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from convert.report.audit_units import format_share
+from convert.report.terminal import printable
+from convert.targets.registry import CHECKED, READ
+
+
+def target_table(audits: Sequence[dict[str, Any]]) -> Iterator[RenderableType]:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Target", "Check", "Outcome", "On GPU"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("Main cause", overflow="fold")
+    for audit in audits:
+        table.add_row(
+            audit["target"] + (" *" if audit["evidence"] == CHECKED else ""),
+            Text("pass", "green") if audit["passed"] else Text("FAIL", "red"),
+            audit["outcome"],
+            "" if audit["outcome"] == "fails" else format_share(audit["gpu_compute_share"]),
+            Text(printable(_main_cause(audit))),
+        )
+    yield table
+    yield Text(f"Predicted without a GPU. * Rules {CHECKED}; the others are {READ}.", "dim")
+    yield Text("Name one target with --target for every cause and its fix.", "dim")
+
+
+def _main_cause(audit: dict[str, Any]) -> str:
+    found = [f"{c['count']} × {c['op']}: {c['reason']}" if c["op"] else c["reason"] for c in audit["causes"]]
+    found += dict.fromkeys(warning["code"] for warning in audit["warnings"] if warning["changes_results"])
+    return "".join(found[:1]) + (f" (+{len(found) - 1})" if len(found) > 1 else "")
+
+
+def node_lines(audit: dict[str, Any]) -> Text:
+    """Plain lines, since a table of many thousands of rows is slow to lay out."""
+    rows = [(n["placement"], printable(n["op"]), n["reason"], printable(n["name"])) for n in audit["nodes"]]
+    widths = [max((len(row[column]) for row in rows), default=0) for column in range(3)]
+    lines = ("  ".join(["", *map(str.ljust, row, widths), row[3]]).rstrip() for row in rows)
+    return Text("\n".join(lines), no_wrap=True, overflow="ignore")

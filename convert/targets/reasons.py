@@ -1,0 +1,62 @@
+"""The reason and warning codes. Pipelines match on them: add to them, never rename one."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Why a node is not on the GPU."""
+
+    CONSTANT_FOLDED = "constant-folded"
+    REMOVED = "removed"
+    FUSED = "fused"
+
+    OP_NOT_LISTED = "op-not-listed"
+    TYPE_NOT_SUPPORTED = "type-not-supported"
+    MODE_NOT_SUPPORTED = "mode-not-supported"
+    INPUT_NOT_CONSTANT = "input-not-constant"
+    NO_KERNEL = "no-kernel"
+    NO_KERNEL_FOR_OPSET = "no-kernel-for-opset"
+    NO_KERNEL_FOR_TYPE = "no-kernel-for-type"
+    FOLLOWS_SHAPE = "follows-shape"
+    SHAPE_ARITHMETIC = "shape-arithmetic"
+
+    TOO_MANY_DECLINED = "too-many-declined"
+    RUN_DROPPED = "run-dropped"
+
+    IR_TOO_NEW = "ir-too-new"
+    OPSET_TOO_NEW = "opset-too-new"
+    OP_UNKNOWN = "op-unknown"
+    INVALID_GRAPH = "invalid-graph"
+    NO_PROVIDER = "no-provider"
+    PARSER_REJECTS = "parser-rejects"
+    KERNEL_REJECTS = "kernel-rejects"
+    CONTROL_FLOW_REJECTED = "control-flow-rejected"
+
+
+class Hazard(StrEnum):
+    """What a warning is about."""
+
+    NMS_PADDED_OUTPUT = "nms-padded-output"
+    NONZERO_PADDED_OUTPUT = "nonzero-padded-output"
+    RESIZE_ANTIALIAS_IGNORED = "resize-antialias-ignored"
+    POOL_CEIL_MODE_WINDOW = "pool-ceil-mode-window"
+    ATTRIBUTE_IGNORED = "attribute-ignored"
+    COMPUTED_DIFFERENTLY = "computed-differently"
+
+    DYNAMIC_DIMENSIONS = "dynamic-dimensions"
+    SHAPES_ASSUMED = "shapes-assumed"
+    EXTERNAL_DATA_MISSING = "external-data-missing"
+
+
+DRAGGED = frozenset({Reason.TOO_MANY_DECLINED, Reason.RUN_DROPPED})
+ADVISORY = frozenset({Hazard.DYNAMIC_DIMENSIONS, Hazard.SHAPES_ASSUMED, Hazard.EXTERNAL_DATA_MISSING})
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A rule's answer. `detail` is a clause that follows the operator's name; `fix` is a sentence."""
+
+    code: Reason | Hazard
+    detail: str
+    fix: str = ""
