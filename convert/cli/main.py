@@ -2,6 +2,7 @@
 
 import click
 
+from convert.cli.audit import audit_command
 from convert.version import __version__
 
 
@@ -14,6 +15,9 @@ def cli() -> None:
     Exit codes: 0 every check passed, 1 a check failed, 2 bad usage or input,
     3 the environment lacks something, 4 the conversion failed.
     """
+
+
+cli.add_command(audit_command)
 
 
 def main() -> None:
