@@ -1,38 +1,90 @@
-"""Predict what a target's runtime does with a model."""
+"""Predict what a target's runtime does with a model, by going through the same steps."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from convert.audit.result import Cause, NodePlacement, Outcome, Prediction
+import onnx
+
+from convert.audit.cost import copied_bytes, operations, shape_arithmetic
+from convert.audit.explain import Verdict, by_origin, group_causes, node_placement, verdict_on
+from convert.audit.load.model import load
+from convert.audit.model_warnings import data_warnings, node_warnings, shape_warnings
+from convert.audit.optimise.basic import optimise
+from convert.audit.place.rounds import inline_ahead_of_time, place
+from convert.audit.result import Cause, Outcome, Prediction
+from convert.audit.session import Session, UnloadableError
+from convert.graph.flow import Node
 from convert.graph.input_spec import InputSpec
 from convert.graph.skeleton import Skeleton
 from convert.graph.walk import all_nodes
-from convert.targets.reasons import Reason
+from convert.targets.reasons import Finding
 from convert.targets.registry import Target
-from convert.targets.tables import listed_operators, qualified, rocm_kernels
 
 
 def predict(skeleton: Skeleton, path: Path, target: Target, inputs: Sequence[InputSpec] = ()) -> Prediction:
-    """By operator name alone."""
-    detail, fix = "not on the provider's list", "Replace it in the source model."
-    nodes = []
-    for node in all_nodes(skeleton.model.graph):
-        if node.op_type == "Constant":
-            nodes.append(NodePlacement(node.name, node.op_type, "folded", Reason.CONSTANT_FOLDED.value))
-        elif node.op_type in listed_operators(target):
-            nodes.append(NodePlacement(node.name, node.op_type, "migraphx"))
-        elif rocm_kernels(target, qualified(node.domain, node.op_type)):
-            nodes.append(NodePlacement(node.name, node.op_type, "rocm"))
-        else:
-            nodes.append(
-                NodePlacement(node.name, node.op_type, "cpu", Reason.OP_NOT_LISTED.value, detail, fix)
-            )
-    on_cpu = Counter(node.op for node in nodes if node.placement == "cpu")
-    on_gpu = sum(node.placement in ("migraphx", "rocm") for node in nodes)
-    outcome: Outcome = "gpu" if not on_cpu else "split" if on_gpu else "cpu"
-    causes = tuple(Cause(Reason.OP_NOT_LISTED.value, op, count, detail, fix) for op, count in on_cpu.items())
-    partitions = int(any(node.placement == "migraphx" for node in nodes))
+    protos = list(all_nodes(skeleton.model.graph))
+    try:
+        session = simulate(skeleton.model, path, target, inputs)
+    except UnloadableError as error:
+        return _refused(skeleton, protos, error.finding)
+    harmless = shape_arithmetic(session.graph)
+    # A node can be fatal and gone: the runtime checks the file before it removes anything.
+    nodes = dict.fromkeys([*session.graph.all_nodes(), *session.fatal])
+    verdicts = {node: verdict_on(session, node, node not in harmless) for node in nodes}
+    outcome = _outcome(verdicts)
+    in_file = by_origin(verdicts, protos)
+    causes, dragged = group_causes(protos, in_file)
     return Prediction(
-        outcome, partitions, on_gpu / max(1, on_gpu + on_cpu.total()), 0, causes, (), (), tuple(nodes)
+        outcome=outcome,
+        partitions=len(set(session.partitions.values())),
+        gpu_compute_share=0.0 if outcome == "fails" else _gpu_share(verdicts),
+        copied_bytes=copied_bytes(session) if outcome == "split" else 0,
+        causes=causes,
+        dragged=dragged,
+        warnings=(
+            *node_warnings(session, protos),
+            *shape_warnings(session, skeleton, inputs),
+            *data_warnings(skeleton),
+        ),
+        nodes=tuple(
+            node_placement(proto, in_file[at], session.folded.get(at)) for at, proto in enumerate(protos)
+        ),
+    )
+
+
+def simulate(model: onnx.ModelProto, path: Path, target: Target, inputs: Sequence[InputSpec] = ()) -> Session:
+    session = load(model, path, target, inputs)
+    if model.functions:
+        inline_ahead_of_time(session)
+    optimise(session)
+    place(session)
+    return session
+
+
+def _outcome(verdicts: dict[Node, Verdict]) -> Outcome:
+    placements = {verdict.placement for verdict in verdicts.values()}
+    if "fails" in placements:
+        return "fails"
+    if placements <= {"cpu"}:
+        return "cpu"
+    return "split" if "cpu" in placements else "gpu"
+
+
+def _gpu_share(verdicts: dict[Node, Verdict]) -> float:
+    work = [(operations(node), verdict.placement) for node, verdict in verdicts.items() if verdict.real_work]
+    total = sum(amount for amount, _ in work)
+    return sum(amount for amount, placement in work if placement != "cpu") / total if total else 0.0
+
+
+def _refused(skeleton: Skeleton, protos: Sequence[onnx.NodeProto], why: Finding) -> Prediction:
+    verdicts = [Verdict("fails", why)]
+    return Prediction(
+        outcome="fails",
+        partitions=0,
+        gpu_compute_share=0.0,
+        copied_bytes=0,
+        causes=(Cause(why.code.value, "", len(protos), why.detail, why.fix),),
+        dragged=(),
+        warnings=tuple(data_warnings(skeleton)),
+        nodes=tuple(node_placement(proto, verdicts, None) for proto in protos),
     )

@@ -43,14 +43,23 @@ class Hazard(StrEnum):
     POOL_CEIL_MODE_WINDOW = "pool-ceil-mode-window"
     ATTRIBUTE_IGNORED = "attribute-ignored"
     COMPUTED_DIFFERENTLY = "computed-differently"
+    RADEON_FALLBACK = "radeon-fallback"
 
+    SCALAR_OUTPUT_RESHAPED = "scalar-output-reshaped"
     DYNAMIC_DIMENSIONS = "dynamic-dimensions"
     SHAPES_ASSUMED = "shapes-assumed"
     EXTERNAL_DATA_MISSING = "external-data-missing"
 
 
 DRAGGED = frozenset({Reason.TOO_MANY_DECLINED, Reason.RUN_DROPPED})
-ADVISORY = frozenset({Hazard.DYNAMIC_DIMENSIONS, Hazard.SHAPES_ASSUMED, Hazard.EXTERNAL_DATA_MISSING})
+ADVISORY = frozenset(
+    {
+        Hazard.SCALAR_OUTPUT_RESHAPED,
+        Hazard.DYNAMIC_DIMENSIONS,
+        Hazard.SHAPES_ASSUMED,
+        Hazard.EXTERNAL_DATA_MISSING,
+    }
+)
 
 
 @dataclass(frozen=True)

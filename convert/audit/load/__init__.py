@@ -1,0 +1,1 @@
+"""A file as the runtime loads it: checked, typed, and with its functions expanded."""

@@ -1,0 +1,89 @@
+"""Expand functions: the model's own, and the standard's bodies for operators that have no kernel."""
+
+from functools import cache
+
+import onnx
+
+from convert.audit.load.build import replace_with_body
+from convert.audit.load.inference import node_proto, type_proto
+from convert.audit.load.values import invalid
+from convert.audit.session import Session, UnloadableError
+from convert.graph.flow import Node
+from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
+from convert.graph.walk import STANDARD_DOMAINS, all_nodes
+from convert.targets.reasons import Finding, Hazard
+from convert.targets.tables import listed_operators
+
+_Key = tuple[str, str, str]
+
+_NAME_CLASH = (
+    "a function of the model that shares its name with an operator of MIGraphX, "
+    "which ignores domains and may run its own instead"
+)
+
+
+def expand_local_functions(session: Session, model: onnx.ModelProto) -> None:
+    functions = {_key(each.domain, each.name, each.overload): each for each in model.functions}
+    _check_expansion(model, functions)
+    pending = session.graph.all_nodes()
+    while pending:
+        found = []
+        for call in pending:
+            function = functions.get((call.domain, call.op, call.overload))
+            if function is None or call.operator:
+                continue
+            if call.op in listed_operators(session.target):
+                fix = "Export without functions, or rename this one."
+                session.hazards.append((call.origins, Finding(Hazard.COMPUTED_DIFFERENTLY, _NAME_CLASH, fix)))
+            for node in replace_with_body(session, call, function):
+                found += [node, *(inner for graph in node.subgraphs.values() for inner in graph.all_nodes())]
+        pending = found
+
+
+def standard_body(session: Session, node: Node) -> onnx.FunctionProto | None:
+    """The body that ONNX defines for this node at the model's opset, if it has one."""
+    schema = node.operator.schema if node.operator else None
+    if schema is None or node.subgraphs:
+        return None
+    opset = session.opsets.get(node.domain, 1)
+    body = b""
+    if versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
+        types = [
+            (type_proto(value) if value else onnx.TypeProto()).SerializeToString() for value in node.inputs
+        ]
+        build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        try:
+            body = build(max(versions), node_proto(node).SerializeToString(), types)
+        except (RuntimeError, ValueError, onnx.defs.SchemaError):
+            return None
+    elif versions := [v for v in schema.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
+        body = schema.get_function_with_opset_version(max(versions))  # type: ignore[attr-defined]
+    function = onnx.FunctionProto.FromString(body)
+    return function if function.node else None
+
+
+def _key(domain: str, name: str, overload: str) -> _Key:
+    return "" if domain in STANDARD_DOMAINS else domain, name, overload
+
+
+def _check_expansion(model: onnx.ModelProto, functions: dict[_Key, onnx.FunctionProto]) -> None:
+    """Count before expanding: a few functions that each call the next twice make millions of nodes."""
+    active: list[_Key] = []
+
+    def size_of(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
+        keys = (_key(node.domain, node.op_type, node.overload) for node in all_nodes(graph))  # type: ignore[arg-type]
+        return sum(expanded(key) if key in functions else 1 for key in keys)
+
+    @cache
+    def expanded(key: _Key) -> int:
+        if key in active:
+            raise UnloadableError(invalid(f"the function {key[1]!r} calls itself"))
+        if len(active) >= MAX_NESTING:
+            raise LimitError.nesting()
+        active.append(key)
+        size = 1 + size_of(functions[key])
+        active.pop()
+        return size
+
+    if size_of(model.graph) > MAX_NODES:
+        raise LimitError.nodes()

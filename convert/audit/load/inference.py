@@ -1,0 +1,192 @@
+"""Types and shapes, one node at a time, as the runtime infers them: from constants, never from symbols."""
+
+from typing import Any
+
+import onnx
+
+from convert.audit.load.values import invalid, merge_shapes
+from convert.audit.session import Session
+from convert.errors import brief
+from convert.graph.element_types import ELEMENT_NUMBERS, Shape, shape_of, type_name
+from convert.graph.flow import Graph, Node, Value
+from convert.graph.order import runtime_order
+from convert.targets.kernels import bound_types
+
+# A value's type, its shape, and its whole TypeProto if it is not a tensor.
+Inferred = tuple[str | None, Shape | None, onnx.TypeProto | None]
+
+_UNKNOWN: Inferred = (None, None, None)
+_MOST_FLOATS_READ = 16  # scales and ranges; other floats decide no shape
+# How the names end of operators that the onnx package cannot infer and that keep their input's shape.
+_SHAPE_PRESERVING = (
+    "Normalization",
+    "Norm",
+    "Gelu",
+    "Softmax",
+    "RotaryEmbedding",
+    "QuantizeLinear",
+    "DequantizeLinear",
+)
+_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
+
+
+def infer_graph(session: Session, graph: Graph) -> None:
+    for node in runtime_order(graph):
+        infer_node(session, node)
+
+
+def infer_node(session: Session, node: Node) -> None:
+    """Bring a node's outputs up to date. A node that the runtime would refuse is recorded as fatal."""
+    if not (node.stale or node.subgraphs):
+        return
+    node.stale = False
+    if node.subgraphs:
+        results = _infer_control_flow(session, node)
+    elif node.operator and node.operator.schema and not node.operator.schema.deprecated:
+        results = _infer_from_schema(session, node, node.operator.schema)
+    else:
+        results = []
+    for position, value in enumerate(node.outputs):
+        if value is None:
+            continue
+        result = results[position] if position < len(results) else _UNKNOWN
+        if result[0] and value.type and result[0] != value.type and not node.subgraphs:
+            detail = f"gives {result[0]} where the file declares {value.type}"
+            session.fatal.setdefault(node, invalid(detail, "Convert or export the model again."))
+        _update(value, result if result[0] else _guess(node, position, value))
+
+
+def type_proto(value: Value) -> onnx.TypeProto:
+    if value.container:
+        return value.container
+    return onnx.helper.make_tensor_type_proto(ELEMENT_NUMBERS.get(value.type or "", 0), value.shape)
+
+
+def node_proto(node: Node) -> onnx.NodeProto:
+    """The node alone, with its values named by position."""
+    return onnx.NodeProto(
+        op_type=node.op,
+        domain=node.domain,
+        input=[f"in{position}" if value else "" for position, value in enumerate(node.inputs)],
+        output=[f"out{position}" if value else "" for position, value in enumerate(node.outputs)],
+        attribute=node.attributes.values(),
+    )
+
+
+def attribute_key(node: Node) -> tuple[bytes, ...]:
+    return tuple(sorted(attribute.SerializeToString() for attribute in node.attributes.values()))
+
+
+def _update(value: Value, result: Inferred) -> None:
+    kind, shape, container = result
+    kind, shape = value.type or kind, merge_shapes(value.shape, shape)
+    container = container or value.container
+    if (kind, shape, container) != (value.type, value.shape, value.container):
+        value.type, value.shape, value.container = kind, shape, container
+        for use in value.uses:
+            use.stale = True
+
+
+def _infer_from_schema(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[Inferred]:
+    if any(value.type is None for value in node.inputs if value):
+        return []  # after an unknown operator, which is reported already
+    inputs = tuple(value and _input_key(value) for value in node.inputs)
+    key = (node.operator, attribute_key(node), inputs, tuple(map(bool, node.outputs)))
+    if key not in session.inferred:
+        session.inferred[key] = _ask_onnx(session, node, schema)
+    answer = session.inferred[key]
+    if isinstance(answer, str):
+        session.fatal.setdefault(node, invalid(f"the runtime's check refuses it: {answer}"))
+        return []
+    return answer
+
+
+def _input_key(value: Value) -> tuple[Any, ...]:
+    container = value.container.SerializeToString() if value.container else None
+    data = value.data.tobytes() if value.data is not None and _may_decide_a_shape(value) else None
+    return value.type, value.shape, container, data
+
+
+def _may_decide_a_shape(value: Value) -> bool:
+    if not value.constant or value.data is None:
+        return False
+    return value.type in ("int64", "int32") or (
+        value.type != "string" and value.data.size <= _MOST_FLOATS_READ
+    )
+
+
+def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | str:
+    proto = node_proto(node)
+    named = [(name, value) for name, value in zip(proto.input, node.inputs, strict=True) if value]
+    types = {name: type_proto(value) for name, value in named}
+    data = {
+        name: onnx.numpy_helper.from_array(value.data, name)
+        for name, value in named
+        if value.data is not None and _may_decide_a_shape(value)
+    }
+    opsets = [onnx.helper.make_opsetid(*entry) for entry in session.opsets.items()]
+    try:
+        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+    except _REFUSALS as error:
+        return brief(error, limit=160).rstrip(".")
+    return [_describe(found[name]) if name in found else _UNKNOWN for name in proto.output]
+
+
+def _describe(proto: onnx.TypeProto) -> Inferred:
+    is_tensor = proto.WhichOneof("value") in ("tensor_type", None)
+    return type_name(proto), shape_of(proto), None if is_tensor else proto
+
+
+def _guess(node: Node, position: int, value: Value) -> Inferred:
+    """From the type constraints alone, for operators that the onnx package cannot infer."""
+    first = node.operand(0)
+    shape = first.shape if position == 0 and node.op.endswith(_SHAPE_PRESERVING) else None
+    kind = None
+    if node.operator and node.operator.outputs:
+        constraint = node.operator.outputs[min(position, len(node.operator.outputs) - 1)]
+        kind = node.operator.fixed_types.get(constraint) or bound_types(node).get(constraint)
+        floats = (each.type for each in node.inputs if each and "float" in (each.type or ""))
+        kind = kind or next(floats, "float")
+    return value.type or kind, shape, None
+
+
+def _infer_control_flow(session: Session, node: Node) -> list[Inferred]:
+    body = node.subgraphs.get("body")
+    if body and node.is_op("Loop"):
+        passed = [("int64", None, None), ("bool", None, None), *map(_without_shape, node.inputs[2:])]
+        for value, result in zip(body.inputs, passed, strict=False):
+            _update(value, result)
+    elif body and node.is_op("Scan"):
+        for value, source in zip(reversed(body.inputs), reversed(node.inputs), strict=False):
+            _update(value, _without_shape(source))
+    for graph in node.subgraphs.values():
+        infer_graph(session, graph)
+    if node.is_op("If") and len(node.subgraphs) == 2:
+        one, other = (graph.outputs for graph in node.subgraphs.values())
+        return [
+            (a.type, _common_shape(a.shape, b.shape), a.container) for a, b in zip(one, other, strict=False)
+        ]
+    if body and node.is_op("Loop"):
+        carried, stacked = (
+            body.outputs[1 : len(node.inputs) - 1],
+            body.outputs[max(1, len(node.inputs) - 1) :],
+        )
+        shapes = [None if value.shape is None else (None, *value.shape) for value in stacked]
+        return [
+            *map(_without_shape, carried),
+            *((v.type, s, None) for v, s in zip(stacked, shapes, strict=True)),
+        ]
+    if body and node.is_op("SequenceMap"):
+        elements = (type_proto(value) for value in body.outputs)
+        return [_describe(onnx.helper.make_sequence_type_proto(element)) for element in elements]
+    return [_without_shape(value) for value in body.outputs] if body else []
+
+
+def _without_shape(value: Value | None) -> Inferred:
+    return (value.type, None, value.container) if value else _UNKNOWN
+
+
+def _common_shape(one: Shape | None, other: Shape | None) -> Shape | None:
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))

@@ -1,0 +1,87 @@
+"""Warnings: those that the rules raised on nodes, and those about the model as a whole."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from convert.audit.explain import label
+from convert.audit.result import AuditWarning
+from convert.audit.session import Session
+from convert.graph.element_types import shape_of
+from convert.graph.flow import Value
+from convert.graph.input_spec import InputSpec, format_shape
+from convert.graph.skeleton import Skeleton
+from convert.targets.reasons import ADVISORY, Finding, Hazard
+
+_MOST_NAMED = 4
+
+
+def node_warnings(session: Session, protos: Sequence[onnx.NodeProto]) -> Iterator[AuditWarning]:
+    found = dict.fromkeys((origin, finding) for origins, finding in session.hazards for origin in origins)
+    for origin, finding in sorted(found, key=lambda pair: pair[0]):
+        yield _warning(finding, label(protos[origin]), f"{protos[origin].op_type}: ")
+
+
+def shape_warnings(
+    session: Session, skeleton: Skeleton, inputs: Sequence[InputSpec]
+) -> Iterator[AuditWarning]:
+    open_inputs = [value for value in session.graph.inputs if value.dims is None and not value.container]
+    if open_inputs and session.partitions:
+        listed = _some([f"{value.name} is {_shape_text(value)}" for value in open_inputs])
+        detail = (
+            f"MIGraphX compiles the model again, which can take minutes, for each new input shape ({listed})"
+        )
+        example = shlex.quote(f"{open_inputs[0].name}:SHAPE")
+        yield _warning(
+            Finding(Hazard.DYNAMIC_DIMENSIONS, detail, f"Pin them with: convert optimize --input {example}")
+        )
+    elif any(
+        value.dims is None and _crosses_into_migraphx(session, value) for value in _cpu_outputs(session)
+    ):
+        detail = "a partition reads a tensor whose shape is not fixed; MIGraphX compiles it again for each new shape"
+        yield _warning(
+            Finding(Hazard.DYNAMIC_DIMENSIONS, detail, "Keep data-dependent shapes out of the model.")
+        )
+    in_file = {value.name: shape_of(value.type) for value in skeleton.model.graph.input}
+    if pinned := [spec for spec in inputs if in_file[spec.name] != spec.shape]:
+        flags = " ".join(f"--input {shlex.quote(str(spec))}" for spec in pinned)
+        detail = "this holds for the model with its shapes pinned; the file leaves them open, and can be placed otherwise"
+        yield _warning(
+            Finding(Hazard.SHAPES_ASSUMED, detail, f"Deploy the output of: convert optimize {flags}")
+        )
+
+
+def data_warnings(skeleton: Skeleton) -> Iterator[AuditWarning]:
+    if skeleton.missing_data:
+        detail = f"external data is absent or too short ({_some(skeleton.missing_data)}); the model cannot load without it"
+        yield _warning(
+            Finding(Hazard.EXTERNAL_DATA_MISSING, detail, "Put it beside the model before deploying.")
+        )
+
+
+def _cpu_outputs(session: Session) -> Iterator[Value]:
+    for node, provider in session.providers.items():
+        if provider != "migraphx":
+            yield from filter(None, node.outputs)
+
+
+def _crosses_into_migraphx(session: Session, value: Value) -> bool:
+    return any(use in session.partitions for use in value.uses)
+
+
+def _shape_text(value: Value) -> str:
+    return (
+        "of any shape" if value.shape is None else " × ".join(format_shape((size,)) for size in value.shape)
+    )
+
+
+def _some(items: Sequence[str]) -> str:
+    more = f", and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
+    return ", ".join(items[:_MOST_NAMED]) + more
+
+
+def _warning(finding: Finding, node: str = "", prefix: str = "") -> AuditWarning:
+    return AuditWarning(
+        finding.code.value, node, prefix + finding.detail, finding.fix, finding.code not in ADVISORY
+    )

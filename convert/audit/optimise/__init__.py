@@ -1,0 +1,1 @@
+"""The basic optimisations that ONNX Runtime runs before it places any node."""

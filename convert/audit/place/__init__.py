@@ -1,0 +1,1 @@
+"""Each provider choosing its nodes, in the runtime's order."""

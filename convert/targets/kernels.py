@@ -1,0 +1,105 @@
+"""Kernel lookup for the ROCm and CPU providers, and what a kernel refuses once it has been chosen."""
+
+from collections.abc import Mapping, Sequence
+
+from convert.graph.flow import Node
+from convert.targets.advice import EVALUATION_MODE, LOWER_OPSET, replace_or_allow
+from convert.targets.reasons import Finding, Hazard, Reason
+from convert.targets.registry import Target
+from convert.targets.tables import Kernel, cpu_kernels, qualified, rocm_kernels
+
+_RECURRENT = ("RNN", "GRU", "LSTM")
+
+
+def bound_types(node: Node) -> dict[str, str]:
+    """The type of each constraint. Only the first value that uses a constraint is looked at."""
+    bound: dict[str, str] = {}
+    if node.operator:
+        for formals, values in ((node.operator.inputs, node.inputs), (node.operator.outputs, node.outputs)):
+            for position, value in enumerate(values if formals else ()):
+                if value and value.type:
+                    bound.setdefault(formals[min(position, len(formals) - 1)], value.type)
+    return bound
+
+
+def cpu_kernel(target: Target, node: Node, *, widened: bool = False) -> Kernel | None:
+    """With `widened`, as if its float16 values were float32."""
+    types = bound_types(node)
+    if widened:
+        types = {name: "float" if kind == "float16" else kind for name, kind in types.items()}
+    return _first_match(cpu_kernels(target, qualified(node.domain, node.op)), node, types)
+
+
+def rocm_kernel(target: Target, node: Node) -> Kernel | Finding:
+    """The kernel with which the ROCm provider would claim a node, or why it does not."""
+    kernels = rocm_kernels(target, qualified(node.domain, node.op))
+    types = bound_types(node)
+    if kernel := _first_match(kernels, node, types):
+        if node.is_op("Cast") and node.output.type == "string":
+            return _mode(node, "the ROCm provider does not cast to string")
+        if node.is_op("ArgMax", "ArgMin") and node.attribute("select_last_index"):
+            return _mode(node, "the ROCm provider declines select_last_index")
+        return kernel
+    if not kernels:
+        return Finding(Reason.NO_KERNEL, "the ROCm provider has no kernel for it", replace_or_allow(node.op))
+    if versioned := [kernel for kernel in kernels if node.version in kernel.versions]:
+        detail = f"the ROCm provider has no kernel for {_refused_types(versioned, types)}"
+        return Finding(Reason.NO_KERNEL_FOR_TYPE, detail, "Cast its inputs to float32 in the source model.")
+    newest = max(kernel.versions[-1] for kernel in kernels)
+    detail = f"the ROCm provider has no kernel for the version that opset {node.version} brought"
+    fix = f"Export the model at opset {newest} or later."
+    if newest < node.version:
+        fix = (
+            LOWER_OPSET
+            if node.version > 17
+            else f"Export at opset {node.version - 1}, or allow it with --allow-cpu."
+        )
+    return Finding(Reason.NO_KERNEL_FOR_OPSET, detail, fix)
+
+
+def no_provider(target: Target, node: Node) -> Finding:
+    kernels = cpu_kernels(target, qualified(node.domain, node.op))
+    if versioned := [kernel for kernel in kernels if node.version in kernel.versions]:
+        detail = f"no provider, not even the CPU's, runs it on {_refused_types(versioned, bound_types(node))}"
+        return Finding(Reason.NO_PROVIDER, detail, "Cast its inputs to a common type in the source model.")
+    if kernels:
+        detail = f"no provider, not even the CPU's, runs the version that opset {node.version} brought"
+        return Finding(Reason.NO_PROVIDER, detail, "Export the model again at opset 17.")
+    return Finding(
+        Reason.NO_PROVIDER, "no provider, not even the CPU's, runs it", "Replace it in the source model."
+    )
+
+
+def kernel_refusal(provider: str, node: Node) -> Finding | None:
+    """A kernel is chosen by version and type alone. An attribute that it then refuses is an error."""
+    if provider == "cpu" and node.is_op(*_RECURRENT) and node.attribute("layout"):
+        detail, fix = "the CPU kernel refuses layout=1", "Export it with the sequence as the first axis."
+    elif provider == "rocm" and node.is_op("BatchNormalization") and node.attribute("training_mode"):
+        detail, fix = "the ROCm kernel refuses training mode", EVALUATION_MODE
+    else:
+        return None
+    return Finding(Reason.KERNEL_REJECTS, detail, fix)
+
+
+def rocm_hazard(target: Target, node: Node) -> Finding | None:
+    # AMD's branches test the node's name, not its operator.
+    if target.rocm_kernels in ("6.4", "7.0") and "GroupQueryAttention" in node.name:
+        detail = "stays on the CPU on gfx11 and gfx12 GPUs, because its name holds GroupQueryAttention"
+        return Finding(Hazard.RADEON_FALLBACK, detail, "Deploy on an Instinct GPU, or on ROCm 7.1 or later.")
+    return None
+
+
+def _first_match(kernels: Sequence[Kernel], node: Node, types: Mapping[str, str]) -> Kernel | None:
+    return next((kernel for kernel in kernels if kernel.takes(node.version, types)), None)
+
+
+def _refused_types(kernels: Sequence[Kernel], types: Mapping[str, str]) -> str:
+    named = {name: kind for name, kind in types.items() if any(name in kernel.types for kernel in kernels)}
+    refused = [
+        kind for name, kind in named.items() if all(kind not in k.types.get(name, ()) for k in kernels)
+    ]
+    return " with ".join(dict.fromkeys(refused or named.values()))
+
+
+def _mode(node: Node, detail: str) -> Finding:
+    return Finding(Reason.MODE_NOT_SUPPORTED, detail, replace_or_allow(node.op))

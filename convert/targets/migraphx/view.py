@@ -1,0 +1,23 @@
+"""A claimed node as MIGraphX's parser sees it."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from convert.graph.flow import Value
+from convert.targets.registry import Version
+
+# What the parser refuses, as the object of "refuses", and the fix. None when it accepts the node.
+Refusal = tuple[str, str] | None
+
+
+@dataclass(frozen=True)
+class ParserView:
+    """The parser gets one partition, with every input's shape fixed."""
+
+    version: Version
+    computed: Container[Value]  # outputs of the partition that follow from initializers and shapes
+    outputs: Container[Value]  # what the partition hands back to the runtime
+
+    def knows(self, value: Value | None) -> bool:
+        """Whether the parser can evaluate it. An omitted input needs no evaluating."""
+        return value is None or value.stored or value in self.computed
