@@ -35,7 +35,9 @@ def parse_input_spec(text: str) -> InputSpec:
     if ":" in rest and last[:1].isalpha() and last != "scalar" and _is_shape(rest.rpartition(":")[2]):
         dtype = _ALIASES.get(last.lower(), last.lower())
         if dtype not in DTYPES:
-            raise BadInputError(f"Unknown type {last!r} in input {text!r}.", f"Use one of {', '.join(DTYPES)}.")
+            raise BadInputError(
+                f"Unknown type {last!r} in input {text!r}.", f"Use one of {', '.join(DTYPES)}."
+            )
         rest, _, last = rest.rpartition(":")
     if not rest or not _is_shape(last):
         raise BadInputError(f"Bad input shape {text!r}.", _FORM)

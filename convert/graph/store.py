@@ -1,0 +1,131 @@
+"""Models in a scratch folder: a small proto, with the large tensors in files beside it.
+
+Every stage works on this form. Copying the proto is cheap, shape inference is fast, variants of a
+model share one set of weights, and protobuf's 2 GB limit plays no part until the bundle is written.
+"""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from convert.errors import BadInputError
+from convert.graph.skeleton import read_skeleton
+from convert.graph.walk import all_tensors
+
+_INLINE_BYTES = 16 << 10
+# Shape inference and the checker read int64 tensors, and cannot follow a reference to a file.
+_INLINE_INT64_BYTES = 64 << 20
+_ALIGNMENT = 4096
+_PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    proto: onnx.ModelProto
+    folder: Path
+
+    def with_proto(self, proto: onnx.ModelProto) -> "StoredModel":
+        return StoredModel(proto, self.folder)
+
+    def copy(self) -> "StoredModel":
+        return self.with_proto(onnx.load_from_string(self.proto.SerializeToString()))
+
+    def save(self) -> Path:
+        """Write the proto to a new file beside its weights, for tools that need a path."""
+        with new_file(self.folder, ".onnx") as file:
+            file.write(self.proto.SerializeToString())
+        return Path(file.name)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the graph and of all its weights."""
+        return self.proto.ByteSize() + sum(byte_size(t) for t in all_tensors(self.proto) if is_external(t))
+
+
+def new_file(folder: Path, suffix: str) -> BinaryIO:
+    return tempfile.NamedTemporaryFile(dir=folder, suffix=suffix, delete=False)  # type: ignore[return-value]
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def byte_size(tensor: TensorProto) -> int:
+    bits = _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type))
+    bits = bits or 8 * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return math.ceil(math.prod(tensor.dims) * bits / 8)
+
+
+def external_bytes(tensor: TensorProto, folder: Path) -> np.ndarray:
+    """A read-only map of an external tensor's bytes."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    if not (size := byte_size(tensor)):
+        return np.empty(0, np.uint8)
+    return np.memmap(folder / entries["location"], np.uint8, "r", int(entries.get("offset", 0)), size)
+
+
+def append_bytes(file: BinaryIO, data: bytes | np.ndarray) -> tuple[int, int]:
+    """Append to a weights file, aligned so that runtimes can map it. Returns offset and length."""
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    offset = file.tell()
+    file.write(data if isinstance(data, bytes) else data.data)
+    return offset, file.tell() - offset
+
+
+def move_to_file(tensor: TensorProto, data: bytes | np.ndarray, file: BinaryIO) -> None:
+    offset, length = append_bytes(file, data)
+    for field in ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
+        tensor.ClearField(field)
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    for key, value in (("location", Path(file.name).name), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def move_inline(tensor: TensorProto, folder: Path) -> None:
+    tensor.raw_data = external_bytes(tensor, folder).tobytes()
+    tensor.ClearField("data_location")
+    del tensor.external_data[:]
+
+
+def is_large(size: int, data_type: int) -> bool:
+    if data_type == TensorProto.STRING:
+        return False
+    return size > (_INLINE_INT64_BYTES if data_type == TensorProto.INT64 else _INLINE_BYTES)
+
+
+def load_model(path: Path, folder: Path) -> StoredModel:
+    """Check a user's file and copy it into `folder`. The file itself is only read."""
+    if missing := read_skeleton(path).missing_data:
+        raise BadInputError(
+            f"{path} keeps its weights in {', '.join(missing)}, which is missing or too short.",
+            "Copy the whole data file into the model's folder, under that name.",
+        )
+    return store_model(onnx.load(path, format="protobuf", load_external_data=False), folder, path.parent)
+
+
+def adopt_model(path: Path, folder: Path) -> StoredModel:
+    """Take in a file that an exporter or a worker of this run wrote."""
+    return store_model(onnx.load(path, load_external_data=False), folder, path.parent)
+
+
+def store_model(proto: onnx.ModelProto, folder: Path, data_folder: Path | None = None) -> StoredModel:
+    """Move the large tensors of `proto`, which is used up, into one new file in `folder`."""
+    with new_file(folder, ".data") as file:
+        for tensor in all_tensors(proto):
+            large = is_large(byte_size(tensor), tensor.data_type)
+            if is_external(tensor) and large:
+                move_to_file(tensor, external_bytes(tensor, data_folder or folder), file)
+            elif is_external(tensor):
+                move_inline(tensor, data_folder or folder)
+            elif large:
+                raw = tensor.raw_data or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+                move_to_file(tensor, raw, file)
+    # Protobuf frees cleared fields only together with the message that held them.
+    return StoredModel(proto, folder).copy()

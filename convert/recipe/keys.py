@@ -1,0 +1,146 @@
+"""The keys of a recipe and the values that each accepts. Options and keyword arguments pass here too."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from convert.errors import BadInputError, did_you_mean
+from convert.graph.input_spec import InputSpec, parse_input_spec
+from convert.recipe.types import EXPORTERS, FP16_MODES, PROVIDERS, TASKS, Preprocessing, Recipe, Tolerances
+
+Parser = Callable[[Any], Any]
+
+
+def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[str, Any]:
+    values = _parse_table(table, _KEYS, "")
+    if "fp16" in values:
+        precision = "fp16" if values.pop("fp16") else "fp32"
+        if values.setdefault("precision", precision) != precision:
+            raise BadInputError("The keys 'fp16' and 'precision' contradict each other.", "Keep one of them.")
+    if base and (values.get("fp16_mode") or values.get("fp16_io") or values.get("keep_fp32")):
+        values.setdefault("precision", "fp16")
+    if "tolerances" in values:
+        values["tolerances"] = dataclasses.replace(
+            base.tolerances if base else Tolerances(), **values["tolerances"]
+        )
+    if "preprocessing" in values:
+        stated = values["preprocessing"]
+        size = stated.get("resize", stated.get("crop"))
+        values["preprocessing"] = steps = Preprocessing(
+            **({"resize": size, "crop": size} if size else {}) | stated
+        )
+        if steps.crop > steps.resize:
+            raise BadInputError(
+                "preprocessing.crop is larger than preprocessing.resize.", "Swap or correct them."
+            )
+    return values
+
+
+def _parse_table(table: Any, parsers: Mapping[str, Parser], prefix: str) -> dict[str, Any]:
+    if isinstance(table, Preprocessing | Tolerances):
+        table = {key: value for key, value in vars(table).items() if value is not None}
+    if not isinstance(table, Mapping):
+        raise ValueError(f"a table with the keys {', '.join(parsers)}")
+    values = {}
+    for key, value in table.items():
+        if key not in parsers:
+            fix = did_you_mean(key, parsers) or f"The keys are: {', '.join(parsers)}."
+            if prefix and key in _KEYS:
+                fix = f"Move it above the line [{prefix[:-1]}]: TOML puts every key below into that table."
+            raise BadInputError(f"Unknown key {prefix + key!r}.", fix)
+        try:
+            values[key] = parsers[key](value)
+        except ValueError as error:
+            raise BadInputError(f"Bad value {value!r} for {prefix}{key}.", f"It must be {error}.") from error
+    return values
+
+
+def _checked(
+    description: str, accepts: Callable[[Any], object], convert: Parser = lambda value: value
+) -> Parser:
+    def parse(value: Any) -> Any:
+        if not accepts(value):
+            raise ValueError(description)
+        return convert(value)
+
+    return parse
+
+
+def _choice(*choices: str) -> Parser:
+    return _checked(
+        f"one of {', '.join(choices)}", lambda v: isinstance(v, str) and v.lower() in choices, str.lower
+    )
+
+
+def _list_of(member: Parser) -> Parser:
+    return lambda value: tuple(map(member, value if isinstance(value, list | tuple) else [value]))
+
+
+def _channels(member: Parser) -> Parser:
+    sized = _checked("one number or three", lambda values: len(values) in (1, 3))
+    return lambda value: sized(_list_of(member)(value))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and str(value).strip() != "" and "\0" not in str(value)
+
+
+def _provider(value: Any) -> str:
+    return str(_choice(*PROVIDERS)(str(value).lower().removesuffix("executionprovider")))
+
+
+_text = _checked("text in quotes, and not empty", _is_text, str)
+_path = _checked("a path in quotes", _is_text, lambda value: Path(value).expanduser())
+_flag = _checked("true or false", lambda value: isinstance(value, bool))
+_count = _checked("a whole number, 1 or more", lambda value: type(value) is int and value > 0)
+_positive = _checked("a number above 0", lambda value: _is_number(value) and value > 0, float)
+_PREPROCESSING_KEYS = {
+    "resize": _count,
+    "crop": _count,
+    "interpolation": _choice("nearest", "bilinear", "bicubic", "lanczos"),
+    "mean": _channels(_checked("numbers", _is_number, float)),
+    "std": _channels(_positive),
+}
+_TOLERANCE_KEYS = {
+    "fp32": _positive,
+    "fp16": _positive,
+    "agreement": _checked(
+        "a share above 0 and up to 1", lambda value: _is_number(value) and 0 < value <= 1, float
+    ),
+}
+_KEYS: dict[str, Parser] = {
+    **dict.fromkeys(("source", "weights", "weights_sha256", "target", "runtime"), _text),
+    **dict.fromkeys(("fp16", "fp16_io", "simplify", "rewrite", "placement_gate", "cache", "json"), _flag),
+    **dict.fromkeys(("keep_fp32", "allow_cpu", "allow_warnings"), _list_of(_text)),
+    **dict.fromkeys(("samples", "output"), _path),
+    **dict.fromkeys(("batch", "opset"), _count),
+    "name": _checked(
+        "a name without slashes",
+        lambda value: isinstance(value, str) and _is_text(value) and "/" not in value,
+    ),
+    "arguments": _checked(
+        "a table of numbers, flags and text",
+        lambda table: (
+            isinstance(table, Mapping)
+            and all(isinstance(v, int | float | str | list) for v in table.values())
+        ),
+    ),
+    "inputs": _list_of(
+        lambda value: value if isinstance(value, InputSpec) else parse_input_spec(_text(value))
+    ),
+    "task": _choice(*TASKS),
+    "exporter": _choice(*EXPORTERS),
+    "simplify_timeout": _positive,
+    "precision": _choice("fp32", "fp16"),
+    "fp16_mode": _choice(*FP16_MODES),
+    "provider": _provider,
+    "preprocessing": lambda table: _parse_table(table, _PREPROCESSING_KEYS, "preprocessing."),
+    "tolerances": lambda table: _parse_table(table, _TOLERANCE_KEYS, "tolerances."),
+}

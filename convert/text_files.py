@@ -1,0 +1,28 @@
+"""Small text files as people save them."""
+
+import codecs
+from pathlib import Path
+
+from convert.errors import BadInputError
+
+_LIMIT = 1 << 20
+
+
+def read_text(path: Path, what: str) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark, with any line ending."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LIMIT + 1)
+    except OSError as error:
+        raise BadInputError(f"Cannot read the {what} {path}: {error.strerror}.", "Check the path.") from error
+    if len(data) > _LIMIT:
+        raise BadInputError(
+            f"{path} is over 1 MB, the limit for a {what}.", "Check that it is the right file."
+        )
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInputError(f"{path}, line {line}, is not UTF-8 text.", "Save the file as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
