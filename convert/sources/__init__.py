@@ -1,0 +1,1 @@
+"""Where models and their sample inputs come from. The only importer of torch and transformers."""

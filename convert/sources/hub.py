@@ -1,0 +1,61 @@
+"""Files from the Hugging Face hub, with a quick and clear failure when it does not answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from convert.errors import BadInputError, MissingRequirementError, brief, require
+
+ANSWER_SECONDS = 8
+
+
+@dataclass(frozen=True)
+class HubModel:
+    repository: str
+    revision: str | None
+    cached_only: bool
+
+    def download(self, filename: str) -> Path:
+        hub = require("huggingface_hub", "torch")
+        return Path(
+            hub.hf_hub_download(
+                self.repository, filename, revision=self.revision, local_files_only=self.cached_only
+            )
+        )
+
+
+def find_on_hub(reference: str, weights_files: tuple[str, ...], alternatives: str) -> HubModel:
+    """Resolve `hf:ORG/NAME[@REVISION]`. The cache serves a pinned commit, and any revision when offline."""
+    hub = require("huggingface_hub", "torch")
+    repository, _, stated = reference.removeprefix("hf:").partition("@")
+    revision = stated or None
+    try:
+        cached = any(
+            isinstance(hub.try_to_load_from_cache(repository, name, revision=revision), str)
+            for name in weights_files
+        )
+        url = hub.hf_hub_url(repository, "config.json", revision=revision)
+    except ValueError as error:
+        raise BadInputError(
+            f"{reference!r} is not a model's name on the hub.", "Write hf:ORG/NAME."
+        ) from error
+    if cached and len(stated) == 40:
+        return HubModel(repository, revision, cached_only=True)
+    try:
+        # The download itself retries for minutes, so first ask one question with a deadline.
+        hub.get_hf_file_metadata(url, timeout=ANSWER_SECONDS)
+    except hub.errors.EntryNotFoundError:
+        pass  # the repository is there; not every one has a config
+    except Exception as error:
+        if cached:
+            return HubModel(repository, revision, cached_only=True)
+        raise cannot_fetch(reference, error, alternatives) from error
+    return HubModel(repository, revision, cached_only=False)
+
+
+def cannot_fetch(what: str, error: Exception, alternatives: str) -> MissingRequirementError:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        cause = f"the hub answers {status}; check the name, and set HF_TOKEN for a private or gated model"
+    else:
+        cause = brief(error, 160).rstrip(".")
+    return MissingRequirementError(f"Cannot fetch {what}: {cause}.", alternatives)

@@ -1,0 +1,73 @@
+"""Images as model inputs."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from convert.errors import BadInputError, brief
+from convert.graph.input_spec import InputSpec
+from convert.recipe.types import Preprocessing
+
+PHOTOGRAPHS = sorted((Path(__file__).parent / "photos").glob("*.jpg"))
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".ppm",
+    ".pgm",
+)
+
+
+def channel_axis(spec: InputSpec) -> int | None:
+    """1 for NCHW and 3 for NHWC; None when the input cannot be an image."""
+    if len(spec.shape) != 4 or not (spec.dtype or "float").startswith(("float", "uint8")):
+        return None
+    return next((axis for channels in (3, 1) for axis in (1, 3) if spec.shape[axis] == channels), None)
+
+
+def image_row(path: Path, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
+    """One row of the input's batch. A uint8 input gets the pixels as they are."""
+    axis = channel_axis(spec)
+    assert axis is not None
+    height, width = spec.shape[2:] if axis == 1 else spec.shape[1:3]
+    image = _open(path).convert("RGB" if spec.shape[axis] == 3 else "L")
+    scale = max(width / image.width, height / image.height) * steps.resize / steps.crop
+    spare_x, spare_y = max(0, image.width - width / scale) / 2, max(0, image.height - height / scale) / 2
+    window = (spare_x, spare_y, image.width - spare_x, image.height - spare_y)
+    pixels = np.atleast_3d(
+        image.resize((width, height), Image.Resampling[steps.interpolation.upper()], window)
+    )
+    if spec.dtype != "uint8":
+        mean, std = np.array(steps.mean), np.array(steps.std)
+        pixels = (
+            (pixels / 255 - mean) / std
+            if spec.shape[axis] == 3
+            else (pixels / 255 - mean.mean()) / std.mean()
+        )
+    return (pixels.transpose(2, 0, 1) if axis == 1 else pixels).astype(spec.dtype or "float32", order="C")
+
+
+def _open(path: Path) -> Image.Image:
+    try:
+        with (
+            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+            Image.open(path) as file,
+        ):
+            image = ImageOps.exif_transpose(file)
+    except Exception as error:  # Pillow's decoders raise many types
+        raise BadInputError(
+            f"Cannot read the image {path}: {brief(error)}.", "Replace or remove it."
+        ) from error
+    if image.mode.startswith("I"):
+        # Pillow clips 16-bit pixels at 255 where it should scale them.
+        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    return image

@@ -1,0 +1,106 @@
+"""Running and exporting a PyTorch module."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from convert.arrays import Arrays
+from convert.errors import BadInputError, ConversionError, brief
+from convert.graph.input_spec import InputSpec
+
+_TORCHSCRIPT_MAX_OPSET = 20
+_DYNAMO_MIN_OPSET = 18
+
+
+class Exportable(torch.nn.Module):
+    """A module with positional inputs and a flat tuple of outputs, which both exporters handle alike."""
+
+    def __init__(self, model: torch.nn.Module, inputs: Sequence[InputSpec], *, by_keyword: bool) -> None:
+        super().__init__()
+        self.model = model
+        self.inputs = list(inputs)
+        self.by_keyword = by_keyword
+        self.eval()
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self._named_outputs(tensors).values())
+
+    def run(self, feed: Arrays) -> Arrays:
+        try:
+            with torch.no_grad():
+                return {
+                    name: output.numpy() for name, output in self._named_outputs(self._tensors(feed)).items()
+                }
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise BadInputError(
+                f"The model does not accept {', '.join(map(str, self.inputs))}: {brief(error, 200)}",
+                "Correct --input or --samples, or leave them out to use the model's own.",
+            ) from error
+
+    def trace(self, feed: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        seen: list[tuple[str, np.ndarray]] = []
+
+        def recorder(name: str) -> Callable[..., None]:
+            def record(_module: Any, _inputs: Any, output: Any) -> None:
+                if isinstance(output, torch.Tensor):
+                    seen.append((f"{name}#{len(seen)}", output.numpy().copy()))  # in-place activations follow
+
+            return record
+
+        hooks = [part.register_forward_hook(recorder(name)) for name, part in self.model.named_modules()]
+        try:
+            self.run(feed)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        yield from seen
+
+    def exporters(self, example: Arrays, output_names: list[str]) -> dict[str, Callable[[Path, int], None]]:
+        """TorchScript first: it honours the opset and is the faster (benchmarks/exporters.py)."""
+
+        def export(path: Path | None, opset: int, **options: Any) -> Any:
+            names = [spec.name for spec in self.inputs]
+            with warnings.catch_warnings(), torch.no_grad():
+                warnings.simplefilter("ignore", DeprecationWarning)
+                return torch.onnx.export(
+                    self, self._tensors(example), path, input_names=names, output_names=output_names,
+                    opset_version=opset, verbose=False, **options,
+                )  # fmt: skip
+
+        def torchscript(path: Path, opset: int) -> None:
+            if opset > _TORCHSCRIPT_MAX_OPSET:
+                raise ConversionError(f"it stops at opset {_TORCHSCRIPT_MAX_OPSET}")
+            export(str(path), opset, dynamo=False)  # type: ignore[arg-type]  # past 2 GB it takes only a str
+
+        def dynamo(path: Path, opset: int) -> None:
+            from onnxscript import optimizer
+
+            # The full optimiser deletes `+ 1e-8`. Constant folding alone is safe, and lowering needs it.
+            program = export(None, max(opset, _DYNAMO_MIN_OPSET), dynamo=True, optimize=False)
+            optimizer.fold_constants(program.model, onnx_shape_inference=True)
+            optimizer.remove_unused_nodes(program.model)
+            program.save(path, external_data=True)
+
+        return {"torchscript": torchscript, "dynamo": dynamo}
+
+    def _tensors(self, feed: Arrays) -> tuple[torch.Tensor, ...]:
+        return tuple(torch.tensor(feed[spec.name]) for spec in self.inputs)
+
+    def _named_outputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        if self.by_keyword:
+            result = self.model(
+                **{spec.name: tensor for spec, tensor in zip(self.inputs, tensors, strict=True)}
+            )
+        else:
+            result = self.model(*tensors)
+        if isinstance(result, Mapping):
+            return {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+        return {"logits": result}
+
+
+def framework_name() -> str:
+    return f"PyTorch {torch.__version__}"

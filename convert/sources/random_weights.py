@@ -1,0 +1,60 @@
+"""Random weights on which a parity check means something.
+
+As initialised, many models give outputs near zero or ignore their input, and whole blocks hide
+behind a zero or a tiny layer scale: a model with every activation swapped still passes.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from convert.sources.types import Weights
+
+SEED = 0
+RANDOM_WEIGHTS = Weights(f"random (seed {SEED})", random=True)
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """The same numbers every time, and the caller's own generator left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(SEED)
+        yield
+
+
+@torch.no_grad()
+def condition(module: nn.Module, run_on_calibration_batch: Callable[[], Any]) -> None:
+    module.eval()
+    for name, parameter in module.named_parameters():
+        if "layer_scale" in name:
+            parameter.uniform_(0.2, 0.4)
+        elif not parameter.any():
+            parameter.normal_(0, 0.05)
+    norms = [layer for layer in module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    for norm in norms:
+        if norm.affine:
+            # Mostly positive outputs keep deep ReLU networks from amplifying rounding errors.
+            norm.weight.uniform_(0.4, 0.6)
+            norm.bias.uniform_(0.65, 0.85)
+        norm.reset_running_stats()
+        norm.momentum = None
+        norm.train()
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    hooks = [] if norms else [layer.register_forward_hook(_rescale_to_unit_variance) for layer in layers]
+    run_on_calibration_batch()
+    for hook in hooks:
+        hook.remove()
+    module.eval()
+
+
+def _rescale_to_unit_variance(
+    layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
+) -> torch.Tensor:
+    """Without BatchNorm the signal shrinks at every layer, until the biases are all that is left."""
+    bias = layer.forward(torch.zeros_like(inputs[0]))
+    if deviation := float((output - bias).std()):
+        layer.weight /= deviation
+    return layer.forward(*inputs)

@@ -1,0 +1,229 @@
+"""Text encoders and vision models from transformers: `hf:ORG/NAME`, or `hf:FOLDER`."""
+
+import dataclasses
+import hashlib
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from convert.arrays import Arrays
+from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
+from convert.graph.input_spec import InputSpec
+from convert.hashing import sha256_of
+from convert.recipe.types import Preprocessing, Recipe
+from convert.sources.hub import cannot_fetch, find_on_hub
+from convert.sources.pytorch import Exportable, framework_name
+from convert.sources.random_weights import RANDOM_WEIGHTS, condition, seeded
+from convert.sources.sample_files import read_samples
+from convert.sources.samples import Tokenize, check_input_size, natural_samples
+from convert.sources.types import Source, Weights
+
+DEFAULT_TOKENS = 128
+_ALTERNATIVES = "Download it where the hub answers, and give its folder: hf:./FOLDER"
+_WEIGHTS_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+_TASKS = {
+    "ForSemanticSegmentation": "segmentation",
+    **dict.fromkeys(
+        ("Classification", "ForMaskedLM", "ForCausalLM", "LMHeadModel", "ForQuestionAnswering"),
+        "classification",
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Location:
+    reference: str
+    name: str
+    options: dict[str, Any]
+
+    def load(self, loader: Any, **options: Any) -> Any:
+        try:
+            return loader.from_pretrained(self.name, trust_remote_code=False, **self.options, **options)
+        except ImportError as error:
+            raise MissingRequirementError(
+                f"{self.reference} needs another package: {brief(error)}"
+            ) from error
+        except Exception as error:
+            if self.options and isinstance(error, OSError):
+                raise cannot_fetch(self.reference, error, _ALTERNATIVES) from error
+            raise BadInputError(
+                f"transformers cannot load {self.reference}: {brief(error, 200)}",
+                "It needs a config, weights and a tokenizer or image processor, of an architecture that transformers has.",
+            ) from error
+
+
+def open_transformers(recipe: Recipe) -> Source:
+    if recipe.weights not in (None, "random", "DEFAULT"):
+        raise BadInputError(
+            f"{recipe.source} brings its own weights.",
+            "Leave out --weights, or give hf:./FOLDER as the source.",
+        )
+    location = _locate(recipe.source)
+    config = location.load(transformers.AutoConfig, **recipe.arguments)
+    module, weights = _load_model(location, config, random=recipe.weights == "random")
+    if recipe.weights_sha256 and not weights.random and weights.sha256 != recipe.weights_sha256.lower():
+        raise MissingRequirementError(
+            f"The weights of {recipe.source} have SHA-256 {weights.sha256}, not the one that the recipe pins.",
+            "Pin the revision too: hf:ORG/NAME@COMMIT",
+        )
+    notes = []
+    if config.is_encoder_decoder and module.can_generate():
+        notes.append(
+            f"Only the encoder of {type(module).__name__} is exported: its decoder runs in a generation loop."
+        )
+        module = module.get_encoder()
+    task = next(
+        (task for suffix, task in _TASKS.items() if type(module).__name__.endswith(suffix)), "features"
+    )
+
+    accepted = inspect.signature(module.forward).parameters
+    batch = recipe.batch or next((spec.shape[0] for spec in recipe.inputs if spec.shape), 1)
+    inputs: list[InputSpec] = []
+    steps = tokenize = None
+    if "input_ids" in accepted:
+        inputs, tokenize = _text_inputs(location.load(transformers.AutoTokenizer), module, recipe, batch)
+    if "pixel_values" in accepted:
+        own_steps, size = _preprocessing(location.load(transformers.AutoImageProcessor), module.config)
+        steps = recipe.preprocessing or own_steps
+        inputs.append(
+            InputSpec("pixel_values", (batch, getattr(module.config, "num_channels", 3), *size), "float32")
+        )
+    if not inputs:
+        raise BadInputError(
+            f"{recipe.source} takes neither text nor images.",
+            "Export it yourself, then run: convert optimize MODEL.onnx",
+        )
+    inputs = _with_stated_shapes(inputs, recipe)
+    check_input_size(inputs)
+    samples = (
+        read_samples(recipe.samples, inputs, steps, tokenize)
+        if recipe.samples
+        else natural_samples(inputs, steps, tokenize)
+    )
+
+    model = Exportable(module, inputs, by_keyword=True)
+    if weights.random:
+        calibration = natural_samples([_resized(spec, batch=4) for spec in inputs], steps, tokenize)[0]
+        with seeded():
+            condition(module, lambda: model.run(calibration.feed))
+    exporters = model.exporters(samples[0].feed, list(model.run(samples[0].feed)))
+    framework = f"{framework_name()}, transformers {transformers.__version__}"
+    return Source(framework, weights, inputs, steps, task, samples, model.run, model.trace, exporters, notes)
+
+
+def _locate(reference: str) -> _Location:
+    name = reference.removeprefix("hf:")
+    if name.startswith((".", "/", "~")):
+        if not (Path(name).expanduser() / "config.json").is_file():
+            raise BadInputError(f"{name} holds no config.json.", "Give a folder written by save_pretrained.")
+        return _Location(reference, str(Path(name).expanduser()), {})
+    found = find_on_hub(reference, _WEIGHTS_FILES, _ALTERNATIVES)
+    return _Location(
+        reference, found.repository, {"revision": found.revision, "local_files_only": found.cached_only}
+    )
+
+
+def _load_model(location: _Location, config: Any, *, random: bool) -> tuple[Any, Weights]:
+    architecture = (config.architectures or ["AutoModel"])[0]
+    if not hasattr(transformers, architecture):
+        raise BadInputError(
+            f"{location.reference} is a {architecture}, which transformers {transformers.__version__} does not have.",
+            "Upgrade transformers; code from the hub is never run.",
+        )
+    loader = getattr(transformers, architecture)
+    config.use_cache = False
+    # Fused attention exports as IsNaN nodes, which MIGraphX's provider declines.
+    options = {"attn_implementation": "eager", "dtype": torch.float32}
+    if random:
+        with seeded():
+            return (getattr(loader, "from_config", None) or loader._from_config)(
+                config, **options
+            ), RANDOM_WEIGHTS
+    module, loading = location.load(loader, config=config, output_loading_info=True, **options)
+    if missing := sorted(loading["missing_keys"]):
+        raise BadInputError(
+            f"{location.reference} lacks {len(missing)} weights of {architecture}, such as {missing[0]}; they would be random.",
+            "Name the right architecture in its config.json.",
+        )
+    folder = Path(
+        transformers.utils.cached_file(location.name, "config.json", **location.options) or ""
+    ).parent
+    digests = [
+        sha256_of(path) for path in sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.bin"))
+    ]
+    digest = digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+    return module, Weights(
+        f"hf:{location.name}@{folder.name}" if location.options else location.reference, digest
+    )
+
+
+def _text_inputs(tokenizer: Any, module: Any, recipe: Recipe, batch: int) -> tuple[list[InputSpec], Tokenize]:
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise BadInputError(
+            f"{recipe.source} has no tokenizer files.", "Save the tokenizer beside the model."
+        )
+    names = [
+        name for name in tokenizer.model_input_names if name in inspect.signature(module.forward).parameters
+    ]
+    limit = min(
+        tokenizer.model_max_length, getattr(module.config, "max_position_embeddings", None) or DEFAULT_TOKENS
+    )
+    length = next(
+        (spec.shape[-1] for spec in recipe.inputs if spec.name in names and spec.shape),
+        min(limit, DEFAULT_TOKENS),
+    )
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    dtypes = {spec.name: spec.dtype for spec in recipe.inputs}
+
+    def tokenize(text: str) -> Arrays:
+        tokens = tokenizer(text, padding="max_length", truncation=True, max_length=length)
+        return {name: np.array(tokens[name][:length], dtypes.get(name) or "int64") for name in names}
+
+    return [InputSpec(name, (batch, length), dtypes.get(name) or "int64") for name in names], tokenize
+
+
+def _preprocessing(processor: Any, config: Any) -> tuple[Preprocessing, tuple[int, int]]:
+    def sizes(name: str) -> Mapping[str, int]:
+        return {key: value for key, value in dict(getattr(processor, name, None) or {}).items() if value}
+
+    size = sizes("size")
+    resize = size.get("height") or size.get("shortest_edge") or getattr(config, "image_size", 224)
+    crop = sizes("crop_size") if getattr(processor, "do_center_crop", False) else size
+    height, width = crop.get("height", resize), crop.get("width", resize)
+    resize = max(height, int(resize / (getattr(processor, "crop_pct", None) or 1)))
+    resample = getattr(processor, "resample", Image.Resampling.BILINEAR)
+    normalises = getattr(processor, "do_normalize", False)
+    mean, std = (processor.image_mean, processor.image_std) if normalises else (0.0, 1.0)
+    interpolation = "bicubic" if resample == Image.Resampling.BICUBIC else "bilinear"
+    steps = Preprocessing(
+        resize, height, interpolation, tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist())
+    )
+    return steps, (height, width)
+
+
+def _with_stated_shapes(inputs: list[InputSpec], recipe: Recipe) -> list[InputSpec]:
+    by_name = {spec.name: spec for spec in inputs}
+    for stated in recipe.inputs:
+        own = by_name.get(stated.name)
+        if own is None:
+            fix = did_you_mean(stated.name, by_name) or f"Its inputs are {', '.join(by_name)}."
+            raise BadInputError(f"{recipe.source} has no input {stated.name!r}.", fix)
+        fixed = 2  # batch and channels of an image; batch and tokens of a text, which all text inputs share
+        if (
+            len(stated.shape) != len(own.shape)
+            or stated.shape[:fixed] != own.shape[:fixed]
+            or stated.dtype not in (None, own.dtype)
+        ):
+            raise BadInputError(f"The input {stated} does not fit {recipe.source}.", f"Write it like {own}.")
+        by_name[stated.name] = dataclasses.replace(own, shape=stated.shape)
+    return list(by_name.values())
+
+
+def _resized(spec: InputSpec, *, batch: int) -> InputSpec:
+    return dataclasses.replace(spec, shape=(batch, *spec.shape[1:]))

@@ -1,0 +1,48 @@
+"""What a source hands to the pipeline. Nothing here knows about a framework."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from convert.arrays import Arrays
+from convert.graph.input_spec import InputSpec
+from convert.recipe.types import Preprocessing
+
+SampleKind = Literal["photograph", "text", "user", "synthetic", "zeros"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One value for every input of a model."""
+
+    name: str
+    kind: SampleKind
+    feed: Arrays
+
+
+@dataclass(frozen=True)
+class Weights:
+    source: str
+    sha256: str | None = None
+    random: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    """A framework's model, ready to run and to export."""
+
+    framework: str
+    weights: Weights
+    inputs: list[InputSpec]
+    preprocessing: Preprocessing | None
+    task: str
+    samples: list[Sample]
+    run: Callable[[Arrays], Arrays]
+    # The output of each of the model's parts, by name, to locate a fault of the exporter.
+    trace: Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
+    # Each writes an ONNX file at the given path and, if it can, opset. In the order to try them.
+    exporters: Mapping[str, Callable[[Path, int], None]]
+    notes: list[str] = field(default_factory=list)
