@@ -1,0 +1,27 @@
+"""A model's outputs on the CPU, with FP16 emulated wherever the model has it."""
+
+from collections.abc import Sequence
+
+from convert.arrays import Arrays
+from convert.graph.store import StoredModel
+from convert.graph.walk import all_nodes
+from convert.parity.emulation import emulated
+from convert.parity.traits import RANDOM_OPERATORS
+from convert.parity.typed import typed, uses_fp16
+from convert.runtime.cpu import run_on_cpu
+from convert.sources.types import Sample
+
+
+def evaluate(model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
+    return list(run_on_cpu(runnable(model), (sample.feed for sample in samples)))
+
+
+def runnable(model: StoredModel) -> StoredModel:
+    """The copy that is measured."""
+    model = emulated(typed(model)) if uses_fp16(model.proto) else model.copy()
+    # With the same seeds, two models that draw in the same order can be compared at all.
+    drawing = [node for node in all_nodes(model.proto.graph) if node.op_type in RANDOM_OPERATORS]
+    for seed, node in enumerate(drawing, 1):
+        if all(attribute.name != "seed" for attribute in node.attribute):
+            node.attribute.add(name="seed", f=seed, type="FLOAT")
+    return model

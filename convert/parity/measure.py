@@ -1,0 +1,203 @@
+"""Each output against its reference, over all samples. `convert.gate.parity` judges the figures."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convert.arrays import Arrays
+from convert.graph.input_spec import format_shape
+from convert.parity.detections import MatchedRows, match_detections
+from convert.parity.difference import difference, ordinary, scale_of
+from convert.parity.traits import ANY_LENGTH, Traits
+from convert.sources.types import Sample
+
+TOP_1, PIXELS, DETECTIONS, ELEMENTS = "top-1", "pixels", "detections", "elements"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a model should compute."""
+
+    samples: Sequence[Sample]
+    outputs: Sequence[Arrays]
+    traits: Traits
+    task: str | None = None
+
+
+@dataclass(frozen=True)
+class SampleParity:
+    name: str
+    kind: str
+    max_abs_error: float = 0.0
+    relative_error: float = 0.0
+    cosine: float | None = None
+    non_finite: int = 0
+    mismatch: str | None = None  # why the two cannot be compared entry by entry
+    measure: str | None = None
+    agreement: float | None = None
+    top5_agreement: float | None = None
+    reordered: bool = False
+
+
+@dataclass(frozen=True)
+class OutputParity:
+    """The worst errors of any sample, and the mean agreement of the samples that are not all zero."""
+
+    name: str
+    dtype: str
+    max_abs_error: float
+    relative_error: float
+    cosine: float | None
+    non_finite: int
+    measure: str | None
+    agreement: float | None
+    top5_agreement: float | None
+    reference_size: int
+    reference_scale: float
+    reference_nan: int
+    reference_spread: float | None  # the largest difference between two samples' outputs
+    constant_by_design: bool
+    samples: list[SampleParity] = field(default_factory=list)
+
+
+def measure(outputs: Sequence[Arrays], reference: Reference, tolerance: float) -> list[OutputParity]:
+    names = list(
+        dict.fromkeys(name for side in (reference.outputs, outputs) for arrays in side for name in arrays)
+    )
+    ranked = reference.traits.ranked
+    if reference.task == "detection":
+        ranked = {name: frozenset({ANY_LENGTH}) for name in names}
+    elif reference.task is not None:
+        ranked = {}
+    matches = [
+        match_detections(got, want, ranked, tolerance)
+        for got, want in zip(outputs, reference.outputs, strict=True)
+    ]
+    return [_measure_output(name, outputs, matches, reference) for name in names]
+
+
+def _measure_output(
+    name: str, outputs: Sequence[Arrays], matches: Sequence[MatchedRows | None], reference: Reference
+) -> OutputParity:
+    informative = [
+        want[name] for sample, want in zip(reference.samples, reference.outputs, strict=True)
+        if sample.kind != "zeros" and name in want
+    ]  # fmt: skip
+    numeric = [array for array in informative if array.dtype.kind in "fiub"]
+    scale = max(map(scale_of, numeric), default=0.0)
+    results = [
+        _measure_sample(name, sample, got, want, rows, scale, reference.task)
+        for sample, got, want, rows in zip(
+            reference.samples, outputs, reference.outputs, matches, strict=True
+        )
+    ]
+    real = [result for result in results if result.kind != "zeros"]
+    return OutputParity(
+        name=name,
+        dtype=next(side[name].dtype.name for side in (*reference.outputs, *outputs) if name in side),
+        max_abs_error=max(result.max_abs_error for result in results),
+        relative_error=max(result.relative_error for result in results),
+        cosine=min((result.cosine for result in real if result.cosine is not None), default=None),
+        non_finite=sum(result.non_finite for result in results),
+        measure=next((result.measure for result in results if result.measure), None),
+        agreement=_mean([result.agreement for result in real]),
+        top5_agreement=_mean([result.top5_agreement for result in real]),
+        reference_size=max((array.size for array in informative), default=0),
+        reference_scale=scale,
+        reference_nan=sum(int(np.isnan(array).sum()) for array in numeric),
+        reference_spread=_spread(informative, scale),
+        constant_by_design=name in reference.traits.constant,
+        samples=results,
+    )
+
+
+def _measure_sample(
+    name: str,
+    sample: Sample,
+    got: Arrays,
+    want: Arrays,
+    rows: MatchedRows | None,
+    others_scale: float,
+    task: str | None,
+) -> SampleParity:
+    who: dict[str, Any] = {"name": sample.name, "kind": sample.kind}
+    if name not in got or name not in want:
+        return SampleParity(
+            **who, mismatch=f"only the {'model' if name in got else 'reference'} has this output"
+        )
+    a, b = got[name], want[name]
+    shapes = (
+        None if a.shape == b.shape else f"its shape is {format_shape(a.shape)}, not {format_shape(b.shape)}"
+    )
+    if (a.dtype.kind in "fiub") != (b.dtype.kind in "fiub"):
+        return SampleParity(**who, mismatch=f"its type is {a.dtype.name}, not {b.dtype.name}")
+    if rows and name in rows.want:
+        gap = difference(rows.got[name], rows.want[name], rows.scales[name])
+        figures: dict[str, Any] = {
+            "measure": DETECTIONS,
+            "agreement": rows.share,
+            "reordered": rows.reordered,
+            "mismatch": shapes,
+        }
+    elif shapes:
+        return SampleParity(**who, mismatch=shapes)
+    elif b.dtype.kind not in "fiub":
+        return SampleParity(**who, **_task_measure(a, b, task))
+    else:
+        own_scale = scale_of(b)
+        gap = difference(
+            a, b, (others_scale if sample.kind == "zeros" else own_scale) or own_scale or others_scale
+        )
+        figures = _task_measure(a, b, task)
+    return SampleParity(
+        **who,
+        max_abs_error=gap.absolute,
+        relative_error=gap.relative,
+        cosine=gap.cosine,
+        non_finite=gap.non_finite,
+        **figures,
+    )
+
+
+def _task_measure(got: np.ndarray, want: np.ndarray, task: str | None) -> dict[str, Any]:
+    if not want.size:
+        return {}
+    if want.dtype.kind != "f":
+        return {"measure": ELEMENTS, "agreement": float(np.mean(got == want))}
+    shape = want.shape
+    if (
+        want.ndim == 4
+        and shape[1] > 1
+        and (task == "segmentation" or (task is None and shape[1] < min(shape[2:])))
+    ):
+        return {"measure": PIXELS, "agreement": float(np.mean(got.argmax(1) == want.argmax(1)))}
+    if want.ndim and shape[-1] > 1 and (task == "classification" or (task is None and want.ndim == 2)):
+        k = min(5, shape[-1])
+        got_top, want_top = (np.argpartition(side, -k)[..., -k:] for side in (got, want))
+        return {
+            "measure": TOP_1,
+            "agreement": float(np.mean(got.argmax(-1) == want.argmax(-1))),
+            "top5_agreement": float(np.mean((got_top[..., None] == want_top[..., None, :]).any(-1))),
+        }
+    return {}
+
+
+def _spread(arrays: Sequence[np.ndarray], scale: float) -> float | None:
+    if len(arrays) < 2:
+        return None
+    if len({array.shape for array in arrays}) > 1 or arrays[0].dtype.kind not in "fiub":
+        return 0.0 if all(np.array_equal(arrays[0], array) for array in arrays) else scale or 1.0
+    low, high = np.full(arrays[0].shape, math.inf), np.full(arrays[0].shape, -math.inf)
+    for array in arrays:
+        values = array.astype(np.float64)
+        np.minimum(low, values, out=low, where=ordinary(values))
+        np.maximum(high, values, out=high, where=ordinary(values))
+    return float((high - low).max(initial=0))
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
