@@ -1,0 +1,1 @@
+"""A pass is a function from a model to a model and a list of changes."""

@@ -1,0 +1,103 @@
+"""Which nodes stay in FP32, and why."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from convert.graph.editable import constant_of
+from convert.passes.fp16 import range_rules, structure_rules
+from convert.passes.fp16.facts import Facts, floats, is_heavy
+from convert.passes.fp16.structure_rules import Kept
+from convert.targets.registry import Target
+
+
+@dataclass(frozen=True)
+class KeptNode:
+    node: str
+    op: str
+    reason: str
+    detail: str
+
+
+Plan = dict[str, KeptNode]
+
+
+def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Facts], Kept]]:
+    """By reason code. The first rule that keeps a node names the reason."""
+    return {
+        "user": lambda facts: structure_rules.named_by_user(facts, keep),
+        "unknown-operator": structure_rules.unknown_operator,
+        "container": structure_rules.container_border,
+        "schema": structure_rules.fixed_by_schema,
+        "target": lambda facts: structure_rules.without_fp16_on_target(facts, target),
+        "mask": range_rules.mask_constant,
+        "overflow": range_rules.overflow,
+        "epsilon": range_rules.vanishing_epsilon,
+        "constant-range": range_rules.constant_out_of_range,
+        "underflow": range_rules.underflow,
+        "inner-overflow": range_rules.inner_overflow,
+        "index": structure_rules.becomes_index,
+        "long-sum": range_rules.long_sum,
+        "not-measured": range_rules.not_measured,
+    }
+
+
+def plan_by_rules(facts: Facts, target: Target, keep: Sequence[str]) -> Plan:
+    plan: Plan = {}
+    float_nodes = set(facts.nodes)
+    for reason, rule in rules(target, keep).items():
+        for node, detail in rule(facts):
+            if node in float_nodes:
+                plan.setdefault(node.name or "", kept_node(node, reason, detail))
+    return plan
+
+
+def kept_node(node: ir.Node, reason: str, detail: str) -> KeptNode:
+    return KeptNode(node.name or "", node.op_type, reason, detail)
+
+
+def joined(facts: Facts, plan: Mapping[str, KeptNode]) -> Plan:
+    """Also keep the light nodes whose FP16 would only be a round trip between two Casts."""
+    float_nodes = set(facts.nodes)
+    kept = {node for node in facts.nodes if node.name in plan}
+
+    def sides(node: ir.Node) -> tuple[list[ir.Node | None], list[ir.Node]]:
+        computed = [value for value in floats(node.inputs) if constant_of(value) is None]
+        readers = [
+            reader for value in floats(node.outputs) for reader in value.consumers() if reader in float_nodes
+        ]
+        return [value.producer() for value in computed], readers
+
+    def neighbours(node: ir.Node) -> list[ir.Node]:
+        before, after = sides(node)
+        return [other for other in (*before, *after) if other is not None and other in float_nodes]
+
+    added: list[ir.Node] = []
+    seen = set(kept)
+    for start in facts.nodes:
+        island = [] if start in seen else [start]
+        seen.add(start)
+        for node in island:
+            fresh = [other for other in dict.fromkeys(neighbours(node)) if other not in seen]
+            seen.update(fresh)
+            island += fresh
+        if not any(map(is_heavy, island)) and any(
+            other in kept for node in island for other in neighbours(node)
+        ):
+            added += island
+    kept.update(added)
+    for node in reversed(facts.nodes):
+        before, after = sides(node)
+        between = all(other is None or other in kept for other in before) and any(
+            other in kept for other in after
+        )
+        if between and node not in kept and not is_heavy(node):
+            kept.add(node)
+            added.append(node)
+    if kept == float_nodes:
+        return dict(plan)  # the user asked for FP16: saving Casts must not undo all of it
+    return {
+        **plan,
+        **{node.name or "": kept_node(node, "joined", "lies between FP32 nodes") for node in added},
+    }

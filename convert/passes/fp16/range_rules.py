@@ -1,0 +1,193 @@
+"""Nodes that stay in FP32 because of the values that they hold or compute."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from convert.graph.editable import present, read_array
+from convert.passes.fp16.facts import Facts, downstream, floats, is_heavy, upstream
+from convert.passes.fp16.structure_rules import Kept
+
+FP16_MAX = 65504.0
+FP16_SMALLEST_NORMAL = 2.0**-14
+# Production inputs will reach further than the samples did.
+HEADROOM = 4
+_LIMIT = FP16_MAX / HEADROOM
+_MASK_MAGNITUDE = 1e4
+_EXACT_INTEGERS = 2048
+
+_MOVES_VALUES = frozenset(
+    {
+        "Cast",
+        "Concat",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "Identity",
+        "Pad",
+        "Reshape",
+        "Slice",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+_BUILDS_MASK = _MOVES_VALUES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Trilu", "Where"}
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Attention", "ReduceMax", "ReduceLogSumExp")
+_BEFORE_EPSILON = _MOVES_VALUES | {
+    "Pow",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceMean",
+    "ReduceSum",
+    "ReduceSumSquare",
+    "Sqrt",
+}
+_AFTER_EPSILON = _MOVES_VALUES | {"Pow", "Reciprocal", "Sqrt"}
+_SQUARES_INSIDE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
+_SUMS_SQUARES_INSIDE = ("GlobalLpPool", "LpNormalization", "LpPool", "LRN", "ReduceL2")
+_EXP_INSIDE = ("Mish", "ReduceLogSumExp", "Softplus")
+
+
+def overflow(facts: Facts) -> Kept:
+    for node, value, peak in _computed_tensors(facts):
+        if peak is not None and peak > _LIMIT:
+            yield node, f"{value.name} reaches {peak:.3g}, over 1/{HEADROOM} of FP16's largest value"
+
+
+def underflow(facts: Facts) -> Kept:
+    for node, value, peak in _computed_tensors(facts):
+        if peak and peak < FP16_SMALLEST_NORMAL:
+            yield node, f"{value.name} reaches only {peak:.3g}, where FP16 loses its digits"
+
+
+def not_measured(facts: Facts) -> Kept:
+    for node, value, peak in _computed_tensors(facts):
+        if peak is None:
+            yield node, f"no sample reaches {value.name}, so its range is unknown"
+
+
+def constant_out_of_range(facts: Facts) -> Kept:
+    for value, peak, readers in _constants(facts):
+        if peak > FP16_MAX or 0 < peak < FP16_SMALLEST_NORMAL:
+            # Beside values of ordinary size, a bias that vanishes is no loss.
+            needed = (
+                node
+                for node in readers
+                if peak > 1 or not (node.op_type in ("Conv", "Gemm") and value in node.inputs[2:])
+            )
+            yield from (
+                (node, f"FP16 cannot hold the constant {value.name}, of magnitude {peak:.3g}")
+                for node in needed
+            )
+
+
+def mask_constant(facts: Facts) -> Kept:
+    """By structure, not by range: in samples without padding a mask is all zero."""
+    for value, peak, readers in _constants(facts):
+        if peak >= _MASK_MAGNITUDE:
+            path = list(downstream(value, lambda node: node.op_type in _BUILDS_MASK))
+            if any(node.op_type in _SOFTMAXES for node in path):
+                on_path = (
+                    node for node in (*readers, *path) if node.op_type in _SOFTMAXES or not is_heavy(node)
+                )
+                yield from (
+                    (node, f"carries the mask {value.name}, of magnitude {peak:.3g}") for node in on_path
+                )
+
+
+def vanishing_epsilon(facts: Facts) -> Kept:
+    """The whole normalisation stays: the squares before an epsilon are as small as it, the inverse as large."""
+    for node in facts.nodes:
+        if "epsilon" in node.attributes and not _survives(epsilon := node.attributes["epsilon"].as_float()):
+            yield node, f"its epsilon, {epsilon:.1e}, does not survive in FP16"
+        for value in floats(node.inputs) if node.op_type in ("Add", "Clip", "Max", "Sum") else ():
+            if (
+                facts.constant(value) is not None
+                and 0 < (epsilon := facts.peak(value) or 0) < FP16_SMALLEST_NORMAL
+            ):
+                before = upstream(
+                    floats(node.inputs), lambda node: node.op_type in _BEFORE_EPSILON or _is_square(node)
+                )
+                after = downstream(node.outputs[0], lambda node: node.op_type in _AFTER_EPSILON)
+                for member in (node, *before, *after):
+                    if not is_heavy(member):
+                        yield member, f"normalises with the epsilon {epsilon:.1e} of {node.name}"
+
+
+def inner_overflow(facts: Facts) -> Kept:
+    """What an operator computes inside is not measured, and MIGraphX computes much of it in the input's type."""
+    for node in facts.nodes:
+        first = next(iter(floats(node.inputs[:1])), None)
+        peak = facts.peak(first) if first is not None else None
+        if node.op_type == "MeanVarianceNormalization":
+            yield node, "its built-in epsilon vanishes in FP16"
+        elif peak is None:
+            continue
+        elif node.op_type in (*_SQUARES_INSIDE, *_SUMS_SQUARES_INSIDE):
+            summed = node.op_type in _SUMS_SQUARES_INSIDE
+            inside = peak**2 * (_terms(node) if summed else 1)
+            if inside > _LIMIT or 0 < peak**2 < FP16_SMALLEST_NORMAL:
+                yield node, f"it squares an input that reaches {peak:.3g}"
+        elif node.op_type in _EXP_INSIDE and peak > math.log(_LIMIT):
+            yield node, f"it takes the exponential of an input that reaches {peak:.3g}"
+
+
+def long_sum(facts: Facts) -> Kept:
+    """A running FP16 sum stops growing after 2048 equal terms."""
+    for node in facts.nodes:
+        if node.op_type in ("CumSum", "ReduceProd"):
+            yield node, "it accumulates, and every step would round"
+        elif (
+            node.op_type in ("ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceLogSum")
+            and (terms := _terms(node)) > _EXACT_INTEGERS
+        ):
+            yield (
+                node,
+                f"it adds up {terms:,} terms"
+                if math.isfinite(terms)
+                else "it adds up an unknown number of terms",
+            )
+
+
+def _computed_tensors(facts: Facts) -> Iterator[tuple[ir.Node, ir.Value, float | None]]:
+    for node in facts.nodes:
+        for value in floats([*node.outputs, *node.inputs]):
+            if facts.constant_range(value) is None:
+                yield node, value, facts.peak(value)
+
+
+def _constants(facts: Facts) -> Iterator[tuple[ir.Value, float, list[ir.Node]]]:
+    """Each float constant, its magnitude, and the nodes that hold or read it."""
+    for value in dict.fromkeys(value for node in facts.nodes for value in floats(node.inputs)):
+        if facts.constant_range(value) is not None:
+            yield value, facts.peak(value) or 0, list(value.consumers())
+    for node in facts.nodes:
+        if node.op_type == "ConstantOfShape" and "value" in node.attributes and floats(node.outputs):
+            fill = read_array(node.attributes["value"].as_tensor(), facts.folder)
+            yield node.outputs[0], float(np.abs(fill).max()), [node, *node.outputs[0].consumers()]
+
+
+def _survives(epsilon: float) -> bool:
+    return epsilon < FP16_MAX and abs(float(np.float16(epsilon)) - epsilon) <= 0.1 * epsilon
+
+
+def _is_square(node: ir.Node) -> bool:
+    return node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+
+
+def _terms(node: ir.Node) -> float:
+    """How many input elements go into one output element, at most."""
+    source, result = present(node.inputs)[0].shape, node.outputs[0].shape
+    if source is None or result is None or not (source.is_static() and result.is_static()):
+        return math.inf
+    if node.op_type == "LpNormalization":
+        return source.numpy()[node.attributes.get_int("axis", -1)]
+    if node.op_type in ("LRN", "LpPool"):
+        return math.prod(
+            node.attributes.get_ints("kernel_shape", None) or [node.attributes.get_int("size", 1)]
+        )
+    return math.prod(source.numpy()) // max(1, math.prod(result.numpy()))

@@ -1,0 +1,113 @@
+"""The largest magnitude of every float32 tensor, in one pass over the samples.
+
+Each tensor is reduced to one number right behind its producer, so the runtime frees it as early as
+it would anyway. A subgraph hands its numbers out through one more output of the node that holds it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from convert.graph.editable import (
+    Names,
+    constant_of,
+    from_editable,
+    insert_after_definition,
+    is_tensor_of,
+    present,
+    to_editable,
+)
+from convert.graph.store import StoredModel
+from convert.parity.evaluate import runnable
+from convert.runtime.cpu import run_on_cpu
+from convert.sources.types import Sample
+
+_NOT_REACHED = -1.0
+
+
+def measure_peaks(model: StoredModel, samples: Sequence[Sample]) -> dict[str, float]:
+    """By name, for a typed model. Constants, and tensors that no sample reaches, are left out."""
+    editable = to_editable(model)
+    vector, measured = _Probes(Names(editable)).of_graph(editable.graph)
+    editable.graph.outputs.append(vector)
+    peaks = np.full(len(measured), _NOT_REACHED, np.float32)
+    for outputs in run_on_cpu(
+        runnable(from_editable(editable, model.folder)), (sample.feed for sample in samples)
+    ):
+        peaks = np.fmax(peaks, outputs[vector.name or ""][0])
+    return {name: float(peak) for name, peak in zip(measured, peaks, strict=True) if name and peak >= 0}
+
+
+class _Probes:
+    """Each method returns a vector of shape [1, N], and the name of the tensor behind each of its entries."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def of_graph(self, graph: ir.Graph) -> tuple[ir.Value, list[str]]:
+        nodes = list(graph)
+        values = [*graph.inputs, *(value for node in nodes for value in present(node.outputs))]
+        floats = [
+            value for value in values if is_tensor_of(value, ir.DataType.FLOAT) and constant_of(value) is None
+        ]
+        parts = [self._of_tensor(value) for value in floats]
+        parts += [self._of_branches(node) for node in nodes if node.op_type == "If"]
+        parts += [self._of_body(node, graph) for node in nodes if node.op_type in ("Loop", "Scan")]
+        return self._joined(graph, [self._unreached(graph, [""]), *parts])  # never empty
+
+    def _of_tensor(self, value: ir.Value) -> tuple[ir.Value, list[str]]:
+        # Two reductions, because Abs would copy the whole tensor.
+        low, high = (self.names.node(op, [value], "probe", keepdims=0) for op in ("ReduceMin", "ReduceMax"))
+        negated = self.names.node("Neg", low.outputs, "probe")
+        peak = self.names.node("Max", [*negated.outputs, *high.outputs], "probe")
+        flat = self.names.node("Flatten", peak.outputs, "probe", axis=0)
+        insert_after_definition(value, [low, high, negated, peak, flat])
+        return flat.outputs[0], [value.name or ""]
+
+    def _of_branches(self, node: ir.Node) -> tuple[ir.Value, list[str]]:
+        then, otherwise = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
+        first, second = self.of_graph(then), self.of_graph(otherwise)
+        then.outputs.append(self._joined(then, [first, self._unreached(then, second[1])])[0])
+        otherwise.outputs.append(self._joined(otherwise, [self._unreached(otherwise, first[1]), second])[0])
+        return self._new_output(node), first[1] + second[1]
+
+    def _of_body(self, node: ir.Node, graph: ir.Graph) -> tuple[ir.Value, list[str]]:
+        body = node.attributes["body"].as_graph()
+        vector, measured = self.of_graph(body)
+        body.outputs.append(vector)
+        for name in ("scan_output_axes", "scan_output_directions"):
+            if name in node.attributes:
+                node.attributes[name] = ir.AttrInt64s(name, [*node.attributes[name].as_ints(), 0])
+        # One row an iteration, and one more for a loop that does not run.
+        rows = self._append(graph, "Flatten", [self._new_output(node)], axis=2)
+        rows = self._append(graph, "Concat", [rows, self._unreached(graph, measured)[0]], axis=0)
+        return self._column_maxima(graph, rows), measured
+
+    def _column_maxima(self, graph: ir.Graph, rows: ir.Value) -> ir.Value:
+        # A global pool has no axes, which moved from an attribute to an input in opset 18.
+        shape = self._append(graph, "Constant", [], value=ir.tensor(np.array([0, 1, -1], np.int64)))
+        columns = self._append(graph, "Reshape", [self._append(graph, "Transpose", [rows]), shape])
+        return self._append(graph, "Flatten", [self._append(graph, "GlobalMaxPool", [columns])], axis=0)
+
+    def _new_output(self, node: ir.Node) -> ir.Value:
+        node.resize_outputs(len(node.outputs) + 1)
+        node.outputs[-1].name = self.names.fresh("probe")
+        return node.outputs[-1]
+
+    def _unreached(self, graph: ir.Graph, measured: list[str]) -> tuple[ir.Value, list[str]]:
+        filler = np.full((1, len(measured)), _NOT_REACHED, np.float32)
+        return self._append(graph, "Constant", [], value=ir.tensor(filler)), measured
+
+    def _joined(self, graph: ir.Graph, parts: list[tuple[ir.Value, list[str]]]) -> tuple[ir.Value, list[str]]:
+        vector = self._append(graph, "Concat", [value for value, _ in parts], axis=1)
+        measured = [name for _, names in parts for name in names]
+        vector.dtype, vector.shape = ir.DataType.FLOAT, ir.Shape([1, len(measured)])
+        return vector, measured
+
+    def _append(
+        self, graph: ir.Graph, op_type: str, inputs: list[ir.Value], **attributes: object
+    ) -> ir.Value:
+        node = self.names.node(op_type, inputs, "probe", **attributes)
+        graph.append(node)
+        return node.outputs[0]

@@ -1,0 +1,146 @@
+"""Nodes that stay in FP32 whatever their values: their operator, the target or the user says so.
+
+A rule yields nodes, each with a detail for the manifest.
+"""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+import onnx_ir as ir
+
+from convert.errors import BadInputError, did_you_mean
+from convert.graph.editable import constant_of, present, subgraphs_of
+from convert.parity.traits import RANDOM_OPERATORS
+from convert.parity.typed import TYPE_ATTRIBUTES
+from convert.passes.fp16.facts import Facts, allows_half, floats, is_float, is_heavy, upstream
+from convert.targets.fp16 import lacks_fp16
+from convert.targets.registry import Target
+
+Kept = Iterator[tuple[ir.Node, str]]
+
+# For each operator, the inputs whose exact values choose a position, an order or a size.
+_DECIDING_INPUTS = {
+    **dict.fromkeys(
+        ("ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "NonZero", "Round", "TopK", "Unique"), (0,)
+    ),
+    **dict.fromkeys(("GridSample", "MaxRoiPool", "RoiAlign"), (1,)),
+    **dict.fromkeys(("Mod", "NonMaxSuppression", "OneHot"), (0, 1)),
+    "AffineGrid": (0,),
+    "DeformConv": (2,),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2),
+    "Upsample": (1,),
+}
+_LARGEST_EXACT_PHASE = 32  # FP16 steps by 1/32 from here on, which a sine passes on as an error of 1.5%
+
+
+def named_by_user(facts: Facts, patterns: Sequence[str]) -> Kept:
+    nodes = list(facts.model.graph.all_nodes())
+    for pattern in patterns:
+        matches = [
+            node
+            for node in nodes
+            if pattern in (node.op_type, node.name) or fnmatchcase(node.name or "", pattern)
+        ]
+        if not matches:
+            known = {name for node in nodes for name in (node.op_type, node.name or "")}
+            raise BadInputError(
+                f"--keep-fp32 {pattern!r} matches no node or operator of the simplified graph.",
+                did_you_mean(pattern, known)
+                or "The FP32 bundle's manifest lists the nodes, under audit.nodes.",
+            )
+        for node in matches:
+            inner = (member for graph in subgraphs_of(node) for member in graph.all_nodes())
+            yield from ((member, f"matches {pattern}") for member in (node, *inner))
+
+
+def without_fp16_on_target(facts: Facts, target: Target) -> Kept:
+    for node in facts.nodes:
+        if lacks_fp16(target, node.op_type, node.domain, facts.opset):
+            yield node, f"{target.name} runs {node.op_type} on the GPU in FP32 only"
+
+
+def unknown_operator(facts: Facts) -> Kept:
+    for node in facts.nodes:
+        if facts.schema(node) is None:
+            yield node, "not a standard operator, so its FP16 support is unknown"
+        elif any(value.type is None for value in present([*node.inputs, *node.outputs])):
+            yield node, "the type of one of its tensors cannot be inferred"
+
+
+def container_border(facts: Facts) -> Kept:
+    """Loop-carried sums stay exact, both branches of an If agree, and sequences keep one type."""
+    for node in facts.nodes:
+        if subgraphs_of(node):
+            yield node, "values enter and leave a subgraph in FP32; the nodes inside are judged one by one"
+        elif any(
+            not isinstance(value.type, ir.TensorType | None)
+            for value in present([*node.inputs, *node.outputs])
+        ):
+            yield node, "sequences and optionals hold FP32"
+
+
+def fixed_by_schema(facts: Facts) -> Kept:
+    for node in facts.nodes:
+        if (schema := facts.schema(node)) is None:
+            continue
+        inputs = [
+            (value, allows_half(schema, i))
+            for i, value in enumerate(node.inputs)
+            if value is not None and is_float(value)
+        ]
+        outputs = [
+            allows_half(schema, i, output=True) for i, value in enumerate(node.outputs) if is_float(value)
+        ]
+        sets_own_type = node.op_type != "Cast" and any(name in schema.attributes for name in TYPE_ATTRIBUTES)
+        if not all(outputs) or (inputs and not outputs and not any(allowed for _, allowed in inputs)):
+            yield node, f"{node.op_type} has no FP16 form at opset {facts.opset}"
+        elif sets_own_type or node.op_type in (
+            *RANDOM_OPERATORS,
+            "Constant",
+            "QuantizeLinear",
+            "DequantizeLinear",
+            "BitCast",
+        ):
+            yield node, f"{node.op_type} draws, scales or makes values in the type that the model chose"
+        for value in (value for value, allowed in inputs if not allowed):
+            for feeder in upstream([value], lambda node: not is_heavy(node)):
+                yield feeder, f"computes an input of {node.name} that must be FP32"
+
+
+def becomes_index(facts: Facts) -> Kept:
+    """FP16 has no odd integers above 2048, and places a coordinate in a 1920-wide image within half a pixel."""
+    for node in facts.model.graph.all_nodes():
+        deciding = floats(
+            node.inputs[index] for index in _deciding_inputs(facts, node) if index < len(node.inputs)
+        )
+        # A Resize's constant scales are FP32 by schema, whatever the type of the image.
+        if node.op_type in ("Resize", "Upsample"):
+            deciding = [
+                value
+                for index, value in enumerate(node.inputs)
+                if value in deciding and _may_narrow(facts, node, index)
+            ]
+        if deciding:
+            yield node, f"{node.op_type} turns floats into indices, coordinates or sizes"
+            for feeder in upstream(deciding, lambda node: not is_heavy(node)):
+                yield feeder, f"feeds {node.name} ({node.op_type})"
+
+
+def _may_narrow(facts: Facts, node: ir.Node, index: int) -> bool:
+    value, schema = node.inputs[index], facts.schema(node)
+    tensor = constant_of(value) if value is not None else None
+    return schema is not None and allows_half(schema, index) and (tensor is None or tensor.size > 0)
+
+
+def _deciding_inputs(facts: Facts, node: ir.Node) -> tuple[int, ...]:
+    if node.op_type in ("Cast", "CastLike"):
+        result = node.outputs[0].dtype
+        return (0,) if result is not None and result.is_integer() else ()
+    if node.op_type in ("Sin", "Cos", "Tan"):
+        return (
+            (0,)
+            if any((facts.peak(value) or 0) > _LARGEST_EXACT_PHASE for value in floats(node.inputs))
+            else ()
+        )
+    return _DECIDING_INPUTS.get(node.op_type, ())

@@ -1,0 +1,125 @@
+"""Pins what a target must be able to load: the opset, the IR version and the shapes."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx.version_converter
+from onnx import TensorProto
+
+from convert.errors import BadInputError, ConversionError, brief
+from convert.graph.editable import with_inferred_types
+from convert.graph.input_spec import InputSpec
+from convert.graph.signature import inputs_of, outputs_of, set_shape
+from convert.graph.store import StoredModel
+from convert.graph.walk import STANDARD_DOMAINS, all_graphs, all_nodes, all_tensors, fed_inputs, opset_of
+from convert.parity.typed import TYPE_ATTRIBUTES
+from convert.passes.lowering import restore, set_aside
+from convert.passes.runner import PassResult, without_inferred_shapes
+from convert.targets.registry import Target
+
+MIN_OPSET = 7  # ONNX Runtime loads nothing older
+_MIN_IR = 4  # before it, every weight had to be an input too
+# The IR version that introduced each element type, by the first type that came with it.
+_TYPE_IR = (
+    (TensorProto.FLOAT8E4M3FN, 9),
+    (TensorProto.UINT4, 10),
+    (TensorProto.FLOAT4E2M1, 11),
+    (24, 12),
+    (25, 13),
+)
+
+
+def check_opset(opset: int, target: Target) -> None:
+    if not MIN_OPSET <= opset <= target.max_opset:
+        raise BadInputError(
+            f"The target {target.name} cannot load opset {opset}: it takes {MIN_OPSET} to {target.max_opset}.",
+            "Use --opset 17, which every AMD release loads, or another --target.",
+        )
+
+
+def pin(model: StoredModel, opset: int) -> PassResult:
+    """Postcondition: the model has that opset, and the oldest IR version that can hold it."""
+    was = (opset_of(model.proto), model.proto.ir_version)
+    pinned = model.copy()
+    if was[0] not in (0, opset):
+        pinned = without_inferred_shapes(pinned.with_proto(_converted(pinned.proto, opset)), model)
+    _drop_unused_domains(pinned.proto)
+    pinned.proto.ir_version = oldest_ir_version(pinned.proto)
+    now = (opset_of(pinned.proto), pinned.proto.ir_version)
+    return PassResult(
+        pinned,
+        [
+            f"{what} {old} → {new}"
+            for what, old, new in zip(("opset", "IR"), was, now, strict=True)
+            if old != new
+        ],
+    )
+
+
+def oldest_ir_version(model: onnx.ModelProto) -> int:
+    types = {tensor.data_type for tensor in all_tensors(model)}
+    types |= {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+    types |= {a.i for node in all_nodes(model.graph) for a in node.attribute if a.name in TYPE_ATTRIBUTES}
+    return max(
+        _MIN_IR,
+        onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True),
+        *(version for first, version in _TYPE_IR if max(types, default=0) >= first),
+        *(10 if function.overload else 9 if function.attribute_proto else 8 for function in model.functions),
+    )
+
+
+def pin_inputs(model: StoredModel, inputs: Sequence[InputSpec]) -> PassResult:
+    """Give the inputs these shapes, and the outputs the shapes that follow from them."""
+    shapes = {spec.name: spec.shape for spec in inputs}
+    changes = [
+        f"{port} → {spec}"
+        for port, spec in zip(inputs_of(model.proto), inputs, strict=True)
+        if not port.is_static
+    ]
+    pinned = model.copy()
+    graph = pinned.proto.graph
+    for value in fed_inputs(graph):
+        set_shape(value, shapes[value.name])
+    if changes:
+        # Exporters leave the sizes that they traced with, and -1, in what should be dynamic.
+        for value in (value for inner in all_graphs(graph) for value in inner.value_info):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+        for dim in (dim for value in graph.output for dim in value.type.tensor_type.shape.dim):
+            if dim.dim_value < 0:
+                dim.Clear()
+    inferred = with_inferred_types(pinned.proto)
+    for value, port, known in zip(graph.output, outputs_of(inferred), inferred.graph.output, strict=True):
+        if port.is_static or not value.type.tensor_type.HasField("shape"):
+            value.type.CopyFrom(known.type)
+    return PassResult(pinned, changes)
+
+
+def pin_outputs(model: StoredModel, shapes: Mapping[str, tuple[int, ...]]) -> StoredModel:
+    """Fill in the sizes that an exporter left symbolic although the inputs are static."""
+    pinned = model.copy()
+    for value, port in zip(pinned.proto.graph.output, outputs_of(model.proto), strict=True):
+        if not port.is_static and value.name in shapes:
+            set_shape(value, shapes[value.name])
+    return pinned
+
+
+def _converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    try:
+        prepared = set_aside(with_inferred_types(model), opset)
+        return restore(onnx.version_converter.convert_version(prepared, opset))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise ConversionError(
+            f"The model cannot be taken from opset {opset_of(model)} to {opset}: "
+            f"{brief(Exception(str(error).rpartition('failed: ')[2]), 200).rstrip('.')}.",
+            "Choose another --opset, or export the model at that opset.",
+        ) from error
+
+
+def _drop_unused_domains(model: onnx.ModelProto) -> None:
+    """Exporters import domains that they do not use, at versions that older runtimes refuse."""
+    nodes = (*all_nodes(model.graph), *(node for function in model.functions for node in function.node))
+    used = {*STANDARD_DOMAINS, *(node.domain for node in nodes)}
+    kept = [entry for entry in model.opset_import if entry.domain in used]
+    del model.opset_import[:]
+    model.opset_import.extend(kept)
