@@ -1,12 +1,31 @@
 """The entry point of `convert`, `onnx-convert` and `python -m convert`."""
 
+import sys
+from typing import Any
+
 import click
 
 from convert.cli.audit import audit_command
+from convert.cli.export import export_command
+from convert.cli.listing import list_command
+from convert.cli.optimize import optimize_command
+from convert.cli.validate import validate_command
 from convert.version import __version__
 
+EXIT_INTERRUPTED = 130
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # click would exit 1, which a pipeline reads as "done, and a check failed".
+            click.echo("Interrupted.", err=True)
+            sys.exit(EXIT_INTERRUPTED)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="convert")
 def cli() -> None:
     """Take a trained model to a checked ONNX bundle for an AMD GPU.
@@ -17,7 +36,8 @@ def cli() -> None:
     """
 
 
-cli.add_command(audit_command)
+for command in (export_command, optimize_command, audit_command, validate_command, list_command):
+    cli.add_command(command)
 
 
 def main() -> None:

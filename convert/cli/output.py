@@ -36,7 +36,9 @@ def _as_convert_error(error: Exception) -> ConvertError:
     if isinstance(error, ConvertError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return MissingRequirementError("The disk is full.", "Free some space, or choose another disk with -o.")
+        return MissingRequirementError(
+            "The disk is full.", "Free some space, or choose another disk with -o."
+        )
     if isinstance(error, MemoryError):
         return MissingRequirementError("Out of memory.", "Use a smaller batch or input, or a larger machine.")
     # Python would exit 1 here, which a pipeline reads as "done, and a check failed".

@@ -1,0 +1,171 @@
+"""The bundle on disk: where it may go, how it appears whole or not at all, and how it is read."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convert.arrays import Arrays, load_arrays, save_arrays
+from convert.errors import BadInputError, brief
+from convert.hashing import sha256_of
+from convert.processes import scratch_folder
+
+BUNDLE_FORMAT = 1
+MODEL, MANIFEST, INPUTS, REFERENCE, REPORT = (
+    "model.onnx",
+    "manifest.json",
+    "inputs.npz",
+    "reference.npz",
+    "report.html",
+)
+_MEMBERS = frozenset({MODEL, f"{MODEL}.data", MANIFEST, INPUTS, REFERENCE, REPORT})
+_DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: dict[str, Any]
+    feeds: list[Arrays]
+    reference: list[Arrays]
+
+
+def default_folder(name: str, precision: str, batch: int, *, random: bool) -> Path:
+    return Path(
+        "artifacts", f"{name}-{precision}{f'-b{batch}' if batch != 1 else ''}{'-random' if random else ''}"
+    )
+
+
+def failed_folder(folder: Path) -> Path:
+    named = folder if folder.name not in ("", "..") else folder.resolve()
+    return named.with_name(f"{named.name}.failed")
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse, before any work is done, a folder that cannot be written or holds someone's files."""
+    try:
+        for candidate in (folder, failed_folder(folder)):
+            _check_replaceable(candidate)
+        parent = next(path for path in folder.resolve().parents if path.exists())
+        # Trying is the only test that holds for root, read-only mounts and network shares alike.
+        tempfile.TemporaryFile(dir=parent).close()
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or brief(error)
+        raise BadInputError(
+            f"Cannot write to {folder}: {cause}.", "Choose another folder with -o."
+        ) from error
+
+
+@contextmanager
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder on the destination's file system, gone again unless it is published."""
+    parent = folder.resolve().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(parent, prefix=".convert-") as scratch:
+        (scratch / "bundle").mkdir()  # mkdtemp's own mode would hide the bundle from other users
+        yield scratch / "bundle"
+
+
+def publish(staged: Path, folder: Path) -> None:
+    folder = folder.resolve()
+    for path in staged.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    _check_replaceable(folder)
+    # Outside the staging folder, so that a kill between the two renames loses nothing.
+    old = folder.with_name(f"{staged.parent.name}.old")
+    replaces = folder.exists()
+    try:
+        if replaces:
+            folder.rename(old)
+        staged.rename(folder)
+    finally:
+        if old.exists():
+            old.rename(staged.parent / "old" if folder.exists() else folder)
+
+
+def write_samples(staged: Path, feeds: Sequence[Arrays], reference: Sequence[Arrays]) -> None:
+    """Inputs are stacked by name, as --samples reads them. Outputs can differ in shape, so each has a key."""
+    save_arrays(staged / INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
+    numbered = {
+        f"{index}/{name}": array for index, outputs in enumerate(reference) for name, array in outputs.items()
+    }
+    save_arrays(staged / REFERENCE, numbered)
+
+
+def describe_files(staged: Path) -> dict[str, dict[str, Any]]:
+    return {
+        path.name: {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
+        for path in sorted(staged.iterdir())
+    }
+
+
+def write_manifest(staged: Path, manifest: dict[str, Any]) -> None:
+    (staged / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_bundle(folder: Path) -> Bundle:
+    manifest = _read_manifest(folder)
+    if manifest is None:
+        raise BadInputError(
+            f"{folder} is not a bundle: it has no readable {MANIFEST}.",
+            "Give a folder that convert export wrote, or compare two ONNX files with --against.",
+        )
+    if manifest["bundle_format"] != BUNDLE_FORMAT:
+        raise BadInputError(
+            f"{folder} has bundle format {manifest['bundle_format']}.",
+            f"This release reads format {BUNDLE_FORMAT}; upgrade convert.",
+        )
+    fix = "Copy the whole bundle again, or export it anew."
+    try:
+        for name in sorted({MODEL, INPUTS, REFERENCE} | (_MEMBERS & manifest["files"].keys())):
+            if not (folder / name).is_file() or sha256_of(folder / name) != manifest["files"][name]["sha256"]:
+                raise BadInputError(
+                    f"{folder / name} is missing, or is not the file that the manifest records.", fix
+                )
+        count = len(manifest["parity"]["samples"])
+        stacked = load_arrays(folder / INPUTS)
+        feeds = [
+            {name: np.asarray(array[index]) for name, array in stacked.items()} for index in range(count)
+        ]
+        reference: list[Arrays] = [{} for _ in feeds]
+        for key, array in load_arrays(folder / REFERENCE).items():
+            index, _, name = key.partition("/")
+            reference[int(index)][name] = array
+    except (OSError, LookupError, TypeError, AttributeError) as error:
+        raise BadInputError(f"The bundle {folder} is damaged: {brief(error)}.", fix) from error
+    return Bundle(folder, manifest, feeds, reference)
+
+
+def _read_manifest(folder: Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return manifest if isinstance(manifest, dict) and "bundle_format" in manifest else None
+
+
+def _check_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    fix = "Choose another folder with -o, or move that one away."
+    if not folder.is_dir():
+        raise BadInputError(f"{folder} is a file; a bundle is a folder.", fix)
+    names = {path.name for path in folder.iterdir()} - _DESKTOP_LITTER
+    if names and _read_manifest(folder) is None:
+        raise BadInputError(f"{folder} exists and is not a bundle, so it is not overwritten.", fix)
+    if foreign := sorted(names - _MEMBERS):
+        raise BadInputError(
+            f"The bundle {folder} also holds {foreign[0]}, which replacing it would delete.", fix
+        )
+    if folder.resolve().is_mount() or folder.samefile(Path.cwd()):
+        raise BadInputError(
+            f"{folder} is a mount point or the current folder, and a bundle replaces its folder as a whole.",
+            f"Name a folder inside it: -o {folder / 'bundle'}",
+        )

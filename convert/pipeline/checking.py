@@ -1,0 +1,131 @@
+"""The parity check as the commands use it: on the CPU always, and on an AMD GPU where there is one."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from convert.arrays import Arrays
+from convert.errors import MissingRequirementError
+from convert.gate.parity import ParityFailure, differences, uninformative
+from convert.graph.store import StoredModel
+from convert.parity.evaluate import evaluate
+from convert.parity.measure import OutputParity, Reference, measure
+from convert.parity.typed import uses_fp16
+from convert.pipeline.results import Diagnosis, ParityResult
+from convert.recipe.types import Recipe, Tolerances
+from convert.runtime.cpu import RunError
+from convert.runtime.gpu import providers_to_try, run_on_gpu
+from convert.sources.types import Sample
+
+_INFORM = "Give --samples on which the model has something to say, and check that its weights are trained."
+_ON_GPU_ONLY = (
+    "The same file passes on the CPU. Try another --provider or ROCm release, and see the audit's warnings."
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    outputs: list[OutputParity]
+    differences: list[ParityFailure]
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Checker:
+    reference: Reference
+    reference_name: str
+    tolerances: Tolerances
+    # Against an FP16 reference, an FP32 model cannot be held to the FP32 limit either.
+    reference_is_fp16: bool = False
+
+    def compare(self, model: StoredModel, outputs: Sequence[Arrays] | None = None) -> Comparison:
+        """Runs the model on the CPU unless its `outputs` are given."""
+        tolerance = (
+            self.tolerances.fp16 if self.reference_is_fp16 or uses_fp16(model.proto) else self.tolerances.fp32
+        )
+        measured = measure(outputs or evaluate(model, self.reference.samples), self.reference, tolerance)
+        return Comparison(measured, differences(measured, tolerance, self.tolerances.agreement), tolerance)
+
+    def failing_sample(self, comparison: Comparison) -> Sample | None:
+        names = [failure.sample for failure in comparison.differences[:1]]
+        return next((sample for sample in self.reference.samples if sample.name in names), None)
+
+
+def check_parity(
+    model: StoredModel,
+    file: Path,
+    checker: Checker,
+    recipe: Recipe,
+    diagnose: Callable[[Comparison], Diagnosis],
+) -> ParityResult:
+    """`model` is the content of `file`."""
+    emulated = uses_fp16(model.proto)
+    comparison = checker.compare(model)
+    diagnosis = diagnose(comparison) if comparison.differences else None
+    on_cpu = _result(checker, comparison, "cpu", "emulated" if emulated else "cpu", diagnosis)
+    if not (providers := providers_to_try(recipe.provider, recipe.runtime)):
+        return on_cpu
+    feeds = [sample.feed for sample in checker.reference.samples]
+    try:
+        run = run_on_gpu(file, feeds, providers, recipe.runtime, model.folder)
+    except MissingRequirementError as error:
+        if recipe.provider != "auto" or recipe.runtime:
+            raise
+        return dataclasses.replace(on_cpu, notes=[*on_cpu.notes, f"This machine has an AMD GPU. {error}"])
+    except RunError as error:
+        failure = ParityFailure("provider-failed", "", None, error.cause)
+        observed = _result(
+            checker, Comparison([], [failure], comparison.tolerance), providers[0], "observed", None
+        )
+    else:
+        observed = _result(checker, checker.compare(model, run.outputs), run.provider, "observed", None)
+    # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
+    if not on_cpu.passed:
+        return dataclasses.replace(observed, passed=False, diagnosis=on_cpu.diagnosis, on_cpu=on_cpu)
+    blamed = Diagnosis(
+        "provider", None, f"The fault appears only on the {observed.provider} provider.", _ON_GPU_ONLY
+    )
+    return dataclasses.replace(observed, diagnosis=None if observed.passed else blamed, on_cpu=on_cpu)
+
+
+def _result(
+    checker: Checker,
+    comparison: Comparison,
+    provider: str,
+    basis: Literal["cpu", "emulated", "observed"],
+    diagnosis: Diagnosis | None,
+) -> ParityResult:
+    reference = checker.reference
+    failures = [*comparison.differences, *uninformative(comparison.outputs)]
+    if failures and not comparison.differences:
+        diagnosis = Diagnosis(
+            None, None, "A wrong model would pass on these samples too, so they prove nothing.", _INFORM
+        )
+    notes = []
+    if any(sample.kind == "synthetic" for sample in reference.samples):
+        notes.append(
+            "The samples are synthetic. Ranges and parity are only as good as the samples: give real ones with --samples."
+        )
+    if random := reference.traits.random_nodes:
+        notes.append(
+            f"The model has random operators: {', '.join(random[:3])}{', …' if random[3:] else ''}. "
+            "Two ONNX graphs get the same seeds here; a framework or a GPU draws other numbers."
+        )
+    if any(sample.reordered for output in comparison.outputs for sample in output.samples):
+        notes.append("Rows come in another order than the reference's, and were matched as sets.")
+    return ParityResult(
+        passed=not failures,
+        provider=provider,
+        basis=basis,
+        fp16_emulated=basis == "emulated",
+        reference=checker.reference_name,
+        tolerance=comparison.tolerance,
+        samples=[{"name": sample.name, "kind": sample.kind} for sample in reference.samples],
+        outputs=comparison.outputs,
+        failures=failures,
+        diagnosis=diagnosis,
+        random_nodes=list(random),
+        notes=notes,
+    )

@@ -1,0 +1,139 @@
+"""`export` and `optimize`: the order of the stages.
+
+source ─ export ─ simplify ─ pin ─ FP16 ─ audit ─ parity ─ gate ─ bundle
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from convert import bundle
+from convert.audit.result import AuditResult
+from convert.errors import ConversionError, require
+from convert.gate.placement import check_warning_codes
+from convert.graph.signature import inputs_of
+from convert.graph.store import StoredModel, adopt_model
+from convert.graph.walk import opset_of
+from convert.graph.write import write_model
+from convert.parity.typed import uses_fp16
+from convert.passes.pin import check_opset
+from convert.pipeline.auditing import audit_model
+from convert.pipeline.checking import check_parity
+from convert.pipeline.diagnosis import diagnose_stages
+from convert.pipeline.manifest import build_manifest
+from convert.pipeline.results import ConversionResult
+from convert.pipeline.run import Progress, Run
+from convert.pipeline.stages import fp16_stage, pin_stage, simplify_stage
+from convert.pipeline.starts import Start, start_from_file, start_from_framework
+from convert.processes import scratch_folder
+from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.report.html import render_html
+from convert.runtime.gpu import providers_to_try
+from convert.targets.registry import get_target
+
+
+def export_recipe(recipe: Recipe, progress: Progress | None = None) -> ConversionResult:
+    recipe = dataclasses.replace(recipe, opset=recipe.opset or DEFAULT_OPSET)
+    return _convert(recipe, start_from_framework, progress)
+
+
+def optimize_file(path: Path, recipe: Recipe, progress: Progress | None = None) -> ConversionResult:
+    return _convert(recipe, partial(start_from_file, path=path), progress)
+
+
+def _convert(recipe: Recipe, begin: Callable[[Run], Start], progress: Progress | None) -> ConversionResult:
+    # Whatever can be refused at once is, before minutes of work.
+    target = get_target(None if recipe.target == "auto" else recipe.target)
+    if recipe.opset:
+        check_opset(recipe.opset, target)
+    check_warning_codes(recipe.allow_warnings)
+    providers_to_try(recipe.provider, recipe.runtime)
+    batch = recipe.batch or _batch_of([spec.shape for spec in recipe.inputs])
+    bundle.check_destination(_folder(recipe, recipe.precision, batch, random=recipe.weights == "random"))
+    require("onnxruntime", "cpu")
+
+    with scratch_folder() as scratch:
+        run = Run(recipe, target, scratch, progress)
+        start = begin(run)
+        model = simplify_stage(run, start) if recipe.simplify else start.model
+        model, opset = pin_stage(run, model)
+        fp32_bytes, fp16 = model.size, None
+        if recipe.precision == "fp16":
+            model, fp16 = fp16_stage(run, model, start.checker)
+        return _check_and_write(run, start, model, opset, fp32_bytes, fp16)
+
+
+def _check_and_write(
+    run: Run, start: Start, model: StoredModel, opset: int, fp32_bytes: int, fp16: dict[str, Any] | None
+) -> ConversionResult:
+    recipe = run.recipe
+    precision = "fp16" if uses_fp16(model.proto) else recipe.precision
+    batch = _batch_of([port.shape or () for port in inputs_of(model.proto)])
+    folder = _folder(recipe, precision, batch, random=start.weights.random)
+    bundle.check_destination(folder)
+    with bundle.staging_folder(folder) as staged:
+        file = staged / bundle.MODEL
+        with run.stage("audit") as changes:
+            write_model(model, file)
+            # From here on only the file counts: what is checked is what is shipped.
+            written = adopt_model(file, run.scratch)
+            _check_honoured(written, start, opset, run)
+            audit = _audit(file, run)
+            changes.append(f"{audit.outcome} on {audit.target}, predicted")
+        with run.stage("parity") as changes:
+            history = [*run.history[:-1], (run.history[-1][0], written)]
+            diagnose = partial(diagnose_stages, history, start.trace, start.checker, recipe)
+            parity = check_parity(written, file, start.checker, recipe, diagnose)
+            changes.append(f"{len(parity.samples)} samples against {parity.reference}")
+        passed = parity.passed and (audit.passed or not recipe.placement_gate)
+        reference = start.checker.reference
+        bundle.write_samples(staged, [sample.feed for sample in reference.samples], reference.outputs)
+        manifest = build_manifest(
+            run, start, written, passed=passed, precision=precision, audit=audit, parity=parity,
+            fp16=fp16, fp32_bytes=fp32_bytes, files=bundle.describe_files(staged),
+        )  # fmt: skip
+        bundle.write_manifest(staged, manifest)
+        (staged / bundle.REPORT).write_text(
+            render_html(manifest), encoding="utf-8", errors="backslashreplace"
+        )
+        folder = folder if passed else bundle.failed_folder(folder)
+        bundle.publish(staged, folder)
+    path = folder / bundle.MODEL
+    audit = dataclasses.replace(audit, model=str(path))
+    return ConversionResult(passed, folder, path, manifest["opset"], precision, audit, parity, manifest)
+
+
+def _audit(file: Path, run: Run) -> AuditResult:
+    recipe = run.recipe
+    audit = audit_model(
+        file, target=run.target.name, allow_cpu=recipe.allow_cpu, allow_warnings=recipe.allow_warnings
+    )
+    return dataclasses.replace(audit, model=bundle.MODEL)
+
+
+def _check_honoured(written: StoredModel, start: Start, opset: int, run: Run) -> None:
+    proto = written.proto
+    shapes, wanted = (
+        [(port.name, port.shape) for port in inputs_of(side)] for side in (proto, start.model.proto)
+    )
+    if opset_of(proto) not in (opset, 0) or shapes != wanted:
+        raise ConversionError(
+            f"The written model has opset {opset_of(proto)} and inputs {shapes}, not opset {opset} and {wanted}.",
+            "Try --no-simplify or another --exporter.",
+        )
+    if proto.ir_version > run.target.max_ir:
+        raise ConversionError(
+            f"The model needs IR version {proto.ir_version}, and {run.target.name} loads up to {run.target.max_ir}.",
+            "Choose a newer --target, or export the model without its newest types.",
+        )
+
+
+def _folder(recipe: Recipe, precision: str, batch: int, *, random: bool) -> Path:
+    return recipe.output or bundle.default_folder(recipe.name, precision, batch, random=random)
+
+
+def _batch_of(shapes: list[tuple[Any, ...]]) -> int:
+    leading = {shape[0] for shape in shapes if len(shape) > 1}
+    return int(leading.pop()) if len(leading) == 1 else 1

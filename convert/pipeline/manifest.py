@@ -1,0 +1,81 @@
+"""The manifest: everything about one conversion. Every report is drawn from it."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import sys
+from typing import Any
+
+from convert.audit.result import SCHEMA, AuditResult
+from convert.bundle import BUNDLE_FORMAT, MODEL
+from convert.graph.signature import inputs_of, outputs_of
+from convert.graph.store import StoredModel
+from convert.graph.walk import opset_of
+from convert.pipeline.results import ParityResult
+from convert.pipeline.run import Run
+from convert.pipeline.starts import Start
+from convert.version import __version__
+
+_ALWAYS_USED = ("numpy", "onnx", "onnx-ir", "onnxsim")
+_USED_IF_IMPORTED = (
+    "onnxconverter_common",
+    "onnxruntime",
+    "onnxscript",
+    "torch",
+    "torchvision",
+    "transformers",
+)
+
+
+def build_manifest(
+    run: Run,
+    start: Start,
+    model: StoredModel,
+    *,
+    passed: bool,
+    precision: str,
+    audit: AuditResult,
+    parity: ParityResult,
+    fp16: dict[str, Any] | None,
+    fp32_bytes: int,
+    files: dict[str, dict[str, Any]],
+) -> dict[str, Any]:
+    recipe = dataclasses.replace(
+        run.recipe, preprocessing=start.preprocessing, task=start.checker.reference.task
+    )
+    return {
+        "schema": SCHEMA,
+        "bundle_format": BUNDLE_FORMAT,
+        "name": recipe.name,
+        "model": MODEL,
+        "passed": passed,
+        "target": run.target.name,
+        "opset": opset_of(model.proto),
+        "ir_version": model.proto.ir_version,
+        "precision": precision,
+        "inputs": [port.to_json() for port in inputs_of(model.proto)],
+        "outputs": [port.to_json() for port in outputs_of(model.proto)],
+        "weights": dataclasses.asdict(start.weights),
+        "exporter": start.exporter,
+        "size": {
+            "bytes": sum(file["bytes"] for name, file in files.items() if name.startswith(MODEL)),
+            "fp32_bytes": fp32_bytes,
+        },
+        "notes": run.notes,
+        "recipe": recipe.to_json(),
+        "versions": _versions(),
+        "files": files,
+        "stages": [dataclasses.asdict(stage) for stage in run.stages],
+        "fp16": fp16,
+        "parity": parity.to_json(),
+        "audit": audit.to_json(),
+    }
+
+
+def _versions() -> dict[str, str]:
+    return {
+        "convert": __version__,
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in _ALWAYS_USED},
+        **{name: str(sys.modules[name].__version__) for name in _USED_IF_IMPORTED if sys.modules.get(name)},
+    }

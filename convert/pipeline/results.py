@@ -1,0 +1,80 @@
+"""What `export`, `optimize` and `validate` return. Each field has the same name in the JSON."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from convert.audit.result import SCHEMA, AuditResult
+from convert.gate.parity import ParityFailure
+from convert.parity.locate import Divergence
+from convert.parity.measure import OutputParity
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where a parity failure comes from."""
+
+    stage: str | None
+    """The stage that introduced the error; None between two files."""
+    divergence: Divergence | None
+    detail: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class ParityResult:
+    passed: bool
+    provider: str
+    basis: Literal["cpu", "emulated", "observed"]
+    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `observed`: run on an AMD provider."""
+    fp16_emulated: bool
+    reference: str
+    tolerance: float
+    samples: list[dict[str, str]]
+    """The name and the kind of each."""
+    outputs: list[OutputParity]
+    failures: list[ParityFailure]
+    diagnosis: Diagnosis | None
+    random_nodes: list[str]
+    notes: list[str]
+    on_cpu: "ParityResult | None" = None
+    """Beside an observed result, the CPU's. Both must pass."""
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class ConversionResult:
+    passed: bool
+    bundle: Path
+    """The folder that was written. It ends in `.failed` when a check failed."""
+    model: Path
+    opset: int
+    precision: str
+    audit: AuditResult
+    parity: ParityResult
+    manifest: dict[str, Any]
+    """As stored in the bundle, where `model` is relative to the bundle."""
+
+    def to_json(self) -> dict[str, Any]:
+        model = str(self.model)
+        return self.manifest | {"model": model, "audit": self.manifest["audit"] | {"model": model}}
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    passed: bool
+    model: Path
+    random_weights: bool
+    parity: ParityResult
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "model": str(self.model),
+            "passed": self.passed,
+            "random_weights": self.random_weights,
+            "parity": self.parity.to_json(),
+        }

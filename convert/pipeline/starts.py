@@ -1,0 +1,170 @@
+"""The two ways into the pipeline: exporting a framework's model, and loading an ONNX file."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+from convert.arrays import Arrays
+from convert.errors import BadInputError, ConversionError, brief
+from convert.graph.editable import from_editable, to_editable
+from convert.graph.signature import inputs_of, outputs_of
+from convert.graph.store import StoredModel, adopt_model, load_model
+from convert.graph.walk import fed_inputs, opset_of
+from convert.graph.write import why_invalid
+from convert.hashing import sha256_of
+from convert.parity.evaluate import evaluate
+from convert.parity.measure import Reference
+from convert.parity.traits import traits_of
+from convert.parity.typed import uses_fp16
+from convert.passes.pin import oldest_ir_version, pin, pin_inputs, pin_outputs
+from convert.pipeline.checking import Checker
+from convert.pipeline.diagnosis import Trace, trace_of
+from convert.pipeline.run import Run
+from convert.recipe.types import DEFAULT_OPSET, Preprocessing, Recipe
+from convert.runtime.cpu import RunError
+from convert.sources.frameworks import open_source
+from convert.sources.onnx_file import samples_for, static_inputs
+from convert.sources.types import Source, Weights
+
+# In the model's own metadata, so the mark survives when the file leaves its bundle.
+RANDOM_WEIGHTS_KEY = "convert.random_weights"
+
+
+@dataclass(frozen=True)
+class Start:
+    model: StoredModel
+    outputs: list[Arrays]  # the model's own, on the reference's samples
+    checker: Checker
+    trace: Trace
+    weights: Weights
+    preprocessing: Preprocessing | None
+    exporter: str | None = None
+
+
+def start_from_framework(run: Run) -> Start:
+    recipe = run.recipe
+    with run.stage("load") as changes:
+        source = open_source(recipe)
+        expected = [source.run(sample.feed) for sample in source.samples]
+        run.notes += source.notes
+        changes.append(f"{recipe.source}, weights {source.weights.source.partition('@')[0]}")
+    with run.stage("export") as changes:
+        start = _export_with_fallback(source, expected, run)
+        run.history.append(("export", start.model))
+        changes.append(
+            f"{start.exporter} exporter, opset {opset_of(start.model.proto)}, IR {start.model.proto.ir_version}"
+        )
+    return start
+
+
+def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> Start:
+    with run.stage("load") as changes:
+        model = opened or open_onnx(path, run.scratch, run.notes)
+        inputs = static_inputs(model.proto, run.recipe)
+        samples, notes = samples_for(model.proto, inputs, run.recipe)
+        pinned = pin_inputs(model, inputs)
+        try:
+            outputs = evaluate(pinned.model, samples)
+        except RunError as error:
+            fix = "Check --input and --samples; convert audit may say more about the file."
+            raise BadInputError(f"{path}: {error.cause}", fix) from error
+        run.notes += notes
+        changes += [f"{path.name}, opset {opset_of(model.proto)}", *pinned.changes]
+    reference = Reference(samples, outputs, traits_of(pinned.model), run.recipe.task)
+    checker = Checker(reference, path.name, run.recipe.tolerances, uses_fp16(model.proto))
+    weights = Weights(path.name, sha256_of(path), has_random_weights(model))
+    return Start(pinned.model, outputs, checker, trace_of(pinned.model), weights, run.recipe.preprocessing)
+
+
+def open_onnx(path: Path, scratch: Path, notes: list[str]) -> StoredModel:
+    """A user's file, with the harmless oddities of other tools put right."""
+    model = load_model(path, scratch)
+    graph = model.proto.graph
+    if not (fed := fed_inputs(graph)):
+        raise BadInputError(
+            f"{path} has no inputs, so there is nothing to check.", "Export it with its inputs."
+        )
+    if stored := len(graph.input) - len(fed):
+        notes.append(f"{path.name} lists {stored:,} weights as inputs; they are treated as constants.")
+        del graph.input[:]
+        graph.input.extend(fed)
+    # The onnx package stamps its own IR version, which is often newer than any runtime's.
+    model.proto.ir_version = oldest_ir_version(model.proto)
+    if "topolog" in (why_invalid(model) or ""):
+        try:
+            return from_editable(to_editable(model), scratch)
+        except ValueError as error:
+            raise BadInputError(f"{path} is not a valid model: {brief(error)}", "Export it again.") from error
+    return model
+
+
+def has_random_weights(model: StoredModel) -> bool:
+    return any(entry.key == RANDOM_WEIGHTS_KEY for entry in model.proto.metadata_props)
+
+
+def _export_with_fallback(source: Source, expected: list[Arrays], run: Run) -> Start:
+    """The first export that is right; else the first that is merely wrong, for parity to report."""
+    recipe = run.recipe
+    problems: dict[str, str] = {}
+    wrong = []
+    for exporter in source.exporters if recipe.exporter == "auto" else [recipe.exporter]:
+        try:
+            start = _export(source, exporter, expected, recipe, run.scratch)
+        except ConversionError as error:
+            problems[exporter] = error.cause.rstrip(".")
+            continue
+        if not (faults := start.checker.compare(start.model, start.outputs).differences):
+            run.notes += [
+                f"The {name} exporter was given up: {problem}." for name, problem in problems.items()
+            ]
+            return start
+        problems[exporter] = faults[0].detail
+        wrong.append(start)
+    summary = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
+    if not wrong:
+        raise ConversionError(
+            f"{recipe.source} cannot be exported. {summary}.", "Try another --opset; --verbose shows more."
+        )
+    run.notes.append(f"No exporter gave the framework's results. {summary}.")
+    return wrong[0]
+
+
+def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recipe, scratch: Path) -> Start:
+    opset = recipe.opset or DEFAULT_OPSET
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        try:
+            source.exporters[exporter](Path(folder, "model.onnx"), opset)
+        except (ConversionError, OSError, MemoryError):
+            raise
+        except Exception as error:  # exporters raise anything, and the dynamo one wraps it in pages of advice
+            raise ConversionError(brief(error.__cause__ or error, 200)) from error
+        model = adopt_model(Path(folder, "model.onnx"), scratch)
+    model = pin(_without_local_traces(model), opset).model
+    model = pin_outputs(model, {name: array.shape for name, array in expected[0].items()})
+    if source.weights.random:
+        onnx.helper.set_model_props(model.proto, {RANDOM_WEIGHTS_KEY: source.weights.source})
+    ports = inputs_of(model.proto)
+    if [str(port) for port in ports] != [str(spec) for spec in source.inputs]:
+        raise ConversionError(f"it wrote the inputs {', '.join(map(str, ports))}")
+    if [port.name for port in outputs_of(model.proto)] != list(expected[0]):
+        raise ConversionError(f"it wrote the outputs {', '.join(map(str, outputs_of(model.proto)))}")
+    reference = Reference(source.samples, expected, traits_of(model), recipe.task or source.task)
+    checker = Checker(reference, source.framework, recipe.tolerances)
+    outputs = evaluate(model, source.samples)
+    return Start(model, outputs, checker, source.trace, source.weights, source.preprocessing, exporter)
+
+
+def _without_local_traces(model: StoredModel) -> StoredModel:
+    """Exporters write stack traces, with this machine's paths, into metadata and doc strings."""
+    editable = ir.from_proto(model.proto)
+    ClearMetadataAndDocStringPass()(editable)
+    for node in editable.graph.all_nodes():
+        for value in (*node.inputs, *node.outputs):
+            if value is not None:
+                value.metadata_props.clear()
+    editable.metadata_props.clear()
+    return from_editable(editable, model.folder)

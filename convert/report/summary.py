@@ -1,0 +1,139 @@
+"""The sentences that the terminal and the HTML report share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from convert.graph.input_spec import format_shape
+from convert.report.audit_units import format_bytes, format_share
+
+Json = dict[str, Any]
+
+RANDOM_WEIGHTS = "RANDOM: this proves the conversion, and the model must not be deployed"
+_BASES = {
+    "cpu": "run on the CPU, not on an AMD GPU",
+    "emulated": "FP16 emulated on the CPU, not run on an AMD GPU",
+    "observed": "observed on the {provider} provider",
+}
+_MEASURES = {"top-1": "top-1", "pixels": "pixels", "detections": "detections", "elements": "values"}
+
+
+@dataclass(frozen=True)
+class Section:
+    """`passed` is None for plain information."""
+
+    title: str
+    passed: bool | None
+    lines: list[str]
+
+
+def conversion_sections(manifest: Json) -> list[Section]:
+    weights = manifest["weights"]
+    ports = f"{_ports(manifest['inputs'])} → {_ports(manifest['outputs'])}"
+    sections = [
+        Section(
+            "Model",
+            None,
+            [
+                f"{manifest['name']}, {manifest['precision'].upper()}, opset {manifest['opset']}, IR {manifest['ir_version']}",
+                ports,
+            ],
+        ),
+        Section(
+            "Weights", None, [RANDOM_WEIGHTS if weights["random"] else weights["source"].partition("@")[0]]
+        ),
+        _placement(manifest["audit"], gated=manifest["recipe"]["placement_gate"]),
+        *parity_sections(manifest["parity"]),
+        Section("Size", None, [_size(manifest)]),
+    ]
+    return sections + _notes([*manifest["notes"], *manifest["parity"]["notes"]])
+
+
+def validation_sections(result: Json) -> list[Section]:
+    weights = [Section("Weights", None, [RANDOM_WEIGHTS])] if result["random_weights"] else []
+    return [*weights, *parity_sections(result["parity"]), *_notes(result["parity"]["notes"])]
+
+
+def parity_sections(parity: Json) -> list[Section]:
+    runs = [run for run in (parity, parity["on_cpu"]) if run]
+    sections = [Section("Parity", not run["failures"], _parity_lines(run)) for run in runs]
+    if diagnosis := parity["diagnosis"]:
+        sections += [Section("Cause", None, [diagnosis["detail"]]), Section("Fix", None, [diagnosis["fix"]])]
+    return sections
+
+
+def failed_checks(manifest: Json) -> str:
+    placement = manifest["recipe"]["placement_gate"] and not manifest["audit"]["passed"]
+    return " and ".join(
+        name
+        for name, failed in (("placement", placement), ("parity", not manifest["parity"]["passed"]))
+        if failed
+    )
+
+
+def _placement(audit: Json, *, gated: bool) -> Section:
+    lines = [
+        audit["summary"],
+        f"{audit['basis']} for {audit['target']}; its rules are {audit['evidence']}",
+        *audit["failures"],
+    ]
+    lines += [
+        f"{warning['code']}: {warning['detail']}"
+        for warning in audit["warnings"]
+        if not warning["changes_results"]
+    ][:3]
+    if not gated and not audit["passed"]:
+        lines.append("Not held against the bundle, because of --no-placement-gate.")
+    return Section("Placement", audit["passed"], lines)
+
+
+def _parity_lines(parity: Json) -> list[str]:
+    kinds = [sample["kind"] for sample in parity["samples"]]
+    lines = [
+        _BASES[parity["basis"]].format(provider=parity["provider"]),
+        f"against {parity['reference']}, on {', '.join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))}",
+    ]
+    for output in parity["outputs"]:
+        if any(sample["mismatch"] and not sample["measure"] for sample in output["samples"]):
+            continue  # it has no figures; a failure below says why
+        figures = (
+            [f"error {output['relative_error']:.1e} (limit {parity['tolerance']:g})"]
+            if output["measure"] != "elements"
+            else []
+        )
+        figures += [f"cosine {output['cosine']:.6f}"] if output["cosine"] is not None and figures else []
+        figures += [f"{output['non_finite']:,} non-finite"] if output["non_finite"] else []
+        if output["agreement"] is not None:
+            figures.append(f"{_MEASURES[output['measure']]} agreement {format_share(output['agreement'])}")
+        lines.append(f"{output['name']}: {', '.join(figures)}")
+    for failure in parity["failures"]:
+        lines.append(": ".join(filter(None, [failure["code"], failure["output"], failure["detail"]])))
+    return lines
+
+
+def _count(count: int, kind: str) -> str:
+    noun = {"user": "given sample", "synthetic": "synthetic sample", "zeros": "all-zero input"}.get(
+        kind, kind
+    )
+    return f"{count} {noun}{'s' if count > 1 else ''}"
+
+
+def _size(manifest: Json) -> str:
+    size, fp16 = manifest["size"], manifest["fp16"]
+    text = format_bytes(size["bytes"])
+    if fp16:
+        text += f", {size['bytes'] / size['fp32_bytes']:.0%} of FP32's {format_bytes(size['fp32_bytes'])}"
+        reasons = [node["reason"] for node in fp16["kept"]]
+        if reasons:
+            text += f"; kept in FP32: {', '.join(f'{reasons.count(code)} {code}' for code in dict.fromkeys(reasons))}"
+    return text
+
+
+def _ports(ports: list[Json]) -> str:
+    def shape(port: Json) -> str:
+        return "?" if port["shape"] is None else format_shape(tuple(port["shape"]))
+
+    return ", ".join(f"{port['name']} {shape(port)} {port['dtype']}" for port in ports)
+
+
+def _notes(notes: list[str]) -> list[Section]:
+    return [Section("Note", None, [note]) for note in notes]
