@@ -1,4 +1,4 @@
-"""The options that several commands share. Each is named after its recipe key, which also checks its value."""
+"""Options that several commands share. Each is named after the recipe key that checks its value."""
 
 from collections.abc import Callable
 from typing import Any

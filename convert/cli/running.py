@@ -50,8 +50,8 @@ def _libraries_silenced(verbose: bool) -> Iterator[TextIO]:
         os.dup2(stderr, 2)
 
     with (
-        open(os.dup(1), "wb") as stdout,
-        open(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace") as stderr,
+        os.fdopen(os.dup(1), "wb") as stdout,
+        os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace") as stderr,
         open(os.devnull, "wb") as nowhere,  # noqa: PTH123
     ):
         noise = stderr if verbose else nowhere

@@ -81,7 +81,10 @@ def _faults(output: OutputParity, tolerance: float, agreement: float | None) -> 
     worst = max(output.samples, key=lambda sample: sample.max_abs_error)
     spread = output.reference_spread
     if spread and not _why_uninformative(output) and worst.max_abs_error >= SPREAD_SHARE * spread:
-        detail = f"the samples' outputs differ by only {spread:.1e}, less than ten times the error of {worst.max_abs_error:.1e}"
+        detail = (
+            f"the samples' outputs differ by only {spread:.1e}, "
+            f"less than ten times the error of {worst.max_abs_error:.1e}"
+        )
         yield fault("error-hides-signal", worst, detail)
 
 

@@ -103,7 +103,7 @@ def reads_of(node: ir.Node) -> list[ir.Value]:
     values = present(node.inputs)
     for graph in subgraphs_of(node):
         values += [value for inner in graph for value in reads_of(inner)]
-        values += graph.outputs
+        values += list(graph.outputs)
     return values
 
 

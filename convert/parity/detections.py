@@ -102,7 +102,7 @@ def _as_rows(array: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _column_scales(got: np.ndarray, want: np.ndarray, tolerance: float) -> np.ndarray:
-    """In a row of box, score and class, the box's hundreds of pixels must not excuse a wrong score or class."""
+    """In a row of box, score and class, the box's large numbers must not excuse a wrong score or class."""
     width = want.shape[2]
     exact = min(1.0, 0.5 / tolerance)
     if want.dtype.kind != "f":

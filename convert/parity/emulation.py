@@ -47,7 +47,8 @@ _EXACT = frozenset(
         "Unsqueeze",
     }
 )
-_CANARY = '<ir_version: 8, opset_import: ["": 17]> g (float16[2] x) => (float16[2] y) { s = Mul(x, x) y = Div(s, x) }'
+_CANARY = """<ir_version: 8, opset_import: ["": 17]>
+    canary (float16[2] x) => (float16[2] y) { square = Mul(x, x)  y = Div(square, x) }"""
 
 
 def emulated(model: StoredModel) -> StoredModel:
@@ -139,7 +140,7 @@ def _reroute(old: ir.Value, reader: ir.Node, new: ir.Value, *, outputs_too: bool
 
 @functools.cache
 def _check_runtime_rounds() -> None:
-    """A runtime that removed the rounding Casts would pass every model, so first prove that it does not."""
+    """A runtime that removed the rounding Casts would pass every model, so test this one first."""
     with tempfile.TemporaryDirectory() as folder:
         canary = StoredModel(with_inferred_types(onnx.parser.parse_model(_CANARY)), Path(folder))
         (outputs,) = run_on_cpu(_emulated(canary), [{"x": np.array([2, 300], np.float32)}])

@@ -108,7 +108,9 @@ def _twins(graph: ir.Graph, got: TensorDump, want: TensorDump) -> dict[str, str]
 
 def _is_activation(array: np.ndarray) -> bool:
     """Not a mask or an index, which a framework's modules seldom output and so have no counterpart."""
-    return array.dtype.kind == "f" and not np.isin(array, (0, 1, -np.inf, np.finfo(np.float32).min)).all()
+    return (
+        array.dtype.kind == "f" and not np.isin(array, [0, 1, -np.inf, float(np.finfo(np.float32).min)]).all()
+    )
 
 
 def _walk_back(outputs: Iterable[ir.Value], goes_on: Callable[[ir.Value], bool]) -> set[ir.Value]:

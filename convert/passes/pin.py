@@ -32,7 +32,7 @@ _TYPE_IR = (
 def check_opset(opset: int, target: Target) -> None:
     if not MIN_OPSET <= opset <= target.max_opset:
         raise BadInputError(
-            f"The target {target.name} cannot load opset {opset}: it takes {MIN_OPSET} to {target.max_opset}.",
+            f"{target.name} cannot load opset {opset}: it takes {MIN_OPSET} to {target.max_opset}.",
             "Use --opset 17, which every AMD release loads, or another --target.",
         )
 

@@ -48,9 +48,8 @@ class Checker:
         measured = measure(outputs or evaluate(model, self.reference.samples), self.reference, tolerance)
         return Comparison(measured, differences(measured, tolerance, self.tolerances.agreement), tolerance)
 
-    def failing_sample(self, comparison: Comparison) -> Sample | None:
-        names = [failure.sample for failure in comparison.differences[:1]]
-        return next((sample for sample in self.reference.samples if sample.name in names), None)
+    def sample_of(self, failure: ParityFailure) -> Sample:
+        return next(sample for sample in self.reference.samples if sample.name == failure.sample)
 
 
 def check_parity(
@@ -106,7 +105,8 @@ def _result(
     notes = []
     if any(sample.kind == "synthetic" for sample in reference.samples):
         notes.append(
-            "The samples are synthetic. Ranges and parity are only as good as the samples: give real ones with --samples."
+            "The samples are synthetic. Ranges and parity are only as good as the samples: "
+            "give real ones with --samples."
         )
     if random := reference.traits.random_nodes:
         notes.append(

@@ -120,12 +120,14 @@ def _check_honoured(written: StoredModel, start: Start, opset: int, run: Run) ->
     )
     if opset_of(proto) not in (opset, 0) or shapes != wanted:
         raise ConversionError(
-            f"The written model has opset {opset_of(proto)} and inputs {shapes}, not opset {opset} and {wanted}.",
+            f"The written model has opset {opset_of(proto)} and inputs {shapes}, "
+            f"not opset {opset} and {wanted}.",
             "Try --no-simplify or another --exporter.",
         )
     if proto.ir_version > run.target.max_ir:
         raise ConversionError(
-            f"The model needs IR version {proto.ir_version}, and {run.target.name} loads up to {run.target.max_ir}.",
+            f"The model needs IR version {proto.ir_version}, "
+            f"and {run.target.name} loads up to {run.target.max_ir}.",
             "Choose a newer --target, or export the model without its newest types.",
         )
 

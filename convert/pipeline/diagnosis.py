@@ -69,8 +69,7 @@ def diagnose_pair(
 def _locate(
     model: StoredModel, reference: Trace, checker: Checker, comparison: Comparison
 ) -> Divergence | None:
-    sample = checker.failing_sample(comparison)
-    assert sample is not None
+    sample = checker.sample_of(comparison.differences[0])
     model = typed(model)
     dump = partial(TensorDump, scratch=model.folder)
     with closing(dump(reference(sample.feed))) as want, closing(dump(tensors_of(model, sample.feed))) as got:
@@ -104,7 +103,8 @@ def _fp16_fix(divergence: Divergence | None, recipe: Recipe) -> str:
         return SAFE_MODE_FIX
     options = [f"add --keep-fp32 {shlex.quote(divergence.node)}"] if divergence else []
     options += ["leave out --fp16-io"] if recipe.fp16_io else []
-    return f"Try to {', '.join([*options, 'raise --tolerance if the task can bear this error'])}, or stay in FP32."
+    options.append("raise --tolerance if the task can bear this error")
+    return f"Try to {', '.join(options)}, or stay in FP32."
 
 
 def _random_fix(checker: Checker) -> str | None:

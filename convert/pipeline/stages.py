@@ -1,14 +1,16 @@
 """The stages that change the graph. Each runs a pass, checks its promises and records what it did."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from convert.errors import ConversionError
+from convert.gate.parity import differences
 from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.parity.typed import uses_fp16
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
-from convert.passes.fp16.safe import Fp16Result, convert_safely, count_casts, fp16_weight_share
+from convert.passes.fp16.safe import Fp16Result, Shortfall, convert_safely, count_casts, fp16_weight_share
 from convert.passes.pin import MIN_OPSET, pin
 from convert.passes.runner import PassResult, broken_promise
 from convert.passes.simplify import simplify
@@ -17,8 +19,10 @@ from convert.pipeline.checking import Checker
 from convert.pipeline.run import Run
 from convert.pipeline.starts import Start
 from convert.recipe.types import DEFAULT_OPSET
+from convert.report.audit_units import format_share
 from convert.runtime.cpu import RunError, check_loads
-from convert.sources.types import Sample
+
+_MARGIN = 0.5  # the share of the tolerance that the FP16 search aims to stay within
 
 
 def simplify_stage(run: Run, start: Start) -> StoredModel:
@@ -43,7 +47,7 @@ def pin_stage(run: Run, model: StoredModel) -> tuple[StoredModel, int]:
         result = pin(model, opset)
         if not run.recipe.opset and opset > DEFAULT_OPSET and _lowering_helps(result.model, run):
             run.notes.append(
-                f"The opset is lowered from {opset} to {DEFAULT_OPSET}, which mends the placement on {run.target.name}."
+                f"The opset is lowered from {opset} to {DEFAULT_OPSET}, which mends the placement."
             )
             opset, result = DEFAULT_OPSET, pin(model, DEFAULT_OPSET)
         _hold_to_promises("Pinning the opset", model, result.model, ("opset",), "Choose another --opset.")
@@ -55,14 +59,18 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
     """Also returns the manifest's `fp16` entry."""
     recipe = run.recipe
 
-    def failing_sample(candidate: StoredModel) -> Sample | None:
+    @functools.cache
+    def was_already_wrong() -> bool:
+        """No FP32 region mends what an earlier stage broke."""
+        return bool(dataclasses.replace(checker, reference_is_fp16=True).compare(model).differences)
+
+    def judge(candidate: StoredModel) -> Shortfall | None:
         comparison = checker.compare(candidate)
-        # No FP32 region mends what an earlier stage broke.
-        as_fp16 = dataclasses.replace(checker, reference_is_fp16=True)
-        return (
-            checker.failing_sample(comparison)
-            if comparison.differences and not as_fp16.compare(model).differences
-            else None
+        narrow = differences(comparison.outputs, comparison.tolerance * _MARGIN, checker.tolerances.agreement)
+        if not narrow or (comparison.differences and was_already_wrong()):
+            return None
+        return Shortfall(
+            checker.sample_of((comparison.differences or narrow)[0]), bool(comparison.differences)
         )
 
     with run.stage("fp16") as changes:
@@ -71,7 +79,7 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
             result, fix = Fp16Result(plain.model, notes=plain.notes), SAFE_MODE_FIX
         else:
             result = convert_safely(
-                model, checker.reference.samples, failing_sample,
+                model, checker.reference.samples, judge,
                 target=run.target, keep=recipe.keep_fp32, fp16_io=recipe.fp16_io,
             )  # fmt: skip
             fix = "Keep the node that it names in FP32 with --keep-fp32."
@@ -85,7 +93,7 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
         share = fp16_weight_share(result.model)
         if not uses_fp16(result.model.proto):
             run.notes.append("No node could be converted safely: the model is still wholly FP32.")
-        changes += [f"{share:.1%} of the weight bytes in FP16"] if share is not None else []
+        changes += [f"{format_share(share)} of the weight bytes in FP16"] if share is not None else []
         changes += [f"{len(result.kept):,} nodes kept in FP32" if recipe.fp16_mode == "safe" else "plain"]
         return _record(run, "fp16", result), {
             "mode": recipe.fp16_mode,

@@ -55,9 +55,7 @@ def start_from_framework(run: Run) -> Start:
     with run.stage("export") as changes:
         start = _export_with_fallback(source, expected, run)
         run.history.append(("export", start.model))
-        changes.append(
-            f"{start.exporter} exporter, opset {opset_of(start.model.proto)}, IR {start.model.proto.ir_version}"
-        )
+        changes.append(f"by the {start.exporter} exporter")
     return start
 
 

@@ -10,7 +10,8 @@ from convert.report.terminal import printable
 
 _MAX_ROWS = 500
 _STYLE = """
-:root { color-scheme: light dark; --pass: light-dark(#17692f, #6fd58a); --fail: light-dark(#b3261e, #ff8a80); }
+:root { color-scheme: light dark;
+  --pass: light-dark(#17692f, #6fd58a); --fail: light-dark(#b3261e, #ff8a80); }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { overflow-wrap: anywhere; } h2 { margin-top: 2.2rem; font-size: 1.15rem; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the HTML report share."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,8 @@ def conversion_sections(manifest: Json) -> list[Section]:
             "Model",
             None,
             [
-                f"{manifest['name']}, {manifest['precision'].upper()}, opset {manifest['opset']}, IR {manifest['ir_version']}",
+                f"{manifest['name']}, {manifest['precision'].upper()}, "
+                f"opset {manifest['opset']}, IR {manifest['ir_version']}",
                 ports,
             ],
         ),
@@ -88,9 +90,10 @@ def _placement(audit: Json, *, gated: bool) -> Section:
 
 def _parity_lines(parity: Json) -> list[str]:
     kinds = [sample["kind"] for sample in parity["samples"]]
+    counts = ", ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
     lines = [
         _BASES[parity["basis"]].format(provider=parity["provider"]),
-        f"against {parity['reference']}, on {', '.join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))}",
+        f"against {parity['reference']}, on {counts}",
     ]
     for output in parity["outputs"]:
         if any(sample["mismatch"] and not sample["measure"] for sample in output["samples"]):
@@ -122,9 +125,8 @@ def _size(manifest: Json) -> str:
     text = format_bytes(size["bytes"])
     if fp16:
         text += f", {size['bytes'] / size['fp32_bytes']:.0%} of FP32's {format_bytes(size['fp32_bytes'])}"
-        reasons = [node["reason"] for node in fp16["kept"]]
-        if reasons:
-            text += f"; kept in FP32: {', '.join(f'{reasons.count(code)} {code}' for code in dict.fromkeys(reasons))}"
+        if reasons := Counter(node["reason"] for node in fp16["kept"]):
+            text += f"; nodes kept in FP32: {', '.join(f'{n} {code}' for code, n in reasons.most_common())}"
     return text
 
 

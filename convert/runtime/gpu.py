@@ -43,7 +43,7 @@ def run_on_gpu(
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for index, feed in enumerate(feeds):
         save_arrays(folder / f"in-{index}.npz", feed)
-    fix = "Install AMD's ONNX Runtime for your ROCm release, name its Python with --runtime, or use --provider cpu."
+    fix = "Install AMD's ONNX Runtime, name a Python that has it with --runtime, or use --provider cpu."
     wanted = " or ".join(providers)
     try:
         run_worker(

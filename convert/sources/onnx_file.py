@@ -62,7 +62,8 @@ def static_inputs(model: onnx.ModelProto, recipe: Recipe) -> list[InputSpec]:
     ]
     if recipe.batch and not any(spec.shape[:1] == (recipe.batch,) for spec in inputs):
         raise BadInputError(
-            f"--batch {recipe.batch} cannot be honoured: the file fixes its inputs as {', '.join(map(str, inputs))}.",
+            f"--batch {recipe.batch} cannot be honoured: "
+            f"the file fixes its inputs as {', '.join(map(str, inputs))}.",
             "Export the model again with that batch, or with a dynamic one.",
         )
     check_input_size(inputs)

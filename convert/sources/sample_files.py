@@ -48,7 +48,8 @@ def read_samples(
 
 def sample_files(path: Path, *, with_text: bool = False) -> list[Path]:
     suffixes = (*IMAGE_SUFFIXES, *_ARRAY_SUFFIXES, *([".txt"] if with_text else []))
-    fix = f"Give images, {'.txt files with one text a line, ' if with_text else ''}.npy or .npz files, or a folder of them."
+    texts = ".txt files with one text a line, " if with_text else ""
+    fix = f"Give images, {texts}.npy or .npz files, or a folder of them."
     if not path.exists():
         raise BadInputError(f"The samples {path} do not exist.", fix)
     found = sorted(path.rglob("*")) if path.is_dir() else [path]
@@ -111,7 +112,8 @@ def _read_arrays(file: Path, names: Sequence[str]) -> Arrays:
     for name in names:
         if not isinstance(arrays.get(name), np.ndarray):
             raise BadInputError(
-                f"{file} has no array for the input {name!r}; it has {', '.join(list(arrays)[:8]) or 'none'}.",
+                f"{file} has no array for the input {name!r}; "
+                f"it has {', '.join(list(arrays)[:8]) or 'none'}.",
                 f"{did_you_mean(name, arrays)} Save an .npz file with the keys {', '.join(names)}.".strip(),
             )
     return {name: arrays[name] for name in names}

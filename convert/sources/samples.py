@@ -20,10 +20,14 @@ Tokenize = Callable[[str], Arrays]
 # Of different lengths, so that padding is exercised; the last is repeated until it fills the input.
 _TEXTS = {
     "question": "Which of the bridges over the river was built first, and who paid for it?",
-    "review": "The film is slow, overlong and badly lit. I left after an hour and regret nothing but the ticket.",
+    "review": "The film is slow, overlong and badly lit. "
+    "I left after an hour and regret nothing but the ticket.",
     "instruction": "Translate to German: The night train to Vienna leaves at 9:40 p.m. from platform 12.",
-    "article": "Water evaporates from oceans and lakes, rises with warm air, and condenses into clouds. It falls as "
-    "rain or snow, seeps into the ground or runs off into rivers, and returns to the sea. " * 64,
+    "article": (
+        "Water evaporates from oceans and lakes, rises with warm air, and condenses into clouds. It falls as "
+        "rain or snow, seeps into the ground or runs off into rivers, and returns to the sea. "
+    )
+    * 64,
 }
 
 
@@ -114,4 +118,4 @@ def _synthetic(
             dtype,
         )
     low, high = (0, index_limit) if index_limit else (0, 256) if dtype == np.uint8 else (1, 3)
-    return np.asarray(generator.integers(low, min(high, np.iinfo(dtype).max + 1), spec.shape), dtype)
+    return np.asarray(generator.integers(low, min(high, np.iinfo(dtype.name).max + 1), spec.shape), dtype)

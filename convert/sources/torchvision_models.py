@@ -62,7 +62,8 @@ def open_torchvision(recipe: Recipe) -> Source:
             module, weights = _with_checkpoint(recipe, arguments)
             if name in _INCEPTION_FAMILY and "transform_input" not in recipe.arguments:
                 notes.append(
-                    "Built with transform_input = true, as torchvision's own weights are; [arguments] can change it."
+                    "Built with transform_input = true, as torchvision's own weights are; "
+                    "[arguments] can change it."
                 )
 
     model = Exportable(module, inputs, by_keyword=False)
@@ -116,7 +117,8 @@ def _input(recipe: Recipe, steps: Preprocessing) -> InputSpec:
     spec, *others = recipe.inputs or [default]
     if others or len(spec.shape) != 4 or spec.shape[1] != 3 or spec.dtype not in (None, "float32"):
         raise BadInputError(
-            f"{recipe.source} takes one float32 input, batch x 3 x height x width, not {', '.join(map(str, recipe.inputs))}.",
+            f"{recipe.source} takes one float32 input, batch x 3 x height x width, "
+            f"not {', '.join(map(str, recipe.inputs))}.",
             f"Write, for example, --input {default}" + (" --fp16-io" if spec.dtype == "float16" else ""),
         )
     return dataclasses.replace(spec, dtype="float32")

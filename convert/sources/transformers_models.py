@@ -54,7 +54,7 @@ class _Location:
                 raise cannot_fetch(self.reference, error, _ALTERNATIVES) from error
             raise BadInputError(
                 f"transformers cannot load {self.reference}: {brief(error, 200)}",
-                "It needs a config, weights and a tokenizer or image processor, of an architecture that transformers has.",
+                "It needs a config, weights, and a tokenizer or an image processor.",
             ) from error
 
 
@@ -69,7 +69,7 @@ def open_transformers(recipe: Recipe) -> Source:
     module, weights = _load_model(location, config, random=recipe.weights == "random")
     if recipe.weights_sha256 and not weights.random and weights.sha256 != recipe.weights_sha256.lower():
         raise MissingRequirementError(
-            f"The weights of {recipe.source} have SHA-256 {weights.sha256}, not the one that the recipe pins.",
+            f"The weights of {recipe.source} have SHA-256 {weights.sha256}, not the recipe's.",
             "Pin the revision too: hf:ORG/NAME@COMMIT",
         )
     notes = []
@@ -133,7 +133,8 @@ def _load_model(location: _Location, config: Any, *, random: bool) -> tuple[Any,
     architecture = (config.architectures or ["AutoModel"])[0]
     if not hasattr(transformers, architecture):
         raise BadInputError(
-            f"{location.reference} is a {architecture}, which transformers {transformers.__version__} does not have.",
+            f"{location.reference} is a {architecture}, "
+            f"which transformers {transformers.__version__} does not have.",
             "Upgrade transformers; code from the hub is never run.",
         )
     loader = getattr(transformers, architecture)
@@ -148,7 +149,8 @@ def _load_model(location: _Location, config: Any, *, random: bool) -> tuple[Any,
     module, loading = location.load(loader, config=config, output_loading_info=True, **options)
     if missing := sorted(loading["missing_keys"]):
         raise BadInputError(
-            f"{location.reference} lacks {len(missing)} weights of {architecture}, such as {missing[0]}; they would be random.",
+            f"{location.reference} lacks {len(missing)} weights of {architecture}, "
+            f"such as {missing[0]}; they would be random.",
             "Name the right architecture in its config.json.",
         )
     folder = Path(

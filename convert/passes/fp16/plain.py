@@ -33,7 +33,5 @@ def convert_plainly(model: StoredModel, *, fp16_io: bool) -> PassResult:
             proto = float16.convert_float_to_float16(proto, keep_io_types=not fp16_io)
     except Exception as error:
         raise ConversionError(f"onnxconverter-common failed: {brief(error)}", SAFE_MODE_FIX) from error
-    notes = [
-        f"The plain conversion clamps constants at ±{_CLAMPED_ABOVE:,.0f}; {clamped:,} values lie beyond that."
-    ]
+    notes = [f"The plain conversion clamped {clamped:,} of the stored values to ±{_CLAMPED_ABOVE:,.0f}."]
     return PassResult(store_model(proto, model.folder), notes=notes if clamped else [])

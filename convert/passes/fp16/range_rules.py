@@ -100,7 +100,7 @@ def mask_constant(facts: Facts) -> Kept:
 
 
 def vanishing_epsilon(facts: Facts) -> Kept:
-    """The whole normalisation stays: the squares before an epsilon are as small as it, the inverse as large."""
+    """The whole normalisation stays: the squares before an epsilon are as small, the inverse as large."""
     for node in facts.nodes:
         if "epsilon" in node.attributes and not _survives(epsilon := node.attributes["epsilon"].as_float()):
             yield node, f"its epsilon, {epsilon:.1e}, does not survive in FP16"
@@ -119,7 +119,7 @@ def vanishing_epsilon(facts: Facts) -> Kept:
 
 
 def inner_overflow(facts: Facts) -> Kept:
-    """What an operator computes inside is not measured, and MIGraphX computes much of it in the input's type."""
+    """An operator's inside is not measured, and MIGraphX computes much of it in the input's type."""
     for node in facts.nodes:
         first = next(iter(floats(node.inputs[:1])), None)
         peak = facts.peak(first) if first is not None else None
@@ -186,8 +186,8 @@ def _terms(node: ir.Node) -> float:
         return math.inf
     if node.op_type == "LpNormalization":
         return source.numpy()[node.attributes.get_int("axis", -1)]
-    if node.op_type in ("LRN", "LpPool"):
-        return math.prod(
-            node.attributes.get_ints("kernel_shape", None) or [node.attributes.get_int("size", 1)]
-        )
+    if node.op_type == "LRN":
+        return node.attributes["size"].as_int()
+    if node.op_type == "LpPool":
+        return math.prod(node.attributes["kernel_shape"].as_ints())
     return math.prod(source.numpy()) // max(1, math.prod(result.numpy()))

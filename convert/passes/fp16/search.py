@@ -6,6 +6,7 @@ but its digits were lost earlier.
 """
 
 import math
+from collections.abc import Mapping
 from contextlib import closing
 
 import onnx_ir as ir
@@ -25,11 +26,8 @@ MAX_WEIGHT_SHARE = 0.5
 _FREE_WEIGHT_BYTES = 64 << 10
 
 
-def widened(
-    facts: Facts, plan: Plan, before: StoredModel, after: StoredModel, feed: Arrays, round_: int
-) -> Plan:
-    """The plan with more nodes kept; the same plan when no more may be. Both models must be typed."""
-    errors = _tensor_errors(before, after, feed)
+def widened(facts: Facts, plan: Plan, errors: Mapping[str, float], round_: int, weight_share: float) -> Plan:
+    """The plan with more nodes kept, up to that share of the weights; the same plan when no more may be."""
 
     def error_of(values: list[ir.Value]) -> float:
         return max((errors.get(value.name or "", 0.0) for value in values), default=0.0)
@@ -39,13 +37,13 @@ def widened(
     spent = sum(
         weight_bytes(node) for node in facts.nodes if node.name in plan and plan[node.name].reason == "search"
     )
-    budget = max(_FREE_WEIGHT_BYTES, MAX_WEIGHT_SHARE * sum(map(weight_bytes, facts.nodes))) - spent
+    budget = max(_FREE_WEIGHT_BYTES, weight_share * sum(map(weight_bytes, facts.nodes))) - spent
     wider = dict(plan)
     picks = _GROWTH**round_
     for suspect in sorted((node for node in gains if gains[node] > 0), key=gains.__getitem__, reverse=True):
         size = len(wider)
         for node in _with_feeders(suspect, depth=round_ + 1):
-            if node in float_nodes and node.name not in wider and weight_bytes(node) <= budget:
+            if node in float_nodes and node.name not in wider and weight_bytes(node) <= max(budget, 0):
                 budget -= weight_bytes(node)
                 wider[node.name or ""] = kept_node(
                     node, "search", f"the error grew by {gains[suspect]:.1e} at {suspect.name}"
@@ -56,7 +54,8 @@ def widened(
     return wider
 
 
-def _tensor_errors(before: StoredModel, after: StoredModel, feed: Arrays) -> dict[str, float]:
+def tensor_errors(before: StoredModel, after: StoredModel, feed: Arrays) -> dict[str, float]:
+    """The relative error of each tensor, capped at 1. Both models must be typed."""
     errors = {}
     with closing(TensorDump(tensors_of(before, feed), before.folder)) as want:
         for name, got in tensors_of(after, feed):

@@ -109,7 +109,7 @@ def fixed_by_schema(facts: Facts) -> Kept:
 
 
 def becomes_index(facts: Facts) -> Kept:
-    """FP16 has no odd integers above 2048, and places a coordinate in a 1920-wide image within half a pixel."""
+    """FP16 has no odd integers above 2048, and is a quarter of a pixel off in a 1920-wide image."""
     for node in facts.model.graph.all_nodes():
         deciding = floats(
             node.inputs[index] for index in _deciding_inputs(facts, node) if index < len(node.inputs)
