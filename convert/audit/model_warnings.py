@@ -26,27 +26,14 @@ def node_warnings(session: Session, protos: Sequence[onnx.NodeProto]) -> Iterato
 def shape_warnings(
     session: Session, skeleton: Skeleton, inputs: Sequence[InputSpec]
 ) -> Iterator[AuditWarning]:
-    open_inputs = [value for value in session.graph.inputs if value.dims is None and not value.container]
-    if open_inputs and session.partitions:
-        listed = _some([f"{value.name} is {_shape_text(value)}" for value in open_inputs])
-        detail = (
-            f"MIGraphX compiles the model again, which can take minutes, for each new input shape ({listed})"
-        )
-        example = shlex.quote(f"{open_inputs[0].name}:SHAPE")
-        yield _warning(
-            Finding(Hazard.DYNAMIC_DIMENSIONS, detail, f"Pin them with: convert optimize --input {example}")
-        )
-    elif any(
-        value.dims is None and _crosses_into_migraphx(session, value) for value in _cpu_outputs(session)
-    ):
-        detail = "a partition reads a tensor whose shape is not fixed; MIGraphX compiles it again for each new shape"
-        yield _warning(
-            Finding(Hazard.DYNAMIC_DIMENSIONS, detail, "Keep data-dependent shapes out of the model.")
-        )
+    if recompiles := _recompiles(session):
+        yield _warning(recompiles)
     in_file = {value.name: shape_of(value.type) for value in skeleton.model.graph.input}
     if pinned := [spec for spec in inputs if in_file[spec.name] != spec.shape]:
         flags = " ".join(f"--input {shlex.quote(str(spec))}" for spec in pinned)
-        detail = "this holds for the model with its shapes pinned; the file leaves them open, and can be placed otherwise"
+        detail = (
+            "This holds once the shapes are pinned; the file leaves them open, and can be placed otherwise"
+        )
         yield _warning(
             Finding(Hazard.SHAPES_ASSUMED, detail, f"Deploy the output of: convert optimize {flags}")
         )
@@ -54,10 +41,27 @@ def shape_warnings(
 
 def data_warnings(skeleton: Skeleton) -> Iterator[AuditWarning]:
     if skeleton.missing_data:
-        detail = f"external data is absent or too short ({_some(skeleton.missing_data)}); the model cannot load without it"
+        detail = (
+            f"The model cannot load while its data is absent or too short: {_some(skeleton.missing_data)}"
+        )
         yield _warning(
             Finding(Hazard.EXTERNAL_DATA_MISSING, detail, "Put it beside the model before deploying.")
         )
+
+
+def _recompiles(session: Session) -> Finding | None:
+    open_inputs = [value for value in session.graph.inputs if value.dims is None and not value.container]
+    if open_inputs and session.partitions:
+        listed = _some([f"{value.name} is {_shape_text(value)}" for value in open_inputs])
+        detail = f"MIGraphX compiles the model again for each new input shape: {listed}"
+        flags = " ".join(
+            f"--input {shlex.quote(value.name + ':SHAPE')}" for value in open_inputs[:_MOST_NAMED]
+        )
+        return Finding(Hazard.DYNAMIC_DIMENSIONS, detail, f"Pin the shapes with: convert optimize {flags}")
+    if any(value.dims is None and _crosses_into_migraphx(session, value) for value in _cpu_outputs(session)):
+        detail = "A partition reads a tensor of open shape, and MIGraphX compiles it again for each new one"
+        return Finding(Hazard.DYNAMIC_DIMENSIONS, detail, "Keep data-dependent shapes out of the model.")
+    return None
 
 
 def _cpu_outputs(session: Session) -> Iterator[Value]:

@@ -36,6 +36,7 @@ class Value:
     uses: dict[Node, None] = field(default_factory=dict)  # an ordered set; subgraphs' nodes too
     stored: bool = False  # an initializer
     constant: bool = False  # an initializer that no caller can override
+    external: bool = False  # an initializer whose data is in another file
     data: np.ndarray | None = None  # known for small initializers only
     is_input: bool = False
     is_output: bool = False
@@ -120,12 +121,9 @@ class Node:
 
     def captured(self) -> list[Value]:
         """The values from outside that its subgraphs read."""
-        return [
-            value
-            for graph in self.subgraphs.values()
-            for value in dict.fromkeys(value for node in graph.nodes for value in node.reads())
-            if value.graph is not graph
-        ]
+        graphs = self.subgraphs.values()
+        read = (value for graph in graphs for node in graph.nodes for value in node.reads())
+        return list(dict.fromkeys(value for value in read if value.graph not in graphs))
 
     def reads(self) -> list[Value]:
         explicit = [value for value in self.inputs if value]

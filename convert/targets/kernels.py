@@ -8,8 +8,6 @@ from convert.targets.reasons import Finding, Hazard, Reason
 from convert.targets.registry import Target
 from convert.targets.tables import Kernel, cpu_kernels, qualified, rocm_kernels
 
-_RECURRENT = ("RNN", "GRU", "LSTM")
-
 
 def bound_types(node: Node) -> dict[str, str]:
     """The type of each constraint. Only the first value that uses a constraint is looked at."""
@@ -72,13 +70,30 @@ def no_provider(target: Target, node: Node) -> Finding:
 
 def kernel_refusal(provider: str, node: Node) -> Finding | None:
     """A kernel is chosen by version and type alone. An attribute that it then refuses is an error."""
-    if provider == "cpu" and node.is_op(*_RECURRENT) and node.attribute("layout"):
-        detail, fix = "the CPU kernel refuses layout=1", "Export it with the sequence as the first axis."
-    elif provider == "rocm" and node.is_op("BatchNormalization") and node.attribute("training_mode"):
-        detail, fix = "the ROCm kernel refuses training mode", EVALUATION_MODE
-    else:
+    found = None if provider == "migraphx" else _refused_attribute(provider == "rocm", node)
+    if found is None:
         return None
-    return Finding(Reason.KERNEL_REJECTS, detail, fix)
+    kernel = "the ROCm kernel" if provider == "rocm" else "the CPU kernel"
+    return Finding(Reason.KERNEL_REJECTS, f"{kernel} refuses {found[0]}", found[1])
+
+
+def _refused_attribute(on_rocm: bool, node: Node) -> tuple[str, str] | None:
+    match node.op:
+        case "RNN" | "GRU" | "LSTM" if node.attribute("layout"):
+            return "layout=1", "Export it with the sequence as the first axis."
+        case "BatchNormalization" if on_rocm and node.attribute("training_mode"):
+            return "training mode", EVALUATION_MODE
+        case "LRN" if node.attribute("size", 1) % 2 == 0:
+            return "an even size", "Use an odd size in the source model."
+        case "Resize" if node.attribute("antialias") and node.attribute("mode") == "nearest":
+            return "antialias in nearest mode", "Export it with antialias=False."
+        case "FusedConv" if on_rocm and node.attribute("activation") != "Relu":
+            return "any activation but Relu", "Use the model as it was before ONNX Runtime optimised it."
+        case "AveragePool" | "MaxPool" | "LpPool":
+            sides = zip(node.attribute("pads", []), 2 * node.attribute("kernel_shape", []), strict=False)
+            if any(pad >= kernel for pad, kernel in sides):
+                return "pads as large as its window", "Pad with a separate node in the source model."
+    return None
 
 
 def rocm_hazard(target: Target, node: Node) -> Finding | None:

@@ -6,16 +6,22 @@ import onnx
 
 from convert.audit.load.build import replace_with_body
 from convert.audit.load.inference import node_proto, type_proto
+from convert.audit.load.operators import find_operator
 from convert.audit.load.values import invalid
 from convert.audit.session import Session, UnloadableError
-from convert.graph.flow import Node
+from convert.graph.flow import Node, Value
 from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
 from convert.graph.walk import STANDARD_DOMAINS, all_nodes
-from convert.targets.reasons import Finding, Hazard
+from convert.targets.reasons import Finding, Hazard, Reason
 from convert.targets.tables import listed_operators
 
 _Key = tuple[str, str, str]
 
+_PARTITIONED_FIRST = Finding(
+    Reason.CONTROL_FLOW_REJECTED,
+    "MIGraphX claims the nodes inside it, after which the runtime cannot expand it",
+    "Export without sequences.",
+)
 _NAME_CLASH = (
     "a function of the model that shares its name with an operator of MIGraphX, "
     "which ignores domains and may run its own instead"
@@ -58,8 +64,32 @@ def standard_body(session: Session, node: Node) -> onnx.FunctionProto | None:
             return None
     elif versions := [v for v in schema.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
         body = schema.get_function_with_opset_version(max(versions))  # type: ignore[attr-defined]
+        if _has_outdated_nodes(onnx.FunctionProto.FromString(body), max(versions), opset):
+            return None
     function = onnx.FunctionProto.FromString(body)
     return function if function.node else None
+
+
+def _has_outdated_nodes(function: onnx.FunctionProto, written_for: int, opset: int) -> bool:
+    """The runtime does not use a body whose operators have had a new version since."""
+    ops = {node.op_type for node in function.node if not node.domain}
+    return any(onnx.defs.get_schema(op, opset).since_version > written_for for op in ops)
+
+
+def map_as_loop(session: Session, node: Node) -> None:
+    """SequenceMap's function is a Loop whose body is its subgraph, and inserts each result in a sequence."""
+    body, insert = node.subgraphs["body"], find_operator(session, "", "SequenceInsert")
+    for inner in body.all_nodes():
+        if inner in session.partitions:
+            session.fatal[node] = _PARTITIONED_FIRST
+        else:
+            session.providers.pop(inner, None)  # the runtime builds it anew
+    for result in body.outputs:
+        before, after = (Value("", body, f"seq({result.type})", is_input=first) for first in (True, False))
+        body.add(Node("SequenceInsert", "", insert, [after], node.origins), [before, result]).stale = False
+    node.op, node.operator = "Loop", find_operator(session, "", "Loop")
+    node.subgraphs = {"mapped": body}  # its inputs are not those of a Loop's body
+    node.set_inputs([None, None, *node.inputs])
 
 
 def _key(domain: str, name: str, overload: str) -> _Key:
@@ -71,7 +101,7 @@ def _check_expansion(model: onnx.ModelProto, functions: dict[_Key, onnx.Function
     active: list[_Key] = []
 
     def size_of(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
-        keys = (_key(node.domain, node.op_type, node.overload) for node in all_nodes(graph))  # type: ignore[arg-type]
+        keys = (_key(node.domain, node.op_type, node.overload) for node in all_nodes(graph))
         return sum(expanded(key) if key in functions else 1 for key in keys)
 
     @cache

@@ -4,28 +4,23 @@ from typing import Any
 
 import onnx
 
+from convert.audit.load.guesses import guess_shape, guess_type
 from convert.audit.load.values import invalid, merge_shapes
 from convert.audit.session import Session
 from convert.errors import brief
 from convert.graph.element_types import ELEMENT_NUMBERS, Shape, shape_of, type_name
 from convert.graph.flow import Graph, Node, Value
 from convert.graph.order import runtime_order
-from convert.targets.kernels import bound_types
+from convert.targets.reasons import Finding
 
 # A value's type, its shape, and its whole TypeProto if it is not a tensor.
 Inferred = tuple[str | None, Shape | None, onnx.TypeProto | None]
 
 _UNKNOWN: Inferred = (None, None, None)
 _MOST_FLOATS_READ = 16  # scales and ranges; other floats decide no shape
-# How the names end of operators that the onnx package cannot infer and that keep their input's shape.
-_SHAPE_PRESERVING = (
-    "Normalization",
-    "Norm",
-    "Gelu",
-    "Softmax",
-    "RotaryEmbedding",
-    "QuantizeLinear",
-    "DequantizeLinear",
+_EXTERNAL_SHAPE = invalid(
+    "an input that decides its shape is stored as external data, which the runtime refuses",
+    "Save the model again with small tensors inside the file: size_threshold=1024.",
 )
 _REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
 
@@ -53,7 +48,9 @@ def infer_node(session: Session, node: Node) -> None:
         if result[0] and value.type and result[0] != value.type and not node.subgraphs:
             detail = f"gives {result[0]} where the file declares {value.type}"
             session.fatal.setdefault(node, invalid(detail, "Convert or export the model again."))
-        _update(value, result if result[0] else _guess(node, position, value))
+        _update(
+            value, result if result[0] else (guess_type(node, position), guess_shape(node, position), None)
+        )
 
 
 def type_proto(value: Value) -> onnx.TypeProto:
@@ -95,8 +92,8 @@ def _infer_from_schema(session: Session, node: Node, schema: onnx.defs.OpSchema)
     if key not in session.inferred:
         session.inferred[key] = _ask_onnx(session, node, schema)
     answer = session.inferred[key]
-    if isinstance(answer, str):
-        session.fatal.setdefault(node, invalid(f"the runtime's check refuses it: {answer}"))
+    if isinstance(answer, Finding):
+        session.fatal.setdefault(node, answer)
         return []
     return answer
 
@@ -104,7 +101,7 @@ def _infer_from_schema(session: Session, node: Node, schema: onnx.defs.OpSchema)
 def _input_key(value: Value) -> tuple[Any, ...]:
     container = value.container.SerializeToString() if value.container else None
     data = value.data.tobytes() if value.data is not None and _may_decide_a_shape(value) else None
-    return value.type, value.shape, container, data
+    return value.type, value.shape, container, data, value.external
 
 
 def _may_decide_a_shape(value: Value) -> bool:
@@ -115,7 +112,7 @@ def _may_decide_a_shape(value: Value) -> bool:
     )
 
 
-def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | str:
+def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | Finding:
     proto = node_proto(node)
     named = [(name, value) for name, value in zip(proto.input, node.inputs, strict=True) if value]
     types = {name: type_proto(value) for name, value in named}
@@ -124,30 +121,26 @@ def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[
         for name, value in named
         if value.data is not None and _may_decide_a_shape(value)
     }
+    data |= {name: _unread(value) for name, value in named if value.external and value.constant}
     opsets = [onnx.helper.make_opsetid(*entry) for entry in session.opsets.items()]
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
     except _REFUSALS as error:
-        return brief(error, limit=160).rstrip(".")
+        if "external tensors" in str(error):
+            return _EXTERNAL_SHAPE
+        return invalid(f"the runtime's check refuses it: {brief(error, limit=160).rstrip('.')}")
     return [_describe(found[name]) if name in found else _UNKNOWN for name in proto.output]
+
+
+def _unread(value: Value) -> onnx.TensorProto:
+    """The runtime infers shapes before it reads any external data."""
+    element = ELEMENT_NUMBERS[value.type or "float"]
+    return onnx.TensorProto(data_type=element, dims=value.dims, data_location=onnx.TensorProto.EXTERNAL)
 
 
 def _describe(proto: onnx.TypeProto) -> Inferred:
     is_tensor = proto.WhichOneof("value") in ("tensor_type", None)
     return type_name(proto), shape_of(proto), None if is_tensor else proto
-
-
-def _guess(node: Node, position: int, value: Value) -> Inferred:
-    """From the type constraints alone, for operators that the onnx package cannot infer."""
-    first = node.operand(0)
-    shape = first.shape if position == 0 and node.op.endswith(_SHAPE_PRESERVING) else None
-    kind = None
-    if node.operator and node.operator.outputs:
-        constraint = node.operator.outputs[min(position, len(node.operator.outputs) - 1)]
-        kind = node.operator.fixed_types.get(constraint) or bound_types(node).get(constraint)
-        floats = (each.type for each in node.inputs if each and "float" in (each.type or ""))
-        kind = kind or next(floats, "float")
-    return value.type or kind, shape, None
 
 
 def _infer_control_flow(session: Session, node: Node) -> list[Inferred]:

@@ -62,9 +62,10 @@ def _check_versions(ir_version: int, opsets: dict[str, int], target: Target) -> 
         fix = f"Save it at a lower one with: convert optimize --target {target.name}"
         raise UnloadableError(Finding(Reason.IR_TOO_NEW, detail, fix))
     newest_ml = max(row[3] for row in onnx.helper.VERSION_TABLE if row[2] <= target.max_opset)
-    if opsets.get("ai.onnx.ml", 0) > newest_ml:
-        detail = f"has ai.onnx.ml opset {opsets['ai.onnx.ml']}, and this runtime loads up to {newest_ml}"
-        raise UnloadableError(Finding(Reason.OPSET_TOO_NEW, detail, "Export it for a lower opset."))
+    for domain, newest in (("ai.onnx.ml", newest_ml), ("com.microsoft", 1)):
+        if opsets.get(domain, 0) > newest:
+            detail = f"has {domain} opset {opsets[domain]}, and this runtime loads up to {newest}"
+            raise UnloadableError(Finding(Reason.OPSET_TOO_NEW, detail, "Export it for a lower opset."))
     if any(not 0 <= version < 2**31 for version in opsets.values()):
         raise UnloadableError(invalid("an opset's version is not a valid number"))
     if opset > onnx.defs.onnx_opset_version():
@@ -104,8 +105,9 @@ def _pin(value: Value, spec: InputSpec) -> None:
         len(value.shape) != len(spec.shape)
         or any(isinstance(old, int) and old != new for old, new in zip(value.shape, spec.shape, strict=True))
     ):
+        declared, given = format_shape(value.shape), format_shape(spec.shape)
         raise BadInputError(
-            f"The input {spec.name!r} is {format_shape(value.shape)}, so it cannot be {format_shape(spec.shape)}.",
+            f"The input {spec.name!r} is {declared}, so it cannot be {given}.",
             "--input can only fix the sizes that the model leaves open.",
         )
     value.shape = spec.shape

@@ -11,8 +11,8 @@ from convert.targets.registry import Target
 from convert.targets.tables import qualified, runtime_signature
 
 _SCHEMA_DOMAINS = ("", "ai.onnx.ml")
-# ONNX withdrew this version in 1.18; runtimes built on an earlier ONNX still load it.
-_WITHDRAWN_FROM_RUNTIME = {("GroupNormalization", 18): (1, 23)}
+# ONNX has withdrawn version 18 of this operator, but ONNX Runtime still loads it.
+_KEPT_THOUGH_WITHDRAWN = "GroupNormalization"
 
 
 def find_operator(session: Session, domain: str, op: str) -> Operator | None:
@@ -24,8 +24,7 @@ def find_operator(session: Session, domain: str, op: str) -> Operator | None:
 def _find(target: Target, domain: str, op: str, opset: int) -> Operator | None:
     if domain in _SCHEMA_DOMAINS and onnx.defs.has(op, opset, domain):
         schema = onnx.defs.get_schema(op, opset, domain)
-        withdrawn_from = _WITHDRAWN_FROM_RUNTIME.get((op, schema.since_version), (0, 0))
-        return None if schema.deprecated and target.runtime >= withdrawn_from else _from_schema(schema)
+        return None if schema.deprecated and op != _KEPT_THOUGH_WITHDRAWN else _from_schema(schema)
     signature = runtime_signature(target, qualified(domain, op))
     if signature is None:
         return None

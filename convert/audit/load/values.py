@@ -39,6 +39,7 @@ def store(session: Session, value: Value, tensor: onnx.TensorProto) -> None:
     if value.type is None or any(size < 0 for size in tensor.dims):
         raise UnloadableError(invalid(f"the tensor {value.name!r} has no valid type or shape"))
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        value.external = True
         raw = read_small_tensor(tensor, session.path)
         if raw is None:
             return

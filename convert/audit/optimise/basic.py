@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from convert.audit.load.inference import infer_graph
-from convert.audit.optimise import no_ops, pairs, patterns, reshapes
+from convert.audit.optimise import no_ops, pairs, patterns, reshapes, transposes
 from convert.audit.optimise.constants import fold_constants
 from convert.audit.optimise.duplicates import remove_duplicates, share_constants
 from convert.audit.optimise.quantization import give_each_reader_a_dequantize
@@ -37,7 +37,6 @@ _FUSIONS: Sequence[Rules] = (
     {"Div": [patterns.gelu]},
     {"ReduceMean": [patterns.layer_norm]},
     {"DequantizeLinear": [give_each_reader_a_dequantize]},
-    {"Transpose": [no_ops.cancelling_transposes]},
 )
 
 
@@ -52,6 +51,8 @@ def optimise(session: Session) -> None:
         changed |= fold_constants(session, session.graph)
         for rules in _FUSIONS:
             changed |= _apply(session, rules)
+        if round_number == 0:
+            changed |= _apply(session, {"Transpose": [transposes.cancelling], "Shape": [transposes.measured]})
         if not changed:
             break
         infer_graph(session, session.graph)

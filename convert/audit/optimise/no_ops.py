@@ -63,20 +63,3 @@ def neutral_arithmetic(session: Session, node: Node) -> bool:
     if other.rank is None or number.rank is None or number.rank > other.rank:
         return False
     return number.type in _NEUTRAL_TYPES and equals(number, _NEUTRAL[node.op]) and bypass(session, node)
-
-
-def cancelling_transposes(session: Session, node: Node) -> bool:
-    """The simplest case of the runtime's transpose optimiser: one Transpose after another."""
-    first = local_producer(node, 0)
-    if first is None or not first.is_op("Transpose"):
-        return False
-    inner, outer = first.attribute("perm"), node.attribute("perm")
-    if not inner or not outer or sorted(inner) != sorted(outer) or sorted(inner) != list(range(len(inner))):
-        return False
-    if [inner[axis] for axis in outer] != sorted(inner) or node.gives_graph_output():
-        return False
-    node.output.replace_with(first.operand(0))
-    session.drop(node, NO_EFFECT)
-    if not (first.output.uses or first.output.is_output):
-        session.drop(first, NO_EFFECT)
-    return True

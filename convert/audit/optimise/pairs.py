@@ -122,10 +122,11 @@ def transposes_around_gemm(session: Session, gemm: Node) -> bool:
     inputs, flips, absorbed = list(gemm.inputs), [gemm.attribute("transA"), gemm.attribute("transB")], []
     for position in (0, 1):
         source = local_producer(gemm, position)
-        if source and matches(session, source, "Transpose") and not source.gives_graph_output():
-            if all(use.is_op("Gemm") for use in source.output.uses):
-                inputs[position], flips[position] = source.input(0), not flips[position]
-                absorbed.append(source)
+        if source is None or not matches(session, source, "Transpose") or source.gives_graph_output():
+            continue
+        if all(use.is_op("Gemm") for use in source.output.uses):
+            inputs[position], flips[position] = source.input(0), not flips[position]
+            absorbed.append(source)
     output, follower = gemm.output, gemm.sole_consumer()
     if follower and len(inputs) == 2 and matches(session, follower, "Transpose"):
         inputs, flips, output = inputs[::-1], [not flips[1], not flips[0]], follower.output

@@ -2,12 +2,27 @@
 
 import math
 
-from convert.audit.optimise.edits import create, equals, local_producer, other_operand, remove_all
+from convert.audit.optimise.edits import (
+    create,
+    equals,
+    fused_into,
+    local_producer,
+    matches,
+    other_operand,
+    remove_all,
+)
 from convert.audit.session import Session
 from convert.graph.flow import Node, Value
+from convert.targets.reasons import Finding, Reason
 
 _FUSED_BEFORE_PLACEMENT_FROM = (1, 21)
 _FIRST_OPSET = {"Gelu": 20, "LayerNormalization": 17}
+_FLOATS = ("float", "float16", "bfloat16", "double")
+_MIXED_TYPES = Finding(
+    Reason.OPTIMIZER_FAULT,
+    "the fusion takes in a Cast beside the normalisation, and the result mixes two types",
+    "Keep its input, scale and bias in one precision, or export it as one LayerNormalization.",
+)
 
 
 def gelu(session: Session, div: Node) -> bool:
@@ -42,30 +57,24 @@ def layer_norm(session: Session, mean: Node) -> bool:
     readers = {reader.op: reader for reader in sub.output.uses}
     if sub.input(0) is not x or len(sub.output.uses) != 2 or readers.keys() != {"Pow", "Div"}:
         return False
-    chain = _follow(readers["Pow"], "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add")
-    if not chain or chain[4] is not readers["Div"] or sub.gives_graph_output():
+    spread = _follow(readers["Pow"], "ReduceMean", "Add", "Sqrt", "Div")
+    if not spread or spread[-1] is not readers["Div"] or sub.gives_graph_output():
         return False
-    scale, bias = other_operand(chain[5], chain[4].output), other_operand(chain[6], chain[5].output)
-    if not (_over_last_axis(mean, x) and _over_last_axis(chain[1], x)):
+    tail = _follow(spread[-1], "Mul", "Add") or _follow(spread[-1], "Cast", "Mul", "Add")
+    if not tail or not (_over_last_axis(mean, x) and _over_last_axis(spread[1], x)):
         return False
-    if (
-        scale.rank != 1
-        or scale.shape != bias.shape
-        or x.type not in ("float", "float16", "bfloat16", "double")
-    ):
+    scale, bias = other_operand(tail[-2], tail[-3].output), other_operand(tail[-1], tail[-2].output)
+    if scale.rank != 1 or scale.shape != bias.shape or x.type not in _FLOATS:
         return False
-    nodes = [*start, *chain]
+    nodes = [*start, *spread, *tail[1:]]
     cast = local_producer(mean, 0)
-    if (
-        cast
-        and cast.is_op("Cast")
-        and len(x.uses) == 2
-        and not x.is_output
-        and cast.operand(0).type == scale.type
-    ):
+    if cast and matches(session, cast, "Cast") and len(x.uses) == 2 and not x.is_output:
         nodes, x = [cast, *nodes], cast.operand(0)
     remove_all(nodes)
-    create(session, nodes, "LayerNormalization", [x, scale, bias], chain[-1].output)
+    fused = create(session, nodes, "LayerNormalization", [x, scale, bias], tail[-1].output)
+    if x.type != scale.type:
+        fused.origins, session.fatal[fused] = mean.origins, _MIXED_TYPES
+        session.folded |= {origin: fused_into(fused) for node in nodes for origin in node.origins}
     return True
 
 

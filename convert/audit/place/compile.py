@@ -17,6 +17,11 @@ _PARTITIONED_TWICE = Finding(
     "MIGraphX claims the nodes inside it, then claims it too, and cannot parse its own partitions",
     _CONTROL_FLOW_FIX,
 )
+_READS_OUT_OF_BOUNDS = Finding(
+    Reason.CONTROL_FLOW_REJECTED,
+    "its subgraph reads a value that MIGraphX computes for other nodes too, on which the provider crashes",
+    _CONTROL_FLOW_FIX,
+)
 _SCALAR_OUTPUT = Finding(
     Hazard.SCALAR_OUTPUT_RESHAPED,
     "MIGraphX returns its scalar with shape [1]",
@@ -32,6 +37,8 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
         inner = [each for subgraph in node.subgraphs.values() for each in subgraph.all_nodes()]
         if any(each in session.partitions for each in inner):
             session.fatal.setdefault(node, _PARTITIONED_TWICE)
+        if not session.target.is_plugin and (reader := _reader_that_crashes(node)):
+            session.fatal.setdefault(reader, _READS_OUT_OF_BOUNDS)
     view = _view(session, members)
     for node in members:
         session.providers[node] = "migraphx"
@@ -43,6 +50,18 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
             session.hazards.append((node.origins, differs))
         if graph.parent is None and any(v.is_output and v.shape == () for v in node.outputs if v):
             session.hazards.append((node.origins[-1:], _SCALAR_OUTPUT))
+
+
+def _reader_that_crashes(node: Node) -> Node | None:
+    """For a node with more edges than outputs, the provider looks up each edge among its reader's
+    explicit inputs. An edge into a subgraph lies past their end."""
+    outputs = [value for value in node.outputs if value]
+    if all(use.graph is node.graph for value in outputs for use in value.uses):
+        return None
+    edges = [reader for reader in node.consumers() for value in reader.reads() if value in outputs]
+    if len(edges) <= len(node.outputs):
+        return None
+    return next(reader for reader in edges if any(value in outputs for value in reader.captured()))
 
 
 def _with_nested(nodes: list[Node]) -> list[Node]:

@@ -47,8 +47,8 @@ def choose_runs(session: Session, graph: Graph) -> tuple[list[list[Node]], dict[
     if cuts > MOST_DECLINED and not target.is_plugin:
         detail = f"MIGraphX declines {cuts:,} nodes; that is more than ten, so it takes none"
         return [], dict.fromkeys(nodes, Finding(Reason.TOO_MANY_DECLINED, detail, _MEND_THE_CAUSE)) | left
-    runs = []
-    for is_claimed, units in groupby(order, lambda unit: isinstance(unit, Node) and unit not in left):
+    runs, claimed = [], set(nodes) - left.keys()
+    for is_claimed, units in groupby(order, claimed.__contains__):
         run = [unit for unit in units if isinstance(unit, Node)]
         if is_claimed and not target.is_plugin and (why := _why_dropped(run)):
             left |= dict.fromkeys(run, why)

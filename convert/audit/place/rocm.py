@@ -8,6 +8,7 @@ from convert.targets.reasons import Finding, Reason
 from convert.targets.tables import Kernel
 
 _MOST_INITIALIZER_ELEMENTS = 100
+_STAYS_ON_GPU = ("float16", "bfloat16", "float8")
 _FOLLOWS_SHAPE = Finding(
     Reason.FOLLOWS_SHAPE,
     "the runtime takes it for shape arithmetic, because its only computed inputs come from a Shape node",
@@ -54,7 +55,7 @@ def _preferred_on_cpu(session: Session, graph: Graph, kernels: dict[Node, Kernel
 
 def _needs_no_gpu(node: Node, kernel: Kernel, on_cpu: set[Value | None]) -> bool:
     for position, value in enumerate(node.inputs):
-        if value is None:
+        if value is None or (value.type or "").startswith(_STAYS_ON_GPU):
             return False
         is_small = value.stored and (value.size or 0) <= _MOST_INITIALIZER_ELEMENTS
         if is_small or (value.is_input and value.graph is node.graph):

@@ -1,7 +1,7 @@
 """The runtime's partitioning: each provider chooses in turn, and what none takes is inlined if it can be."""
 
 from convert.audit.load.build import replace_with_body
-from convert.audit.load.functions import standard_body
+from convert.audit.load.functions import map_as_loop, standard_body
 from convert.audit.load.inference import infer_graph
 from convert.audit.load.model import flag_unknown_operators
 from convert.audit.place.compile import compile_partition
@@ -62,6 +62,9 @@ def _claim_for_migraphx(session: Session, graph: Graph) -> None:
 
 
 def _inline(session: Session, nodes: list[Node]) -> bool:
+    maps = [node for node in nodes if node.is_op("SequenceMap") and "body" in node.subgraphs]
+    for node in maps:
+        map_as_loop(session, node)
     bodies = {
         node: body for node in nodes if node not in session.fatal and (body := standard_body(session, node))
     }
@@ -73,7 +76,7 @@ def _inline(session: Session, nodes: list[Node]) -> bool:
             session.left_by_migraphx |= dict.fromkeys(inner, why)
     if bodies:
         infer_graph(session, session.graph)
-    return bool(bodies)
+    return bool(bodies or maps)
 
 
 def _widen_or_fail(session: Session, node: Node) -> None:

@@ -17,7 +17,7 @@ _FIRST_MIGRAPHX_FOR_TYPE = {
         ["float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "int4", "uint4"], (2, 11)
     ),
     "bfloat16": (2, 13),
-    "float4e2m1": (2, 16),
+    "float4e2m1": (2, 15),
 }
 # Inputs that must be computable from initializers and Shape nodes alone.
 _SHAPE_LIKE_INPUTS = {

@@ -117,14 +117,6 @@ def _gather_elements(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
-def _multi_head_attention(node: Node, view: ParserView) -> Finding | None:
-    if view.version < (2, 15) and any(node.inputs[3:]):
-        return _ignored(
-            "its bias, mask and past inputs", "Export without ONNX Runtime's transformer fusions."
-        )
-    return None
-
-
 def _ignored(what: str, fix: str) -> Finding:
     return Finding(Hazard.ATTRIBUTE_IGNORED, f"MIGraphX ignores {what}", fix)
 
@@ -137,7 +129,6 @@ _RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Resize", "Upsample"], _resize),
     "Dropout": _dropout,
     "GatherElements": _gather_elements,
-    "MultiHeadAttention": _multi_head_attention,
     "NonMaxSuppression": _nms,
     "NonZero": _non_zero,
     "SoftmaxCrossEntropyLoss": _log_probabilities,

@@ -70,6 +70,8 @@ def _unreadable_type(node: Node, version: Version) -> Refusal:
             or value.type == "string"
         ):
             return f"its {value.type} values", "Export the model in FP32, FP16 or INT8."
+        if value.type == "float4e2m1" and node.op not in ("QuantizeLinear", "DequantizeLinear"):
+            return "4-bit floats outside quantization", "Export the model in FP32, FP16 or INT8."
         is_packed = value.stored and value.type in ("int4", "uint4")
         if is_packed and (not value.dims or value.dims[-1] % 2):
             return "4-bit weights with an odd last size", "Quantize this tensor to 8 bits."

@@ -36,6 +36,8 @@ def _layer_norm(node: Node, view: ParserView) -> Refusal:
 
 def _rms_rank(node: Node, view: ParserView) -> Refusal:
     rank = node.operand(0).rank
+    if node.op == "SkipLayerNormalization" and rank == 2:
+        return "an input of two dimensions", _UNFUSE
     is_limited = node.op != "SimplifiedLayerNormalization" or view.version < (2, 13)
     return ("an input of more than three dimensions", _UNFUSE) if is_limited and rank and rank > 3 else None
 
@@ -107,7 +109,7 @@ def _attention(node: Node, view: ParserView) -> Refusal:
 def _rotary_embedding(node: Node, view: ParserView) -> Refusal:
     if not node.domain:
         return _standard_twin(node)
-    if node.attribute("is_packed_batching") or "scale" in node.attributes:
+    if node.attribute("is_packed_batching") or node.attribute("scale", 1) != 1:
         return "packed batching and scale", _UNFUSE
     return None
 
@@ -117,6 +119,8 @@ def _standard_twin(node: Node) -> Refusal:
 
 
 def _multi_head_attention(node: Node, view: ParserView) -> Refusal:
+    if view.version < (2, 15) and len(node.inputs) > 3:
+        return "a bias, a mask and past state", _UNFUSE
     if view.version == (2, 15) and len(node.inputs) > 5:
         return "attention bias and past state", _UNFUSE
     return None
@@ -125,7 +129,8 @@ def _multi_head_attention(node: Node, view: ParserView) -> Refusal:
 def _group_query_attention(node: Node, view: ParserView) -> Refusal:
     if view.version >= (2, 12) and node.attribute("softcap"):
         return "softcap", _UNFUSE
-    return None if 7 <= len(node.inputs) <= 11 else ("this number of inputs", _UNFUSE)
+    most = 11 if view.version >= (2, 15) else 9
+    return None if 7 <= len(node.inputs) <= most else ("this number of inputs", _UNFUSE)
 
 
 def _matmul_n_bits(node: Node, view: ParserView) -> Refusal:
