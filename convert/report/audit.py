@@ -4,79 +4,86 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.console import RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.text import Text
 
 from convert.report.audit_units import format_bytes, format_share
 from convert.report.terminal import console, printable
 
-Audit = dict[str, Any]
+Record = dict[str, Any]
+Line = tuple[int, Text]  # an indent, and what follows it
 
 _MOST_GROUPS = 12
 _MOST_OPS = 5
+_BLANK: Line = (0, Text())
 
 
-def print_audits(audits: Sequence[Audit], *, every_node: bool = False, spaced: bool = False) -> None:
+def print_audits(audits: Sequence[Record], *, every_node: bool = False, spaced: bool = False) -> None:
     """Print one model's audit, or a table when it was audited for several targets."""
     out = console()
     out.print(Text(printable(audits[0]["model"]), "bold"), soft_wrap=True)
     if len(audits) > 1:
-        from convert.report.audit_tables import target_table
+        from convert.report.audit_targets import target_table
 
-        parts = target_table(audits)
+        for part in target_table(audits):
+            out.print(part)
     else:
-        parts = _report(audits[0], every_node)
-    for part in parts:
-        out.print(part, crop=False)
+        _print_lines(out, _report(audits[0], every_node))
+        if every_node:
+            out.print(Text("\nNodes", "bold"))
+            out.file.writelines(_node_lines(audits[0]))  # rich is slow on many thousands of lines
     if spaced:
         out.print()
 
 
-def _report(audit: Audit, every_node: bool) -> Iterator[RenderableType]:
-    yield Text(printable(audit["summary"]), "bold green" if audit["passed"] else "bold red")
-    yield from _section("Causes", [_cause(cause) for cause in audit["causes"]], every_node)
-    yield from _section("Dragged along", _dragged(audit["dragged"]), every_node)
-    yield from _section("Warnings", _warnings(audit["warnings"]), every_node)
-    if every_node:
-        from convert.report.audit_tables import node_lines
+def _print_lines(out: Console, lines: Iterator[Line]) -> None:
+    """Only a terminal gets wrapped lines: in a log, each stays whole for grep and for copying."""
+    for indent, text in lines:
+        for part in text.wrap(out, max(20, out.width - indent)) if out.is_terminal else [text]:
+            part.rstrip()
+            out.print(Text(" " * indent) + part, soft_wrap=True)
 
-        yield Text("\nNodes", "bold")
-        yield node_lines(audit)
-    yield Text()
+
+def _report(audit: Record, everything: bool) -> Iterator[Line]:
+    yield 0, Text(printable(audit["summary"]), "bold green" if audit["passed"] else "bold red")
+    yield from _section("Causes", [_cause(cause) for cause in audit["causes"]], everything)
+    yield from _section("Dragged along", _dragged(audit["dragged"]), everything)
+    yield from _section("Warnings", _warnings(audit["warnings"], audit["failures"]), everything)
+    yield _BLANK
     if audit["outcome"] != "fails":
-        yield from (Text(f"{label:<24}{figure}") for label, figure in _figures(audit))
-    yield Text(f"{audit['basis'].capitalize()} without a GPU, by rules {audit['evidence']}.", "dim")
+        yield from ((0, Text(f"{label:<24}{figure}")) for label, figure in _figures(audit))
+    yield 0, Text(f"{audit['basis'].capitalize()} without a GPU, by rules {audit['evidence']}.", "dim")
 
 
-def _section(title: str, entries: list[list[Text]], everything: bool) -> Iterator[RenderableType]:
+def _section(title: str, entries: list[list[Line]], everything: bool) -> Iterator[Line]:
     if entries:
-        yield Text(f"\n{title}", "bold")
+        yield from (_BLANK, (0, Text(title, "bold")))
     shown = entries if everything else entries[:_MOST_GROUPS]
-    for first, *rest in shown:
-        yield Padding(first, (0, 0, 0, 2), expand=False)
-        yield from (Padding(line, (0, 0, 0, 4), expand=False) for line in rest)
+    for entry in shown:
+        yield from entry
     if len(shown) < len(entries):
-        yield Text(f"  … and {len(entries) - len(shown)} more; --verbose shows all.")
+        yield 2, Text(f"… and {len(entries) - len(shown):,} more; --verbose shows all.")
 
 
-def _entry(subject: str, detail: str, code: str, where: str, fix: str) -> list[Text]:
-    lines = [Text.assemble((printable(subject), "bold"), printable(detail))]
-    lines.append(Text(printable(f"[{code}] {where}".strip()), "dim"))
-    return [*lines, Text.assemble(("Fix: ", "cyan"), printable(fix))] if fix else lines
+def _entry(subject: str, detail: str, code: str, where: str, fix: str) -> list[Line]:
+    lines = [
+        (2, Text.assemble((printable(subject), "bold"), printable(detail))),
+        (4, Text(printable(f"[{code}] {where}".strip()), "dim")),
+    ]
+    return [*lines, (4, Text.assemble(("Fix: ", "cyan"), printable(fix)))] if fix else lines
 
 
 def _where(name: str, count: int) -> str:
     return f"{'at' if count == 1 else 'first at'} {name}" if name else ""
 
 
-def _cause(cause: Audit) -> list[Text]:
+def _cause(cause: Record) -> list[Line]:
     subject = f"{cause['count']:,} × {cause['op']}: " if cause["op"] else "The model: "
     where = _where(cause["first_node"], cause["count"])
     return _entry(subject, cause["detail"], cause["reason"], where, cause["fix"])
 
 
-def _dragged(groups: list[Audit]) -> list[list[Text]]:
+def _dragged(groups: list[Record]) -> list[list[Line]]:
     ops_by_reason: dict[tuple[str, str], Counter[str]] = {}
     for group in groups:
         ops_by_reason.setdefault((group["reason"], group["detail"]), Counter())[group["op"]] += group["count"]
@@ -89,27 +96,34 @@ def _dragged(groups: list[Audit]) -> list[list[Text]]:
     return entries
 
 
-def _warnings(warnings: list[Audit]) -> list[list[Text]]:
-    groups: dict[tuple[str, str], list[Audit]] = {}
+def _warnings(warnings: list[Record], failures: list[str]) -> list[list[Line]]:
+    groups: dict[tuple[str, str], list[Record]] = {}
     for warning in warnings:
         groups.setdefault((warning["code"], warning["detail"]), []).append(warning)
     entries = []
     for (code, detail), (first, *others) in groups.items():
-        count = len(others) + 1
+        count, flag = len(others) + 1, f"--allow-warning {code}"
         subject = f"{count:,} × " if first["node"] else ""
-        fix = first["fix"] + (f" To accept it: --allow-warning {code}" if first["changes_results"] else "")
-        entries.append(_entry(subject, detail, code, _where(first["node"], count), fix))
+        accept = f" To accept it: {flag}" if any(line.endswith(flag) for line in failures) else ""
+        entries.append(_entry(subject, detail, code, _where(first["node"], count), first["fix"] + accept))
     return entries
 
 
-def _figures(audit: Audit) -> Iterator[tuple[str, str]]:
+def _figures(audit: Record) -> Iterator[tuple[str, str]]:
     placed = Counter(node["placement"] for node in audit["nodes"])
     names = {"migraphx": "on MIGraphX", "rocm": "on ROCm", "cpu": "on the CPU", "folded": "folded away"}
-    yield (
-        "Nodes",
-        ", ".join(f"{placed[key]:,} {name}" for key, name in names.items() if placed[key]) or "none",
-    )
+    counts = [f"{placed[placement]:,} {name}" for placement, name in names.items() if placed[placement]]
+    yield "Nodes", ", ".join(counts) or "none"
     yield "Compute on the GPU", format_share(audit["gpu_compute_share"])
     if audit["partitions"]:
         yield "MIGraphX partitions", f"{audit['partitions']:,}"
-    yield "Copied between devices", f"{format_bytes(audit['copied_bytes'])} a run, besides inputs and outputs"
+    if audit["outcome"] != "cpu":
+        copied = f"{format_bytes(audit['copied_bytes'])} a run" if audit["copied_bytes"] else "nothing"
+        yield "Copied between devices", f"{copied}, besides inputs and outputs"
+
+
+def _node_lines(audit: Record) -> Iterator[str]:
+    rows = [(n["placement"], printable(n["op"]), n["reason"], printable(n["name"])) for n in audit["nodes"]]
+    widths = [max((len(row[column]) for row in rows), default=0) for column in range(3)]
+    for row in rows:
+        yield "  ".join(["", *map(str.ljust, row, widths), row[3]]).rstrip() + "\n"

@@ -1,4 +1,4 @@
-"""The audit's two tables: one model on every target, and every node of one model."""
+"""One model's audits on every target, as a table for someone planning an upgrade."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -34,11 +34,3 @@ def _main_cause(audit: dict[str, Any]) -> str:
     found = [f"{c['count']} × {c['op']}: {c['reason']}" if c["op"] else c["reason"] for c in audit["causes"]]
     found += dict.fromkeys(warning["code"] for warning in audit["warnings"] if warning["changes_results"])
     return "".join(found[:1]) + (f" (+{len(found) - 1})" if len(found) > 1 else "")
-
-
-def node_lines(audit: dict[str, Any]) -> Text:
-    """Plain lines, since a table of many thousands of rows is slow to lay out."""
-    rows = [(n["placement"], printable(n["op"]), n["reason"], printable(n["name"])) for n in audit["nodes"]]
-    widths = [max((len(row[column]) for row in rows), default=0) for column in range(3)]
-    lines = ("  ".join(["", *map(str.ljust, row, widths), row[3]]).rstrip() for row in rows)
-    return Text("\n".join(lines), no_wrap=True, overflow="ignore")
