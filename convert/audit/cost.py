@@ -77,7 +77,7 @@ def copied_bytes(session: Session) -> int:
             if value is None:
                 continue
             made_on_cpu = _in_cpu_memory(session, node, position, is_output=True)
-            reads = ((use, use.inputs.index(value)) for use in value.uses)
+            reads = ((use, at) for use, positions in value.uses.items() for at in positions)
             if any(_in_cpu_memory(session, use, at, is_output=False) != made_on_cpu for use, at in reads):
                 total += byte_size(value.type, value.shape)
     return total

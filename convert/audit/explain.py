@@ -9,11 +9,11 @@ import onnx
 from convert.audit.result import Cause, NodePlacement, Placement
 from convert.audit.session import Session
 from convert.graph.flow import Node
-from convert.targets.advice import allow_flag
+from convert.targets.advice import MEND_THE_CAUSE, allow_flag
 from convert.targets.reasons import DRAGGED, Finding, Reason
 
 _SHAPE_ARITHMETIC = Finding(
-    Reason.SHAPE_ARITHMETIC, "computes with sizes, which the runtime prefers on the CPU"
+    Reason.SHAPE_ARITHMETIC, "only computes with sizes, which costs nothing on the CPU"
 )
 _GONE = Finding(Reason.REMOVED, "has no effect")
 
@@ -55,16 +55,21 @@ def verdict_on(session: Session, node: Node, real_work: bool) -> Verdict:
 
 def _why_on_cpu(session: Session, node: Node, real_work: bool) -> Finding:
     first, second = session.left_by_migraphx.get(node), session.left_by_rocm.get(node)
-    if second and second.code == Reason.FOLLOWS_SHAPE and not real_work:
+    # A node that MIGraphX declines stays a root cause even if it is cheap, since it cuts the graph.
+    if (
+        second
+        and not real_work
+        and (first is None or first.code in DRAGGED or second.code == Reason.FOLLOWS_SHAPE)
+    ):
         return _SHAPE_ARITHMETIC
     if first and second:
         if first.code in DRAGGED:
             return replace(
-                second, detail=f"{second.detail}, and MIGraphX drops it with other nodes that it declines"
+                second, detail=f"{second.detail}, and MIGraphX drops it because it declines other nodes"
             )
         return replace(first, detail=f"{first.detail}, and {second.detail}")
     detail = "MIGraphX cannot take a piece of which the CPU already has a part"
-    return first or second or Finding(Reason.RUN_DROPPED, detail, "Mend the nodes that MIGraphX declines.")
+    return first or second or Finding(Reason.RUN_DROPPED, detail, MEND_THE_CAUSE)
 
 
 def by_origin(verdicts: dict[Node, Verdict], protos: Sequence[onnx.NodeProto]) -> list[list[Verdict]]:

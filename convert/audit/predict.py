@@ -1,6 +1,8 @@
 """Predict what a target's runtime does with a model, by going through the same steps."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -21,6 +23,19 @@ from convert.targets.reasons import Finding
 from convert.targets.registry import Target
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that a prediction allocates lives to its end, so collecting would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def predict(skeleton: Skeleton, path: Path, target: Target, inputs: Sequence[InputSpec] = ()) -> Prediction:
     protos = list(all_nodes(skeleton.model.graph))
     try:
@@ -39,6 +54,7 @@ def predict(skeleton: Skeleton, path: Path, target: Target, inputs: Sequence[Inp
         partitions=len(set(session.partitions.values())),
         gpu_compute_share=0.0 if outcome == "fails" else _gpu_share(verdicts),
         copied_bytes=copied_bytes(session) if outcome == "split" else 0,
+        open_sizes=any(node.output.dims is None for node in nodes),
         causes=causes,
         dragged=dragged,
         warnings=(
@@ -83,6 +99,7 @@ def _refused(skeleton: Skeleton, protos: Sequence[onnx.NodeProto], why: Finding)
         partitions=0,
         gpu_compute_share=0.0,
         copied_bytes=0,
+        open_sizes=False,
         causes=(Cause(why.code.value, "", len(protos), why.detail, why.fix),),
         dragged=(),
         warnings=tuple(data_warnings(skeleton)),

@@ -65,6 +65,8 @@ class Prediction:
     """The estimated share, from 0 to 1, of the model's arithmetic that is done on the GPU."""
     copied_bytes: int
     """The estimated bytes that one run copies between nodes on the CPU and nodes on the GPU."""
+    open_sizes: bool
+    """Some tensor's size is not fixed. The two estimates above count each such size as 1."""
     causes: tuple[Cause, ...]
     """The root causes: mend these."""
     dragged: tuple[Cause, ...]
@@ -107,6 +109,7 @@ class AuditResult(Prediction):
             "failures": list(self.failures),
             "gpu_compute_share": self.gpu_compute_share,
             "copied_bytes": self.copied_bytes,
+            "open_sizes": self.open_sizes,
             "causes": [dict(vars(cause)) for cause in self.causes],
             "dragged": [dict(vars(cause)) for cause in self.dragged],
             "warnings": [dict(vars(warning)) for warning in self.warnings],

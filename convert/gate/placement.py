@@ -8,7 +8,6 @@ from convert.audit.result import AuditWarning, Cause, Prediction
 from convert.errors import BadInputError, did_you_mean
 from convert.targets.reasons import Hazard
 
-_FATAL_PLACEMENT = "fails"
 _OPS_NAMED = 4
 
 
@@ -25,7 +24,7 @@ def placement_failures(
 ) -> list[str]:
     """One line for each reason to fail, with what to do. Nothing can allow a model that will not load."""
     if prediction.outcome == "fails":
-        fatal = {node.reason for node in prediction.nodes if node.placement == _FATAL_PLACEMENT}
+        fatal = {node.reason for node in prediction.nodes if node.placement == "fails"}
         return [_line(cause) for cause in prediction.causes if cause.reason in fatal or not cause.op]
     return _cpu_failures(prediction, allow_cpu) + _warning_failures(prediction, allow_warnings)
 

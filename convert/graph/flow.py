@@ -33,7 +33,7 @@ class Value:
     shape: Shape | None = None
     container: onnx.TypeProto | None = None  # the whole type of a sequence, map or optional
     producer: Node | None = None
-    uses: dict[Node, None] = field(default_factory=dict)  # an ordered set; subgraphs' nodes too
+    uses: dict[Node, list[int]] = field(default_factory=dict)  # each reader, in subgraphs too, and where
     stored: bool = False  # an initializer
     constant: bool = False  # an initializer that no caller can override
     external: bool = False  # an initializer whose data is in another file
@@ -60,8 +60,13 @@ class Value:
         return None if self.data is None else self.data.ravel().tolist()
 
     def replace_with(self, other: Value) -> None:
-        for node in list(self.uses):
-            node.set_inputs([other if value is self else value for value in node.inputs])
+        uses, self.uses = self.uses, {}
+        for node, positions in uses.items():
+            for position in positions:
+                node.inputs[position] = other
+            other.uses.setdefault(node, []).extend(positions)
+            node.stale = True
+            node.graph.changed()
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -108,8 +113,9 @@ class Node:
         for value in filter(None, self.inputs):
             value.uses.pop(self, None)
         self.inputs = list(inputs)
-        for value in filter(None, inputs):
-            value.uses[self] = None
+        for position, read in enumerate(inputs):
+            if read:
+                read.uses.setdefault(self, []).append(position)
         self.stale = True
         self.graph.changed()
 
@@ -142,8 +148,8 @@ class Node:
         used = [value for value in self.outputs if value and (value.uses or value.is_output)]
         if len(used) != 1 or used[0].is_output or len(used[0].uses) != 1:
             return None
-        (consumer,) = used[0].uses
-        return consumer if consumer.graph is self.graph and consumer.inputs.count(used[0]) == 1 else None
+        ((consumer, positions),) = used[0].uses.items()
+        return consumer if consumer.graph is self.graph and len(positions) == 1 else None
 
     def gives_graph_output(self) -> bool:
         return any(value.is_output for value in self.outputs if value)

@@ -84,15 +84,16 @@ def _cause(cause: Record) -> list[Line]:
 
 
 def _dragged(groups: list[Record]) -> list[list[Line]]:
-    ops_by_reason: dict[tuple[str, str], Counter[str]] = {}
+    ops_by_reason: dict[tuple[str, str, str], Counter[str]] = {}
     for group in groups:
-        ops_by_reason.setdefault((group["reason"], group["detail"]), Counter())[group["op"]] += group["count"]
+        key = group["reason"], group["detail"], group["fix"]
+        ops_by_reason.setdefault(key, Counter())[group["op"]] += group["count"]
     entries = []
-    for (reason, detail), ops in ops_by_reason.items():
+    for (reason, detail, fix), ops in ops_by_reason.items():
         listed = ", ".join(f"{count:,} {op}" for op, count in ops.most_common(_MOST_OPS))
         more = ", …" if len(ops) > _MOST_OPS else ""
         subject = f"{ops.total():,} {'node' if ops.total() == 1 else 'nodes'}: "
-        entries.append(_entry(subject, detail, reason, listed + more, ""))
+        entries.append(_entry(subject, detail, reason, listed + more, fix))
     return entries
 
 
@@ -120,6 +121,8 @@ def _figures(audit: Record) -> Iterator[tuple[str, str]]:
     if audit["outcome"] != "cpu":
         copied = f"{format_bytes(audit['copied_bytes'])} a run" if audit["copied_bytes"] else "nothing"
         yield "Copied between devices", f"{copied}, besides inputs and outputs"
+    if audit["outcome"] == "split" and audit["open_sizes"]:
+        yield "", "(each size that is not fixed counts as 1; see --input)"
 
 
 def _node_lines(audit: Record) -> Iterator[str]:

@@ -26,7 +26,7 @@ def target_table(audits: Sequence[dict[str, Any]]) -> Iterator[RenderableType]:
             Text(printable(_main_cause(audit))),
         )
     yield table
-    yield Text(f"Predicted without a GPU. * Rules {CHECKED}; the others are {READ}.", "dim")
+    yield Text(f"Predicted without a GPU.\nRules are {READ}, or (*) {CHECKED}.", "dim")
     yield Text("Name one target with --target for every cause and its fix.", "dim")
 
 

@@ -7,6 +7,7 @@ MAKE_CONSTANT = (
     "Make it a constant in the source model. If it comes from an input's shape, "
     "pin that with: convert optimize --input NAME:SHAPE"
 )
+MEND_THE_CAUSE = "Mend the nodes that MIGraphX declines: allowing those does not bring these back."
 EVALUATION_MODE = "Export the model in evaluation mode."
 
 _REPLACEMENTS = {
@@ -19,9 +20,10 @@ _REPLACEMENTS = {
 }
 
 
-def replace_or_allow(op: str) -> str:
+def replace_or_allow(op: str, taken_by: str | None = None) -> str:
     replacement = _REPLACEMENTS.get(op, "Replace it in the source model, or move it out of the graph")
-    return f"{replacement}. To leave it on the CPU: {allow_flag(op)}"
+    upgrade = f" Or deploy on {taken_by}, which takes it." if taken_by else ""
+    return f"{replacement}.{upgrade} To leave it on the CPU: {allow_flag(op)}"
 
 
 def allow_flag(op: str) -> str:

@@ -32,16 +32,11 @@ def _migraphx_wheel(wheel: metadata.Distribution) -> str:
         return "rocm-7.2"
     if version[:2] > (1, 23):
         return "ort-1.27-migraphx"
-    # PyPI's 1.23 builds name their own repository as the home page; AMD's keep ONNX Runtime's.
+    # AMD and PyPI both have a 1.23.2, and only AMD's takes the longer operator list. PyPI's names
+    # its builder's repository as its home page, where AMD's source keeps ONNX Runtime's.
     if "onnxruntime.ai" not in wheel.metadata.get_all("Home-page", [""])[0]:
         return "ort-1.23-migraphx"
-    # AMD and PyPI both have a 1.23.2. Only AMD's takes the longer operator list, so a wrong guess
-    # here could pass a model that falls back: ask for evidence that pip did not find it on an index.
-    if version >= (1, 23, 2):
-        return (
-            "rocm-7.2" if "radeon.com" in (wheel.read_text("direct_url.json") or "") else "ort-1.23-migraphx"
-        )
-    return "rocm-7.1"
+    return "rocm-7.2" if version >= (1, 23, 2) else "rocm-7.1"
 
 
 def _rocm_wheel(wheel: metadata.Distribution) -> str:

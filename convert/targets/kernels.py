@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from convert.graph.flow import Node
-from convert.targets.advice import EVALUATION_MODE, LOWER_OPSET, replace_or_allow
-from convert.targets.reasons import Finding, Hazard, Reason
+from convert.targets.advice import EVALUATION_MODE, LOWER_OPSET, allow_flag, replace_or_allow
+from convert.targets.reasons import Finding, Reason
 from convert.targets.registry import Target
 from convert.targets.tables import Kernel, cpu_kernels, qualified, rocm_kernels
+
+_USUAL_TYPES = ("float", "int32", "int64")
 
 
 def bound_types(node: Node) -> dict[str, str]:
@@ -37,12 +39,16 @@ def rocm_kernel(target: Target, node: Node) -> Kernel | Finding:
             return _mode(node, "the ROCm provider does not cast to string")
         if node.is_op("ArgMax", "ArgMin") and node.attribute("select_last_index"):
             return _mode(node, "the ROCm provider declines select_last_index")
+        # These branches test the node's name, not its operator. The audit cannot know the GPU.
+        if target.rocm_kernels in ("6.4", "7.0") and "GroupQueryAttention" in node.name:
+            detail = "on gfx11 and gfx12 GPUs, the ROCm provider declines a node named GroupQueryAttention"
+            return Finding(Reason.MODE_NOT_SUPPORTED, detail, f"For any other GPU: {allow_flag(node.op)}")
         return kernel
     if not kernels:
         return Finding(Reason.NO_KERNEL, "the ROCm provider has no kernel for it", replace_or_allow(node.op))
     if versioned := [kernel for kernel in kernels if node.version in kernel.versions]:
-        detail = f"the ROCm provider has no kernel for {_refused_types(versioned, types)}"
-        return Finding(Reason.NO_KERNEL_FOR_TYPE, detail, "Cast its inputs to float32 in the source model.")
+        refused, fix = _refused_types(versioned, types)
+        return Finding(Reason.NO_KERNEL_FOR_TYPE, f"the ROCm provider has no kernel for {refused}", fix)
     newest = max(kernel.versions[-1] for kernel in kernels)
     detail = f"the ROCm provider has no kernel for the version that opset {node.version} brought"
     fix = f"Export the model at opset {newest} or later."
@@ -58,8 +64,8 @@ def rocm_kernel(target: Target, node: Node) -> Kernel | Finding:
 def no_provider(target: Target, node: Node) -> Finding:
     kernels = cpu_kernels(target, qualified(node.domain, node.op))
     if versioned := [kernel for kernel in kernels if node.version in kernel.versions]:
-        detail = f"no provider, not even the CPU's, runs it on {_refused_types(versioned, bound_types(node))}"
-        return Finding(Reason.NO_PROVIDER, detail, "Cast its inputs to a common type in the source model.")
+        refused, fix = _refused_types(versioned, bound_types(node))
+        return Finding(Reason.NO_PROVIDER, f"no provider, not even the CPU's, runs it on {refused}", fix)
     if kernels:
         detail = f"no provider, not even the CPU's, runs the version that opset {node.version} brought"
         return Finding(Reason.NO_PROVIDER, detail, "Export the model again at opset 17.")
@@ -96,24 +102,19 @@ def _refused_attribute(on_rocm: bool, node: Node) -> tuple[str, str] | None:
     return None
 
 
-def rocm_hazard(target: Target, node: Node) -> Finding | None:
-    # AMD's branches test the node's name, not its operator.
-    if target.rocm_kernels in ("6.4", "7.0") and "GroupQueryAttention" in node.name:
-        detail = "stays on the CPU on gfx11 and gfx12 GPUs, because its name holds GroupQueryAttention"
-        return Finding(Hazard.RADEON_FALLBACK, detail, "Deploy on an Instinct GPU, or on ROCm 7.1 or later.")
-    return None
-
-
 def _first_match(kernels: Sequence[Kernel], node: Node, types: Mapping[str, str]) -> Kernel | None:
     return next((kernel for kernel in kernels if kernel.takes(node.version, types)), None)
 
 
-def _refused_types(kernels: Sequence[Kernel], types: Mapping[str, str]) -> str:
-    named = {name: kind for name, kind in types.items() if any(name in kernel.types for kernel in kernels)}
-    refused = [
-        kind for name, kind in named.items() if all(kind not in k.types.get(name, ()) for k in kernels)
-    ]
-    return " with ".join(dict.fromkeys(refused or named.values()))
+def _refused_types(kernels: Sequence[Kernel], types: Mapping[str, str]) -> tuple[str, str]:
+    """The types that no kernel takes, and the fix."""
+    taken = {name: {kind for kernel in kernels for kind in kernel.types.get(name, ())} for name in types}
+    for name, kind in types.items():
+        if taken[name] and kind not in taken[name]:
+            choices = [choice for choice in _USUAL_TYPES if choice in taken[name]] or sorted(taken[name])
+            return kind, f"In the source model, cast that to {' or '.join(choices[:2])}."
+    mixed = dict.fromkeys(kind for name, kind in types.items() if taken[name])
+    return " with ".join(mixed), "In the source model, cast its inputs to one type."
 
 
 def _mode(node: Node, detail: str) -> Finding:

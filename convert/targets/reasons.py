@@ -44,7 +44,6 @@ class Hazard(StrEnum):
     POOL_CEIL_MODE_WINDOW = "pool-ceil-mode-window"
     ATTRIBUTE_IGNORED = "attribute-ignored"
     COMPUTED_DIFFERENTLY = "computed-differently"
-    RADEON_FALLBACK = "radeon-fallback"
 
     SCALAR_OUTPUT_RESHAPED = "scalar-output-reshaped"
     DYNAMIC_DIMENSIONS = "dynamic-dimensions"

@@ -32,6 +32,8 @@ _QGEMM_OUTPUT_ZERO_POINT = 8
 def guess_type(node: Node, position: int) -> str | None:
     if node.operator is None or not node.operator.outputs:
         return None
+    if any(value.type is None for value in node.inputs if value):
+        return None
     if node.op == "QGemm":
         return node.operand(_QGEMM_OUTPUT_ZERO_POINT).type or "float"
     constraint = node.operator.outputs[min(position, len(node.operator.outputs) - 1)]

@@ -17,9 +17,9 @@ from convert.targets.reasons import Finding
 Inferred = tuple[str | None, Shape | None, onnx.TypeProto | None]
 
 _UNKNOWN: Inferred = (None, None, None)
-_MOST_FLOATS_READ = 16  # scales and ranges; other floats decide no shape
+_SHAPED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
 _EXTERNAL_SHAPE = invalid(
-    "an input that decides its shape is stored as external data, which the runtime refuses",
+    "takes its shape from external data, which the runtime refuses",
     "Save the model again with small tensors inside the file: size_threshold=1024.",
 )
 _REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
@@ -71,6 +71,8 @@ def node_proto(node: Node) -> onnx.NodeProto:
 
 
 def attribute_key(node: Node) -> tuple[bytes, ...]:
+    if not node.attributes:
+        return ()
     return tuple(sorted(attribute.SerializeToString() for attribute in node.attributes.values()))
 
 
@@ -85,9 +87,7 @@ def _update(value: Value, result: Inferred) -> None:
 
 
 def _infer_from_schema(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[Inferred]:
-    if any(value.type is None for value in node.inputs if value):
-        return []  # after an unknown operator, which is reported already
-    inputs = tuple(value and _input_key(value) for value in node.inputs)
+    inputs = tuple(value and _input_key(node, value) for value in node.inputs)
     key = (node.operator, attribute_key(node), inputs, tuple(map(bool, node.outputs)))
     if key not in session.inferred:
         session.inferred[key] = _ask_onnx(session, node, schema)
@@ -98,18 +98,14 @@ def _infer_from_schema(session: Session, node: Node, schema: onnx.defs.OpSchema)
     return answer
 
 
-def _input_key(value: Value) -> tuple[Any, ...]:
+def _input_key(node: Node, value: Value) -> tuple[Any, ...]:
     container = value.container.SerializeToString() if value.container else None
-    data = value.data.tobytes() if value.data is not None and _may_decide_a_shape(value) else None
+    data = value.data.tobytes() if value.data is not None and _may_decide_a_shape(node, value) else None
     return value.type, value.shape, container, data, value.external
 
 
-def _may_decide_a_shape(value: Value) -> bool:
-    if not value.constant or value.data is None:
-        return False
-    return value.type in ("int64", "int32") or (
-        value.type != "string" and value.data.size <= _MOST_FLOATS_READ
-    )
+def _may_decide_a_shape(node: Node, value: Value) -> bool:
+    return value.constant and (value.type in ("int64", "int32") or node.op in _SHAPED_BY_FLOATS)
 
 
 def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | Finding:
@@ -119,16 +115,21 @@ def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[
     data = {
         name: onnx.numpy_helper.from_array(value.data, name)
         for name, value in named
-        if value.data is not None and _may_decide_a_shape(value)
+        if value.data is not None and _may_decide_a_shape(node, value)
     }
     data |= {name: _unread(value) for name, value in named if value.external and value.constant}
     opsets = [onnx.helper.make_opsetid(*entry) for entry in session.opsets.items()]
     try:
+        if any(value.type is None for _, value in named):  # after an unknown operator, reported already
+            context = onnx.checker.C.CheckerContext()
+            context.ir_version, context.opset_imports = onnx.IR_VERSION, session.opsets
+            onnx.checker.check_node(proto, context)
+            return []
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
     except _REFUSALS as error:
         if "external tensors" in str(error):
             return _EXTERNAL_SHAPE
-        return invalid(f"the runtime's check refuses it: {brief(error, limit=160).rstrip('.')}")
+        return invalid(f"fails the runtime's check: {brief(error, limit=160).rstrip('.')}")
     return [_describe(found[name]) if name in found else _UNKNOWN for name in proto.output]
 
 

@@ -1,6 +1,7 @@
 """Load a model as the target's runtime does, up to the point where it starts to optimise."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -44,6 +45,10 @@ def load(model: onnx.ModelProto, path: Path, target: Target, inputs: Sequence[In
             raise UnloadableError(invalid("its nodes form a cycle"))
         flag_unknown_operators(session, graph.nodes)
     infer_graph(session, session.graph)
+    for node, why in session.fatal.items():
+        if why.code == Reason.INVALID_GRAPH:
+            name = node.name or node.output.name
+            raise UnloadableError(replace(why, detail=f"its {node.op} node {name!r} {why.detail}"))
     return session
 
 
@@ -55,16 +60,16 @@ def _check_versions(ir_version: int, opsets: dict[str, int], target: Target) -> 
     lower = f"Lower it with: convert optimize --opset {SAFE_OPSET} --target {target.name}"
     opset = opsets.get("", 0)
     if opset > target.max_opset:
-        detail = f"has opset {opset}, and this runtime loads up to {target.max_opset}"
+        detail = f"its opset is {opset}, and this runtime loads up to {target.max_opset}"
         raise UnloadableError(Finding(Reason.OPSET_TOO_NEW, detail, lower))
     if ir_version > target.max_ir:
-        detail = f"has IR version {ir_version}, and this runtime loads up to {target.max_ir}"
+        detail = f"its IR version is {ir_version}, and this runtime loads up to {target.max_ir}"
         fix = f"Save it at a lower one with: convert optimize --target {target.name}"
         raise UnloadableError(Finding(Reason.IR_TOO_NEW, detail, fix))
     newest_ml = max(row[3] for row in onnx.helper.VERSION_TABLE if row[2] <= target.max_opset)
     for domain, newest in (("ai.onnx.ml", newest_ml), ("com.microsoft", 1)):
         if opsets.get(domain, 0) > newest:
-            detail = f"has {domain} opset {opsets[domain]}, and this runtime loads up to {newest}"
+            detail = f"its {domain} opset is {opsets[domain]}, and this runtime loads up to {newest}"
             raise UnloadableError(Finding(Reason.OPSET_TOO_NEW, detail, "Export it for a lower opset."))
     if any(not 0 <= version < 2**31 for version in opsets.values()):
         raise UnloadableError(invalid("an opset's version is not a valid number"))

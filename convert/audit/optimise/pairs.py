@@ -22,6 +22,7 @@ from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
 
 _RESHAPES_AROUND_GEMM_FROM = (1, 22)
+_MOST_NORM_READERS = 32  # four, and a few Shape nodes
 
 
 def reciprocal_times(session: Session, div: Node) -> bool:
@@ -195,7 +196,7 @@ def _is_attention_projection(matmul: Node, add: Node) -> bool:
 
 
 def _residual_add(norm: Node | None) -> Node | None:
-    if norm is None or not norm.is_op("LayerNormalization"):
+    if norm is None or not norm.is_op("LayerNormalization") or len(norm.output.uses) > _MOST_NORM_READERS:
         return None
     readers = sorted((use for use in norm.output.uses if use.op != "Shape"), key=lambda use: use.op)
     if [use.op for use in readers] != ["Add", "MatMul", "MatMul", "MatMul"]:

@@ -44,8 +44,10 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
         session.providers[node] = "migraphx"
         session.partitions[node] = partition
         session.left_by_migraphx.pop(node, None)
+        if node in session.fatal:
+            continue
         if refused := refusal(session.target, node, view):
-            session.fatal.setdefault(node, refused)
+            session.fatal[node] = refused
         elif differs := hazard(node, view):
             session.hazards.append((node.origins, differs))
         if graph.parent is None and any(v.is_output and v.shape == () for v in node.outputs if v):

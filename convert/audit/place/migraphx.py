@@ -7,6 +7,7 @@ from convert.audit.session import Partition, Session
 from convert.graph.element_types import element_count
 from convert.graph.flow import Graph, Node, Value
 from convert.graph.order import breadth_first, depth_first, runtime_order
+from convert.targets.advice import MEND_THE_CAUSE
 from convert.targets.migraphx.claims import MOST_DECLINED, declined
 from convert.targets.reasons import Finding, Reason
 
@@ -15,18 +16,17 @@ Unit = Node | Partition
 _WORTH_A_PARTITION = ("AveragePool", "Conv", "Gemm", "LRN", "MatMul", "MaxPool")
 _RECURRENT = ("RNN", "GRU", "LSTM")
 _MOST_INPUT_ELEMENTS = 300
-_MEND_THE_CAUSE = "Mend the nodes that MIGraphX declines."
 _SMALL_RUNS_ONLY = Finding(
     Reason.RUN_DROPPED,
     "MIGraphX cuts the graph at each declined node, and keeps a piece only if it has a Reshape, an RNN, "
     f"or a Conv, MatMul or pool with inputs of at most {_MOST_INPUT_ELEMENTS} elements",
-    _MEND_THE_CAUSE,
+    MEND_THE_CAUSE,
 )
 _SHAPE_CUT_OFF = Finding(
     Reason.RUN_DROPPED,
     "MIGraphX cuts the graph at each declined node, and drops a piece whose Reshape has its shape computed "
     "in another",
-    _MEND_THE_CAUSE,
+    MEND_THE_CAUSE,
 )
 
 
@@ -35,18 +35,20 @@ def choose_runs(session: Session, graph: Graph) -> tuple[list[list[Node]], dict[
     target = session.target
     if target.is_plugin and graph.parent:
         detail = "the plugin takes no node of a subgraph whose parent it has declined"
-        return [], dict.fromkeys(graph.nodes, Finding(Reason.RUN_DROPPED, detail, _MEND_THE_CAUSE))
+        return [], dict.fromkeys(graph.nodes, Finding(Reason.RUN_DROPPED, detail, MEND_THE_CAUSE))
     is_computable = _computable_values(graph)
     order = _order(session, graph)
     nodes = [unit for unit in order if isinstance(unit, Node)]
-    left = {node: why for node in nodes if (why := declined(target, node, is_computable))}
+    # A node that already stops the model must be mended, so it says nothing about its neighbours.
+    judged = (node for node in nodes if node not in session.fatal)
+    left = {node: why for node in judged if (why := declined(target, node, is_computable))}
     # To the provider, a partition of an earlier round is one more operator that it does not know.
     cuts = len(left) + len(order) - len(nodes)
     if cuts == 0:
         return [nodes] if nodes else [], left
     if cuts > MOST_DECLINED and not target.is_plugin:
         detail = f"MIGraphX declines {cuts:,} nodes; that is more than ten, so it takes none"
-        return [], dict.fromkeys(nodes, Finding(Reason.TOO_MANY_DECLINED, detail, _MEND_THE_CAUSE)) | left
+        return [], dict.fromkeys(nodes, Finding(Reason.TOO_MANY_DECLINED, detail, MEND_THE_CAUSE)) | left
     runs, claimed = [], set(nodes) - left.keys()
     for is_claimed, units in groupby(order, claimed.__contains__):
         run = [unit for unit in units if isinstance(unit, Node)]

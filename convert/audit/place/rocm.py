@@ -3,7 +3,7 @@
 from convert.audit.session import Session
 from convert.graph.flow import Graph, Node, Value
 from convert.graph.order import runtime_order
-from convert.targets.kernels import rocm_hazard, rocm_kernel
+from convert.targets.kernels import rocm_kernel
 from convert.targets.reasons import Finding, Reason
 from convert.targets.tables import Kernel
 
@@ -29,10 +29,8 @@ def claim_for_rocm(session: Session, graph: Graph) -> None:
     for node in kernels:
         if node in preferred:
             session.left_by_rocm[node] = _FOLLOWS_SHAPE
-            continue
-        session.providers[node] = "rocm"
-        if warning := rocm_hazard(session.target, node):
-            session.hazards.append((node.origins, warning))
+        else:
+            session.providers[node] = "rocm"
 
 
 def _preferred_on_cpu(session: Session, graph: Graph, kernels: dict[Node, Kernel]) -> set[Node]:

@@ -10,6 +10,7 @@ from convert.targets.tables import listed_operators
 
 MOST_DECLINED = 10
 
+_NEVER = (99, 0)
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _FIRST_MIGRAPHX_FOR_TYPE = {
     **dict.fromkeys(["float16", "float", "double", "bool", *_INTEGERS], (2, 8)),
@@ -43,8 +44,12 @@ def declined(target: Target, node: Node, is_computable: Callable[[Value], bool])
     if node.op not in listed_operators(target):
         return Finding(Reason.OP_NOT_LISTED, "not on the MIGraphX provider's list", _not_listed_fix(node))
     for value in (*node.reads(), *node.outputs):
-        if value and _FIRST_MIGRAPHX_FOR_TYPE.get(value.type or "", (99, 0)) > (target.migraphx or (0, 0)):
-            detail = f"MIGraphX takes no {value.type or 'untyped'} values"
+        if (
+            value
+            and value.type
+            and _FIRST_MIGRAPHX_FOR_TYPE.get(value.type, _NEVER) > (target.migraphx or _NEVER)
+        ):
+            detail = f"MIGraphX takes no {value.type} values"
             return Finding(Reason.TYPE_NOT_SUPPORTED, detail, replace_or_allow(node.op))
     if node.domain:
         return None
@@ -56,7 +61,7 @@ def declined(target: Target, node: Node, is_computable: Callable[[Value], bool])
         value = node.inputs[position]
         if value is None and not target.is_plugin:
             detail = f"MIGraphX declines it when its {name} input is left empty"
-            return Finding(Reason.MODE_NOT_SUPPORTED, detail, f"Give its {name} explicitly.")
+            return Finding(Reason.MODE_NOT_SUPPORTED, detail, f"Give its {name}, or drop the empty input.")
         if value and not is_computable(value):
             if node.op == "NonZero":
                 detail = "MIGraphX declines it, since its output's size depends on the data"
@@ -69,8 +74,8 @@ def declined(target: Target, node: Node, is_computable: Callable[[Value], bool])
 
 
 def _not_listed_fix(node: Node) -> str:
-    takers = [name for name, target in TARGETS.items() if node.op in listed_operators(target)]
-    return (f"The list of {takers[0]} has it. " if takers else "") + replace_or_allow(node.op)
+    takers = (name for name, target in TARGETS.items() if node.op in listed_operators(target))
+    return replace_or_allow(node.op, taken_by=next(takers, None))
 
 
 def _shape_like_inputs(target: Target, node: Node) -> dict[int, str]:

@@ -10,6 +10,9 @@ from convert.targets.reasons import Finding, Hazard
 
 
 def hazard(node: Node, view: ParserView) -> Finding | None:
+    if any(value and value.type in ("int4", "uint4") and not value.stored for value in node.inputs):
+        detail = "MIGraphX unpacks 4-bit integers only in weights, and reads these as 8-bit ones"
+        return Finding(Hazard.COMPUTED_DIFFERENTLY, detail, "Quantize activations to 8 bits.")
     rule = _RULES.get(node.op)
     return rule(node, view) if rule else None
 
@@ -34,7 +37,8 @@ def _resize(node: Node, view: ParserView) -> Finding | None:
     if node.attribute("antialias") and node.attribute("mode") != "nearest" and not only_grows:
         fix = "Resize before the model, or export with antialias=False."
         return Finding(Hazard.RESIZE_ANTIALIAS_IGNORED, "MIGraphX ignores antialias", fix)
-    if node.version <= 10 and node.attribute("mode") == "linear":
+    scales = node.attribute("scales") or node.operand(1).numbers() or ()
+    if node.version <= 10 and (node.attribute("mode") == "linear" or any(scale % 1 for scale in scales)):
         detail = (
             "MIGraphX interpolates with half-pixel coordinates, where opset 10 and before use asymmetric ones"
         )

@@ -99,8 +99,9 @@ def _einsum(node: Node, view: ParserView) -> Refusal:
     if arrow and "..." in terms and "..." not in result:
         return "an equation that sums over its ellipsis", fix
     for term in terms.replace("...", "").split(","):
-        if len({label for label in term if term.count(label) > 1}) > 1:
-            return "more than one repeated label in a term", fix
+        repeated = "".join(label for label in term if term.count(label) > 1)
+        if len(set(repeated)) > 1 or not term.endswith(repeated):
+            return "any diagonal but one over the last axes", fix
     return None
 
 
