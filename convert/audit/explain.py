@@ -72,14 +72,17 @@ def _why_on_cpu(session: Session, node: Node, real_work: bool) -> Finding:
     return first or second or Finding(Reason.RUN_DROPPED, detail, MEND_THE_CAUSE)
 
 
-def by_origin(verdicts: dict[Node, Verdict], protos: Sequence[onnx.NodeProto]) -> list[list[Verdict]]:
+def by_origin(
+    session: Session, verdicts: dict[Node, Verdict], protos: Sequence[onnx.NodeProto]
+) -> list[list[Verdict]]:
     """For each node of the file, the verdicts on what the runtime made of it."""
     found: list[list[Verdict]] = [[] for _ in protos]
+    about_the_whole = {(origin, why) for node, why in session.inlined.items() for origin in node.origins}
     for node, verdict in verdicts.items():
         for origin in node.origins:
-            finding = verdict.finding
-            if finding and verdict.is_root_cause and protos[origin].op_type != node.op:
-                found[origin].append(replace(verdict, finding=_as_part_of(finding, node.op, protos[origin])))
+            why = verdict.finding if verdict.is_root_cause else None
+            if why and protos[origin].op_type != node.op and (origin, why) not in about_the_whole:
+                found[origin].append(replace(verdict, finding=_as_part_of(why, node.op, protos[origin])))
             else:
                 found[origin].append(verdict)
     return found
@@ -104,7 +107,7 @@ def node_placement(
 
 
 def group_causes(
-    protos: Sequence[onnx.NodeProto], verdicts: Sequence[Sequence[Verdict]]
+    session: Session, protos: Sequence[onnx.NodeProto], verdicts: Sequence[Sequence[Verdict]]
 ) -> tuple[tuple[Cause, ...], tuple[Cause, ...]]:
     """The root causes and the dragged nodes: what stops the model first, then the largest groups."""
     groups: dict[tuple[bool, str, Finding], dict[int, None]] = {}
@@ -113,6 +116,11 @@ def group_causes(
             if verdict.finding and verdict.finding.code != Reason.SHAPE_ARITHMETIC:
                 key = verdict.placement != "fails", str(protos[origin].op_type), verdict.finding
                 groups.setdefault(key, {})[origin] = None
+    if any(why.code in DRAGGED for _, _, why in groups):
+        # A declined node has cut the graph even if its function body reached the GPU afterwards.
+        for node, why in session.inlined.items():
+            for origin in node.origins if why.code not in DRAGGED else ():
+                groups.setdefault((True, str(protos[origin].op_type), why), {})[origin] = None
     ordered = sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1])))
     causes = [
         Cause(why.code.value, op, len(origins), why.detail, why.fix, label(protos[min(origins)]))

@@ -47,8 +47,8 @@ def predict(skeleton: Skeleton, path: Path, target: Target, inputs: Sequence[Inp
     nodes = dict.fromkeys([*session.graph.all_nodes(), *session.fatal])
     verdicts = {node: verdict_on(session, node, node not in harmless) for node in nodes}
     outcome = _outcome(verdicts)
-    in_file = by_origin(verdicts, protos)
-    causes, dragged = group_causes(protos, in_file)
+    in_file = by_origin(session, verdicts, protos)
+    causes, dragged = group_causes(session, protos, in_file)
     return Prediction(
         outcome=outcome,
         partitions=len(set(session.partitions.values())),

@@ -39,6 +39,8 @@ class Session:
     left_by_migraphx: dict[Node, Finding] = field(default_factory=dict)
     left_by_rocm: dict[Node, Finding] = field(default_factory=dict)
     fatal: dict[Node, Finding] = field(default_factory=dict)
+    # Nodes that MIGraphX left and that the runtime then replaced with their function bodies.
+    inlined: dict[Node, Finding] = field(default_factory=dict)
     hazards: list[tuple[tuple[int, ...], Finding]] = field(default_factory=list)
     # Answers of shape inference and constant evaluation: large models repeat the same few questions.
     inferred: dict[Any, Any] = field(default_factory=dict)

@@ -50,7 +50,7 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
             session.fatal[node] = refused
         elif differs := hazard(node, view):
             session.hazards.append((node.origins, differs))
-        if graph.parent is None and any(v.is_output and v.shape == () for v in node.outputs if v):
+        if node.graph.parent is None and any(v.is_output and v.shape == () for v in node.outputs if v):
             session.hazards.append((node.origins[-1:], _SCALAR_OUTPUT))
 
 

@@ -73,6 +73,7 @@ def _inline(session: Session, nodes: list[Node]) -> bool:
         flag_unknown_operators(session, inner)
         # Should its parts miss MIGraphX too, the cause is still what kept the whole from it.
         if why := session.left_by_migraphx.get(node):
+            session.inlined[node] = why
             session.left_by_migraphx |= dict.fromkeys(inner, why)
     if bodies:
         infer_graph(session, session.graph)

@@ -121,6 +121,14 @@ def _gather_elements(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def _loop(node: Node, view: ParserView) -> Finding | None:
+    trips, stacks_outputs = node.input(0), len(node.outputs) > len(node.inputs) - 2
+    if trips and (not stacks_outputs or (view.knows(trips) and not node.input(1))):
+        return None
+    detail = "MIGraphX fixes its iterations at load, at ten unless it can tell, and pads its outputs"
+    return Finding(Hazard.COMPUTED_DIFFERENTLY, detail, "Unroll it, or run the loop outside the model.")
+
+
 def _ignored(what: str, fix: str) -> Finding:
     return Finding(Hazard.ATTRIBUTE_IGNORED, f"MIGraphX ignores {what}", fix)
 
@@ -133,6 +141,7 @@ _RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Resize", "Upsample"], _resize),
     "Dropout": _dropout,
     "GatherElements": _gather_elements,
+    "Loop": _loop,
     "NonMaxSuppression": _nms,
     "NonZero": _non_zero,
     "SoftmaxCrossEntropyLoss": _log_probabilities,
