@@ -2,7 +2,7 @@
 
 import shlex
 
-LOWER_OPSET = "Lower the opset with: convert optimize --opset 17"
+LOWER_OPSET = "Export at opset 17, or lower the opset with: convert optimize --opset 17"
 MAKE_CONSTANT = (
     "Make it a constant in the source model. If it comes from an input's shape, "
     "pin that with: convert optimize --input NAME:SHAPE"

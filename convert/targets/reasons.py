@@ -28,7 +28,7 @@ class Reason(StrEnum):
     OPSET_TOO_NEW = "opset-too-new"
     OP_UNKNOWN = "op-unknown"
     INVALID_GRAPH = "invalid-graph"
-    OPTIMIZER_FAULT = "optimizer-fault"
+    RUNTIME_FAULT = "runtime-fault"
     NO_PROVIDER = "no-provider"
     PARSER_REJECTS = "parser-rejects"
     KERNEL_REJECTS = "kernel-rejects"

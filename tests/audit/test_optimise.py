@@ -98,4 +98,4 @@ def test_a_cast_before_a_spelled_out_layer_norm_breaks_the_runtimes_own_fusion()
         s = ReduceMean<axes = [-1]>(p)\n a = Add(s, two)\n q = Sqrt(a)\n n = Div(d, q)\n k = Mul(n, b)
         y = Add(k, b) }""")
     assert (result.outcome, result.passed) == ("fails", False)
-    assert [(cause.reason, cause.first_node) for cause in result.causes] == [("optimizer-fault", "u")]
+    assert [(cause.reason, cause.first_node) for cause in result.causes] == [("runtime-fault", "u")]

@@ -90,3 +90,17 @@ def test_a_shape_that_reaches_a_partition_from_outside_stops_the_parser():
     result = audit("""g (float[N,4] x) => (float[N,4] y) <int64[1] flat = {-1}> {
         h = Hardmax(x)\n f = Reshape(h, flat)\n r = Relu(f)\n s = Shape(x)\n y = Reshape(r, s) }""")
     assert reasons(result)["y"] == "parser-rejects"
+
+
+@pytest.mark.parametrize(
+    ("target", "size", "outcome"),
+    [
+        ("ort-1.23-migraphx", 32, "fails"),
+        ("ort-1.23-migraphx", 31, "split"),
+        ("ort-1.27-migraphx", 32, "split"),
+    ],
+)
+def test_runtime_1_23_cannot_share_a_constant_between_the_cpu_and_migraphx(target, size, outcome):
+    text = f"""g (float[{size}] x) => (float[{size}] y) <int64[1] s = {{-1}}> {{
+        a = Add(x, w)\n r = Reshape(a, s)\n h = Hardmax(r)\n y = Add(h, w) }}"""
+    assert audit(parse(text, w=(size,)), target).outcome == outcome

@@ -16,11 +16,11 @@ from convert.graph.flow import Graph, Node, Value
 from convert.graph.input_spec import InputSpec, format_shape
 from convert.graph.order import breadth_first
 from convert.graph.walk import STANDARD_DOMAINS
+from convert.targets.advice import LOWER_OPSET
 from convert.targets.reasons import Finding, Reason
 from convert.targets.registry import Target
 from convert.targets.tables import qualified
 
-SAFE_OPSET = 17
 _ELEMENT_NAMES = {"float32": "float", "float64": "double"}
 
 
@@ -57,7 +57,7 @@ def flag_unknown_operators(session: Session, nodes: Iterable[Node]) -> None:
 
 
 def _check_versions(ir_version: int, opsets: dict[str, int], target: Target) -> None:
-    lower = f"Lower it with: convert optimize --opset {SAFE_OPSET} --target {target.name}"
+    lower = f"{LOWER_OPSET} --target {target.name}"
     opset = opsets.get("", 0)
     if opset > target.max_opset:
         detail = f"its opset is {opset}, and this runtime loads up to {target.max_opset}"
@@ -86,7 +86,7 @@ def _unknown_operator(node: Node, session: Session) -> Finding:
         fix = "Export it as standard operators. The audit cannot judge a custom-operator library."
     elif onnx.defs.has(node.op):
         detail = f"does not exist, or is withdrawn, at opset {session.opsets.get('', 0)}"
-        fix = f"Export the model again at opset {SAFE_OPSET}."
+        fix = "Export the model again at opset 17."
     else:
         detail = "is not an ONNX operator"
         fix = "The exporter left it unconverted: replace it in the source model, and export again."

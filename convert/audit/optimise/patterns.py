@@ -19,7 +19,7 @@ _FUSED_BEFORE_PLACEMENT_FROM = (1, 21)
 _FIRST_OPSET = {"Gelu": 20, "LayerNormalization": 17}
 _FLOATS = ("float", "float16", "bfloat16", "double")
 _MIXED_TYPES = Finding(
-    Reason.OPTIMIZER_FAULT,
+    Reason.RUNTIME_FAULT,
     "the fusion takes in a Cast beside the normalisation, and the result mixes two types",
     "Keep its input, scale and bias in one precision, or export it as one LayerNormalization.",
 )

@@ -8,10 +8,20 @@ from convert.audit.place.compile import compile_partition
 from convert.audit.place.migraphx import choose_runs
 from convert.audit.place.rocm import claim_for_rocm
 from convert.audit.session import Session
+from convert.graph.element_types import byte_size
 from convert.graph.flow import Graph, Node
 from convert.graph.limits import MAX_NESTING
 from convert.targets.kernels import cpu_kernel, kernel_refusal, no_provider, rocm_kernel
+from convert.targets.reasons import Finding, Reason
 from convert.targets.tables import Kernel
+
+_LOSES_SHARED_WEIGHTS = (1, 23)
+_MOST_BYTES_KEPT_INLINE = 127
+_SHARED_WEIGHTS = Finding(
+    Reason.RUNTIME_FAULT,
+    "stays on the CPU and shares a constant with MIGraphX, which ONNX Runtime 1.23 fails to copy",
+    "Mend the nodes that MIGraphX declines, so that none stays on the CPU, or deploy on a later runtime.",
+)
 
 
 def place(session: Session) -> None:
@@ -30,6 +40,8 @@ def place(session: Session) -> None:
             _widen_or_fail(session, node)
         elif refused := kernel_refusal(session.providers[node], node):
             session.fatal.setdefault(node, refused)
+    if target.runtime == _LOSES_SHARED_WEIGHTS:
+        _fail_on_shared_weights(session)
 
 
 def inline_ahead_of_time(session: Session) -> None:
@@ -78,6 +90,13 @@ def _inline(session: Session, nodes: list[Node]) -> bool:
     if bodies:
         infer_graph(session, session.graph)
     return bool(bodies or maps)
+
+
+def _fail_on_shared_weights(session: Session) -> None:
+    on_gpu = {value for node in session.partitions for value in node.inputs if value and value.stored}
+    lost = {v for v in on_gpu if not v.external and byte_size(v.type, v.shape) > _MOST_BYTES_KEPT_INLINE}
+    for node in (use for value in lost for use in value.uses if session.providers.get(use) == "cpu"):
+        session.fatal.setdefault(node, _SHARED_WEIGHTS)
 
 
 def _widen_or_fail(session: Session, node: Node) -> None:
