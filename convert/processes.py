@@ -1,6 +1,7 @@
 """Scratch folders and worker processes that do not outlive this process, however it ends."""
 
 import ctypes
+import logging
 import os
 import shutil
 import signal
@@ -57,7 +58,8 @@ def run_worker(command: Sequence[str | Path], *, seconds: float | None = None) -
         )
     except subprocess.TimeoutExpired as error:
         raise ConversionError(f"it did not finish in {seconds:g} s") from error
-    sys.stderr.write(run.stdout)
+    if run.stdout:
+        logging.getLogger("convert").info("%s", run.stdout.rstrip())
     if run.returncode < 0:
         raise ConversionError(f"it died of {signal.Signals(-run.returncode).name}")
     if run.returncode:

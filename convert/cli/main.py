@@ -1,5 +1,6 @@
 """The entry point of `convert`, `onnx-convert` and `python -m convert`."""
 
+import io
 import sys
 from typing import Any
 
@@ -41,4 +42,6 @@ for command in (export_command, optimize_command, audit_command, validate_comman
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not fail a finished run
     cli(prog_name="convert")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -27,6 +28,10 @@ def run_and_exit(
 ) -> NoReturn:
     from convert.report.terminal import console
 
+    if verbose:
+        logger = logging.getLogger("convert")
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
     try:
         with _libraries_silenced(verbose) as stderr, _progress_lines(stderr, spinner=not verbose) as progress:
             result = work(progress)

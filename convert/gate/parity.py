@@ -99,10 +99,10 @@ def _why_uninformative(output: OutputParity) -> str | None:
         )
     if output.reference_nan:
         return f"the reference itself holds {output.reference_nan:,} NaN values"
-    is_single_label = not _is_float(output) and output.reference_size == 1
+    zero_is_an_answer = not _is_float(output) and (output.reference_size == 1 or output.measure == DETECTIONS)
     if (
         output.reference_scale < VANISHING_SCALE
-        and not is_single_label
+        and not zero_is_an_answer
         and not output.dtype.startswith("str")
     ):
         return f"the reference vanishes: its largest value is {output.reference_scale:.1e}"

@@ -124,6 +124,8 @@ def _measure_sample(
     task: str | None,
 ) -> SampleParity:
     who: dict[str, Any] = {"name": sample.name, "kind": sample.kind}
+    if name not in got and name not in want:
+        return SampleParity(**who)  # a member of a sequence that is shorter on this sample
     if name not in got or name not in want:
         return SampleParity(
             **who, mismatch=f"only the {'model' if name in got else 'reference'} has this output"

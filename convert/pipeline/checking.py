@@ -37,13 +37,13 @@ class Checker:
     reference: Reference
     reference_name: str
     tolerances: Tolerances
-    # Against an FP16 reference, an FP32 model cannot be held to the FP32 limit either.
-    reference_is_fp16: bool = False
+    # For an FP32 model too, as when the reference is FP16.
+    always_fp16_limit: bool = False
 
     def compare(self, model: StoredModel, outputs: Sequence[Arrays] | None = None) -> Comparison:
         """Runs the model on the CPU unless its `outputs` are given."""
         tolerance = (
-            self.tolerances.fp16 if self.reference_is_fp16 or uses_fp16(model.proto) else self.tolerances.fp32
+            self.tolerances.fp16 if self.always_fp16_limit or uses_fp16(model.proto) else self.tolerances.fp32
         )
         measured = measure(outputs or evaluate(model, self.reference.samples), self.reference, tolerance)
         return Comparison(measured, differences(measured, tolerance, self.tolerances.agreement), tolerance)

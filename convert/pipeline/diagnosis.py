@@ -1,5 +1,6 @@
 """Says where parity broke: the stage, the first tensor that diverges, and what to try."""
 
+import dataclasses
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -39,6 +40,8 @@ def diagnose_stages(
     final: Comparison,
 ) -> Diagnosis:
     """`stages` holds the model after each stage, the last of which failed; `origin` traces the source."""
+    # By the final limit: a small, earlier error is not what made an FP16 model fail.
+    checker = dataclasses.replace(checker, always_fp16_limit=uses_fp16(stages[-1][1].proto))
     before = origin
     for index, (stage, model) in enumerate(stages):
         comparison = final if index == len(stages) - 1 else checker.compare(model)

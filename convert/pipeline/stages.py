@@ -62,7 +62,7 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
     @functools.cache
     def was_already_wrong() -> bool:
         """No FP32 region mends what an earlier stage broke."""
-        return bool(dataclasses.replace(checker, reference_is_fp16=True).compare(model).differences)
+        return bool(dataclasses.replace(checker, always_fp16_limit=True).compare(model).differences)
 
     def judge(candidate: StoredModel) -> Shortfall | None:
         comparison = checker.compare(candidate)

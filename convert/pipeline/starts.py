@@ -1,5 +1,6 @@
 """The two ways into the pipeline: exporting a framework's model, and loading an ONNX file."""
 
+import contextlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ from convert.pipeline.checking import Checker
 from convert.pipeline.diagnosis import Trace, trace_of
 from convert.pipeline.run import Run
 from convert.recipe.types import DEFAULT_OPSET, Preprocessing, Recipe
-from convert.runtime.cpu import RunError
+from convert.runtime.cpu import RunError, check_loads
 from convert.sources.frameworks import open_source
 from convert.sources.onnx_file import samples_for, static_inputs
 from convert.sources.types import Source, Weights
@@ -68,8 +69,12 @@ def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> 
         try:
             outputs = evaluate(pinned.model, samples)
         except RunError as error:
-            fix = "Check --input and --samples; convert audit may say more about the file."
-            raise BadInputError(f"{path}: {error.cause}", fix) from error
+            raise BadInputError(f"{path}: {error.cause}", "Check --input and --samples.") from error
+        if uses_fp16(model.proto):
+            notes.append(
+                f"The reference, {path.name}, is itself FP16, so harm done by its conversion is not seen. "
+                "To see that, validate it against the FP32 model."
+            )
         run.notes += notes
         changes += [f"{path.name}, opset {opset_of(model.proto)}", *pinned.changes]
     reference = Reference(samples, outputs, traits_of(pinned.model), run.recipe.task)
@@ -93,11 +98,17 @@ def open_onnx(path: Path, scratch: Path, notes: list[str]) -> StoredModel:
     # The onnx package stamps its own IR version, which is often newer than any runtime's.
     model.proto.ir_version = oldest_ir_version(model.proto)
     if "topolog" in (why_invalid(model) or ""):
-        try:
-            return from_editable(to_editable(model), scratch)
-        except ValueError as error:
-            raise BadInputError(f"{path} is not a valid model: {brief(error)}", "Export it again.") from error
+        with contextlib.suppress(ValueError):  # a cycle, which the runtime names below
+            model = from_editable(to_editable(model), scratch)
+    check_file_loads(model, path)
     return model
+
+
+def check_file_loads(model: StoredModel, path: Path) -> None:
+    try:
+        check_loads(model.save())
+    except RunError as error:
+        raise BadInputError(f"{path}: {error.cause}", "convert audit may say more about the file.") from error
 
 
 def has_random_weights(model: StoredModel) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from convert import bundle
 from convert.errors import BadInputError, brief
 from convert.graph.signature import Port, inputs_of
-from convert.graph.store import StoredModel, load_model
+from convert.graph.store import load_model
 from convert.parity.measure import Reference
 from convert.parity.traits import traits_of
 from convert.passes.pin import pin_inputs
@@ -17,11 +17,11 @@ from convert.pipeline.checking import Checker, check_parity
 from convert.pipeline.diagnosis import diagnose_pair
 from convert.pipeline.results import Diagnosis, ValidationResult
 from convert.pipeline.run import Run
-from convert.pipeline.starts import has_random_weights, open_onnx, start_from_file
+from convert.pipeline.starts import check_file_loads, has_random_weights, open_onnx, start_from_file
 from convert.processes import scratch_folder
 from convert.recipe.load import with_options
 from convert.recipe.types import Recipe
-from convert.runtime.cpu import RunError, check_loads
+from convert.runtime.cpu import RunError
 from convert.sources.types import Sample
 from convert.targets.registry import get_target
 
@@ -57,7 +57,7 @@ def validate_bundle(folder: Path, options: Mapping[str, Any]) -> ValidationResul
         model = load_model(file, scratch)
         reference = Reference(samples, stored.reference, traits_of(model), recipe.task)
         checker = Checker(reference, f"{name}, as stored", recipe.tolerances)
-        _check_loads(model, file)
+        check_file_loads(model, file)
         parity = check_parity(model, file, checker, recipe, lambda _: _REPLAY)
     return ValidationResult(parity.passed, file, random, parity)
 
@@ -83,7 +83,6 @@ def validate_pair(path: Path, against: Path, options: Mapping[str, Any]) -> Vali
         start = start_from_file(run, against, other)
         shapes = {port.name: port.as_spec() for port in inputs_of(start.model.proto)}
         model = pin_inputs(model, [shapes[port.name] for port in inputs_of(model.proto)]).model
-        _check_loads(model, path)
         # Either file may be the one that draws.
         mine, theirs = traits_of(model), start.checker.reference.traits
         traits = dataclasses.replace(theirs, random_nodes=mine.random_nodes or theirs.random_nodes)
@@ -98,13 +97,6 @@ def validate_pair(path: Path, against: Path, options: Mapping[str, Any]) -> Vali
             raise BadInputError(f"{path}: {error.cause}", "Check --input and --samples.") from error
         parity = dataclasses.replace(parity, notes=[*run.notes, *parity.notes])
         return ValidationResult(parity.passed, path, has_random_weights(model), parity)
-
-
-def _check_loads(model: StoredModel, path: Path) -> None:
-    try:
-        check_loads(model.save())
-    except RunError as error:
-        raise BadInputError(f"{path}: {error.cause}", "convert audit may say more about the file.") from error
 
 
 def _check_same_inputs(mine: list[Port], theirs: list[Port], path: Path, against: Path) -> None:

@@ -15,7 +15,7 @@ Parser = Callable[[Any], Any]
 
 
 def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[str, Any]:
-    values = _parse_table(table, _KEYS, "")
+    values = _parse_table(table, KEYS, "")
     if "fp16" in values:
         precision = "fp16" if values.pop("fp16") else "fp32"
         if values.setdefault("precision", precision) != precision:
@@ -48,7 +48,7 @@ def _parse_table(table: Any, parsers: Mapping[str, Parser], prefix: str) -> dict
     for key, value in table.items():
         if key not in parsers:
             fix = did_you_mean(key, parsers) or f"The keys are: {', '.join(parsers)}."
-            if prefix and key in _KEYS:
+            if prefix and key in KEYS:
                 fix = f"Move it above the line [{prefix[:-1]}]: TOML puts every key below into that table."
             raise BadInputError(f"Unknown key {prefix + key!r}.", fix)
         try:
@@ -115,7 +115,7 @@ _TOLERANCE_KEYS = {
         "a share above 0 and up to 1", lambda value: _is_number(value) and 0 < value <= 1, float
     ),
 }
-_KEYS: dict[str, Parser] = {
+KEYS: dict[str, Parser] = {
     **dict.fromkeys(("source", "weights", "weights_sha256", "target", "runtime"), _text),
     **dict.fromkeys(("fp16", "fp16_io", "simplify", "rewrite", "placement_gate", "cache", "json"), _flag),
     **dict.fromkeys(("keep_fp32", "allow_cpu", "allow_warnings"), _list_of(_text)),

@@ -70,11 +70,12 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
         values.setdefault("weights_sha256", None)
         if values["weights"].upper().startswith(("DEFAULT", "IMAGENET", "COCO")):
             values.setdefault("preprocessing", None)  # torchvision's weights bring their own
+    batch = values.get("batch", recipe.batch)
     if "inputs" in values:
         values.setdefault("batch", None)
-    elif "batch" in values:
+    elif batch:
         values["inputs"] = tuple(
-            dataclasses.replace(spec, shape=(values["batch"], *spec.shape[1:])) if spec.shape else spec
+            dataclasses.replace(spec, shape=(batch, *spec.shape[1:])) if spec.shape else spec
             for spec in recipe.inputs
         )
     return _consistent(dataclasses.replace(recipe, **values))

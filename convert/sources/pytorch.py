@@ -64,8 +64,11 @@ class Exportable(torch.nn.Module):
 
         def export(path: Path | None, opset: int, **options: Any) -> Any:
             names = [spec.name for spec in self.inputs]
-            with warnings.catch_warnings(), torch.no_grad():
+            # Without gradients, attention takes a fused path that has no ONNX form.
+            with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore", DeprecationWarning)
+                # Shapes are static, and parity on several samples shows a value frozen by mistake.
+                warnings.simplefilter("ignore", torch.jit.TracerWarning)
                 return torch.onnx.export(
                     self, self._tensors(example), path, input_names=names, output_names=output_names,
                     opset_version=opset, verbose=False, **options,

@@ -23,7 +23,7 @@ _ARRAY_SUFFIXES = (".npy", ".npz")
 def read_samples(
     path: Path, inputs: Sequence[InputSpec], steps: Preprocessing | None, tokenize: Tokenize | None = None
 ) -> list[Sample]:
-    batch = max((spec.shape[0] for spec in inputs if spec.shape), default=1)
+    batch = max([1, *(spec.shape[0] for spec in inputs if spec.shape)])
     files = sample_files(path, with_text=tokenize is not None)
     _check_count(path, len(files) // batch)
     samples: list[Sample] = []
