@@ -1,0 +1,40 @@
+PYTHON ?= python3
+# One of cpu, rocm, migraphx. The three overwrite each other's files.
+RUNTIME ?= cpu
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint benchmark
+
+demo: .venv/demo-$(RUNTIME)
+	$(BIN)/convert export resnet50 --fp16
+
+test: .venv/dev-$(RUNTIME)
+	$(BIN)/pytest
+
+test-slow: .venv/dev-$(RUNTIME)
+	$(BIN)/pytest -m slow
+
+lint: .venv/dev-$(RUNTIME)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/dev-$(RUNTIME)
+	for name in audit fp16 exporters; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime-$(RUNTIME): | $(BIN)/pip
+	rm -f .venv/runtime-*
+	$(BIN)/pip uninstall --quiet --yes onnxruntime onnxruntime-rocm onnxruntime-migraphx 2>/dev/null
+	touch $@
+
+.venv/demo-$(RUNTIME): pyproject.toml .venv/runtime-$(RUNTIME)
+	$(BIN)/pip install --editable '.[torch,$(RUNTIME)]'
+	touch $@
+
+.venv/dev-$(RUNTIME): pyproject.toml .venv/runtime-$(RUNTIME)
+	$(BIN)/pip install --editable '.[hub,dev,$(RUNTIME)]'
+	touch $@

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """An empty current folder, so that `artifacts/` and `./recipes` are the test's own."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def command(workdir, capfd):
+    """The command line in this process, which spares each test the import of PyTorch."""
+    from convert.cli.main import cli
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli([str(argument) for argument in arguments], prog_name="convert")
+        return Outcome(stop.value.code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def process(workdir):
+    """The command line as users start it."""
+
+    def run(*arguments, **options):
+        line = [sys.executable, "-m", "convert", *map(str, arguments)]
+        done = subprocess.run(line, capture_output=True, text=True, **options)
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def needs_hub():
+    from convert.errors import MissingRequirementError
+    from convert.sources.hub import find_on_hub
+
+    def check(reference):
+        try:
+            find_on_hub(reference, ("model.safetensors",), "")
+        except MissingRequirementError as error:
+            pytest.skip(f"the Hugging Face hub is unreachable: {error.cause}")
+
+    return check

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from convert.graph.store import store_model
+from convert.parity.typed import typed
+from convert.passes.fp16.ranges import measure_peaks
+from convert.sources.types import Sample
+from tests.models import build
+
+
+def peaks(folder, model, *inputs):
+    samples = [Sample("", "user", {"x": np.float32(values)}) for values in inputs]
+    return measure_peaks(typed(store_model(model, folder)), samples)
+
+
+@pytest.mark.parametrize("opset", [11, 17, 21])
+def test_the_peak_is_the_largest_magnitude_over_all_samples(tmp_path, opset):
+    model = build("g (float[2] x) => (float[2] y) { scaled = Mul(x, k)  y = Relu(scaled) }", opset, k=10.0)
+    assert peaks(tmp_path, model, [1, -7], [3, 2]) == {"x": 7, "scaled": 70, "y": 30}
+
+
+def test_a_tensor_that_is_always_empty_has_no_range(tmp_path):
+    model = build("g (float[2] x) => (float[n] y) { big = Greater(x, k)  y = Compress(x, big) }", k=10.0)
+    assert peaks(tmp_path, model, [1, 2]) == {"x": 2}
+    assert peaks(tmp_path, model, [1, 2], [1, 20]) == {"x": 20, "y": 20}

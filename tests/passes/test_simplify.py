@@ -1,0 +1,93 @@
+import numpy as np
+import onnx
+
+from convert.graph.store import store_model
+from convert.passes.runner import broken_promise
+from convert.passes.simplify import simplify
+from tests.models import build, normal, optimize, small_cnn
+
+SHAPE_ARITHMETIC = """g (float[2,3,4] x) => (float[2,12] y) {
+    same = Identity(x)  shape = Shape(same)  rows = Gather(shape, zero)  target = Concat<axis=0>(rows, rest)
+    y = Reshape(same, target) }"""
+
+
+def shape_arithmetic():
+    return build(SHAPE_ARITHMETIC, zero=np.array([0]), rest=np.array([-1]))
+
+
+def operators(result):
+    return [node.op_type for node in onnx.load(result.model).graph.node]
+
+
+def test_shape_arithmetic_is_folded_and_the_metadata_is_the_users_own(tmp_path):
+    model = shape_arithmetic()
+    onnx.helper.set_model_props(model, {"labels": "cat,dog"})
+    result = optimize(tmp_path, model, simplify=True)
+    assert operators(result) == ["Reshape"]
+    assert {entry.key: entry.value for entry in onnx.load(result.model).metadata_props} == {
+        "labels": "cat,dog"
+    }
+
+
+def test_a_large_tile_is_not_folded(tmp_path):
+    model = build(
+        "g (float[1,1024] x) => (float[1024,1024] y) { same = Identity(x)  big = Tile(w, times)  y = Add(same, big) }",
+        w=normal(16, 16), times=np.array([64, 64]),
+    )  # fmt: skip
+    assert operators(optimize(tmp_path, model, simplify=True)) == ["Tile", "Add"]
+
+
+def test_any_other_blow_up_keeps_the_graph_and_says_so(tmp_path):
+    model = build(
+        "g (float[1,512] x) => (float[1,512] y) { outer = Mul(column, row)  y = MatMul(x, outer) }",
+        column=normal(512, 1), row=normal(1, 512, seed=1),
+    )  # fmt: skip
+    result = optimize(tmp_path, model, simplify=True)
+    assert (result.passed, operators(result)) == (True, ["Mul", "MatMul"])
+    assert "grew the model" in result.manifest["notes"][0]
+
+
+def test_the_time_limit_keeps_the_graph_and_says_so(tmp_path):
+    result = optimize(tmp_path, shape_arithmetic(), simplify=True, simplify_timeout=0.001)
+    assert (result.passed, len(operators(result))) == (True, 5)
+    assert "did not finish in 0.001 s" in result.manifest["notes"][0]
+
+
+def test_a_failure_keeps_the_graph_and_says_so(tmp_path):
+    model = store_model(build("g (float[2] x) => (float[2] y) { y = Add(x, nowhere) }"), tmp_path)
+    result = simplify(model, lambda _: None, 60)
+    assert result.model is model
+    assert "onnxsim was given up" in result.notes[0]
+
+
+def test_changed_results_keep_the_graph_and_say_so(tmp_path):
+    # Folding BatchNorm into Conv changes the last digits, which this tolerance does not allow.
+    channel = {
+        name: np.abs(normal(4, seed=seed)) for seed, name in enumerate(["gain", "shift", "mean", "variance"])
+    }
+    model = build(
+        "g (float[1,3,8,8] x) => (float[1,4,6,6] y) { c = Conv(x, w)  y = BatchNormalization(c, gain, shift, mean, variance) }",
+        w=normal(4, 3, 3, 3), **channel,
+    )  # fmt: skip
+    result = optimize(tmp_path, model, simplify=True, tolerances={"fp32": 1e-12})
+    assert (result.passed, operators(result)) == (True, ["Conv", "BatchNormalization"])
+    assert "changed the output y" in result.manifest["notes"][0]
+
+
+def test_arithmetic_is_not_fused_into_operators_that_fall_back(tmp_path):
+    model = build("g (float[2,8] x) => (float[2,8] y) { norm = ReduceL2<axes=[1]>(x)  y = Div(x, norm) }")
+    assert optimize(tmp_path, model, simplify=True).audit.outcome == "gpu"
+
+
+def test_the_runner_sees_each_kind_of_broken_promise(tmp_path):
+    def promise(change):
+        after = small_cnn()
+        change(after)
+        return broken_promise(store_model(small_cnn(), tmp_path), store_model(after, tmp_path))
+
+    assert promise(lambda model: None) is None
+    assert "com.microsoft" in promise(lambda model: setattr(model.graph.node[1], "domain", "com.microsoft"))
+    assert "opset" in promise(lambda model: setattr(model.opset_import[0], "version", 18))
+    assert "outputs" in promise(lambda model: setattr(model.graph.output[0], "name", "flat"))
+    assert "inputs" in promise(lambda model: setattr(model.graph.input[0].type.tensor_type, "elem_type", 10))
+    assert "not valid" in promise(lambda model: model.graph.node.pop(1))

@@ -1,0 +1,167 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import convert
+from convert.graph.input_spec import InputSpec
+from convert.pipeline import starts
+from convert.sources.pytorch import Exportable
+from convert.sources.samples import synthetic_samples
+from convert.sources.types import Source, Weights
+from tests.models import run_plainly
+
+SMALL = {"weights": "random", "inputs": ["input:1x3x64x64"]}
+
+
+def ports(model):
+    return [onnx.helper.printable_type(value.type) for value in (*model.graph.input, *model.graph.output)]
+
+
+def test_the_headline_command(needs_hub, process):
+    needs_hub("hf:timm/resnet50.a1_in1k")
+    outcome = process("export", "resnet50", "--fp16", "--provider", "cpu")
+    assert outcome.code == 0, outcome.err
+    stages = [line.split()[0] for line in outcome.err.splitlines()]
+    assert stages == ["load", "export", "simplify", "pin", "fp16", "audit", "parity"], (
+        "and no library's noise"
+    )
+    for phrase in (
+        "predicted",
+        "emulated on the CPU, not run on an AMD GPU",
+        "top-1 agreement 100%",
+        "PASSED",
+    ):
+        assert phrase in outcome.out
+
+    bundle = Path("artifacts/resnet50-fp16")
+    model = onnx.load(bundle / "model.onnx")
+    assert ([entry.version for entry in model.opset_import], model.ir_version) == ([17], 8)
+    assert ports(model) == ["FLOAT, 1x3x224x224", "FLOAT, 1x1000"]
+    assert (bundle / "model.onnx").stat().st_size == pytest.approx(2 * 25_557_032, rel=0.01)
+    reference = np.load(bundle / "reference.npz")
+    classes = [
+        run_plainly(model, {"input": photo})[0].argmax()
+        for photo in np.load(bundle / "inputs.npz")["input"][:4]
+    ]
+    assert classes == [reference[f"{index}/logits"].argmax() for index in range(4)]
+    assert (classes[1] in range(281, 286), classes[2]) == (True, 967), "ImageNet's cats, and its espresso"
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_each_exporter_honours_the_request_repeatably_and_leaves_no_paths(process, workdir, exporter):
+    options = {"weights": "random", "inputs": ["image:2x3x64x64"], "exporter": exporter, "simplify": False}
+    result = convert.export("squeezenet1_1", **options)
+    assert (result.passed, result.manifest["exporter"]) == (True, exporter)
+    assert str(result.bundle) == "artifacts/squeezenet1_1-fp32-b2-random"
+    content = result.model.read_bytes()
+    model = onnx.load_from_string(content)
+    assert ([(entry.domain, entry.version) for entry in model.opset_import], model.ir_version) == (
+        [("", 17)],
+        8,
+    )
+    assert ports(model) == ["FLOAT, 2x3x64x64", "FLOAT, 2x1000"]
+    for trace in (sys.prefix, str(workdir), "site-packages", '.py"'):
+        assert trace.encode() not in content
+
+    arguments = ["--weights", "random", "--input", "image:2x3x64x64", "--exporter", exporter, "--no-simplify"]
+    assert process("export", "squeezenet1_1", *arguments, "-o", "again").code == 0
+    assert (workdir / "again/model.onnx").read_bytes() == content
+
+
+def test_random_weights_are_marked_in_every_report(command, workdir):
+    exported = command(
+        "export", "squeezenet1_1", "--weights", "random", "--input", "input:1x3x64x64", "--fp16", "-o", "out"
+    )
+    replayed, again = (
+        command("validate", "out"),
+        command("optimize", "out/model.onnx", "--no-simplify", "--json"),
+    )
+    assert (exported.code, replayed.code, again.code) == (0, 0, 0)
+    for report in (exported.out, replayed.out, (workdir / "out/report.html").read_text()):
+        assert "must not be deployed" in report
+    assert again.json["weights"]["random"] is True
+
+
+def test_a_segmentation_model_by_name(workdir):
+    result = convert.export("lraspp_mobilenet_v3_large", **SMALL, simplify=False)
+    assert result.parity.passed
+    assert result.manifest["outputs"] == [{"name": "out", "dtype": "float32", "shape": [1, 21, 64, 64]}]
+    assert result.parity.outputs[0].measure == "pixels"
+
+
+def test_an_opset_past_torchscripts_goes_to_dynamo(workdir):
+    result = convert.export("squeezenet1_1", **SMALL, opset=21, simplify=False)
+    assert (result.passed, result.opset, result.manifest["exporter"]) == (True, 21, "dynamo")
+
+
+@pytest.fixture
+def export_module(workdir, monkeypatch):
+    """The real exporters on a module of the test's own, which no shipped source offers."""
+
+    def export(module, **options):
+        inputs = [InputSpec("x", (2, 4), "float32")]
+        model, samples = Exportable(module, inputs, by_keyword=False), synthetic_samples(inputs, {})
+        exporters = model.exporters(samples[0].feed, ["logits"])
+        source = Source(
+            "PyTorch",
+            Weights("the test's"),
+            inputs,
+            None,
+            "features",
+            samples,
+            model.run,
+            model.trace,
+            exporters,
+        )
+        monkeypatch.setattr(starts, "open_source", lambda _: source)
+        return convert.export("module", simplify=False, placement_gate=False, **options)
+
+    return export
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def test_the_other_exporter_is_tried_when_one_fails(export_module):
+    result = export_module(Function(torch.asinh))
+    assert (result.passed, result.opset, result.manifest["exporter"]) == (True, 17, "dynamo")
+    assert "torchscript exporter was given up" in result.manifest["notes"][0]
+
+
+def test_the_other_exporter_is_tried_when_one_is_wrong(export_module):
+    result = export_module(Function(lambda x: x.sin() if torch.jit.is_tracing() else x.cos()))
+    assert (result.passed, result.manifest["exporter"]) == (True, "dynamo")
+
+
+def test_dynamo_does_not_lose_an_epsilon(export_module):
+    result = export_module(Function(lambda x: x / (x.norm(dim=1, keepdim=True) + 1e-12)), exporter="dynamo")
+    assert result.passed
+    assert not np.isnan(run_plainly(result.model, {"x": np.zeros((2, 4), np.float32)})).any()
+
+
+def test_when_both_fail_both_reasons_are_given(export_module):
+    with pytest.raises(convert.ConversionError, match=r"torchscript: .*; dynamo: "):
+        export_module(Function(lambda x: torch.linalg.eigvalsh(x @ x.T)))
+
+
+def test_an_exporters_fault_is_laid_at_its_module(export_module):
+    torch.manual_seed(0)
+    wrong = Function(lambda x: x.sigmoid() if torch.jit.is_tracing() else x.tanh())
+    result = export_module(
+        torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), wrong, torch.nn.Linear(4, 3)),
+        exporter="torchscript",
+        fp16=True,
+    )
+    diagnosis = result.parity.diagnosis
+    assert (result.passed, diagnosis.stage, diagnosis.divergence.op) == (False, "export", "Sigmoid")
+    assert result.manifest["fp16"]["search_rounds"] == 0
