@@ -37,7 +37,8 @@ def _as_convert_error(error: Exception) -> ConvertError:
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return MissingRequirementError(
-            "The disk is full.", "Free some space, or choose another disk with -o."
+            "The disk is full.",
+            "Free some space, or choose other disks with -o and TMPDIR.",
         )
     if isinstance(error, MemoryError):
         return MissingRequirementError("Out of memory.", "Use a smaller batch or input, or a larger machine.")

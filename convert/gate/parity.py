@@ -18,12 +18,6 @@ class ParityFailure:
     detail: str
 
 
-def judge_parity(
-    outputs: Sequence[OutputParity], tolerance: float, agreement: float | None
-) -> list[ParityFailure]:
-    return [*differences(outputs, tolerance, agreement), *uninformative(outputs)]
-
-
 def differences(
     outputs: Sequence[OutputParity], tolerance: float, agreement: float | None
 ) -> list[ParityFailure]:

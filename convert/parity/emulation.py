@@ -146,6 +146,6 @@ def _check_runtime_rounds() -> None:
         (outputs,) = run_on_cpu(_emulated(canary), [{"x": np.array([2, 300], np.float32)}])
     if outputs["y"].tolist() != [2, np.inf]:
         raise MissingRequirementError(
-            f"ONNX Runtime {runtime_version()} removes the Casts that emulate FP16, so overflow would go unseen.",
+            f"ONNX Runtime {runtime_version()} removes the Casts that emulate FP16, which hides overflow.",
             "Install another release of it.",
         )

@@ -19,7 +19,7 @@ from convert.pipeline.checking import Checker
 from convert.pipeline.run import Run
 from convert.pipeline.starts import Start
 from convert.recipe.types import DEFAULT_OPSET
-from convert.report.audit_units import format_share
+from convert.report.units import format_share
 from convert.runtime.cpu import RunError, check_loads
 
 _MARGIN = 0.5  # the share of the tolerance that the FP16 search aims to stay within

@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from convert.report.audit_units import format_bytes, format_share
 from convert.report.terminal import console, printable
+from convert.report.units import format_bytes, format_share
 
 Record = dict[str, Any]
 Line = tuple[int, Text]  # an indent, and what follows it

@@ -7,8 +7,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from convert.report.audit_units import format_share
 from convert.report.terminal import printable
+from convert.report.units import format_share
 from convert.targets.registry import CHECKED, READ
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from convert.report.audit_units import format_share
 from convert.report.summary import Json, Section, conversion_sections, failed_checks
 from convert.report.terminal import printable
+from convert.report.units import format_share
 
 _MAX_ROWS = 500
 _STYLE = """

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convert.graph.input_spec import format_shape
-from convert.report.audit_units import format_bytes, format_share
+from convert.report.units import format_bytes, format_share
 
 Json = dict[str, Any]
 

@@ -47,7 +47,8 @@ class _Location:
             return loader.from_pretrained(self.name, trust_remote_code=False, **self.options, **options)
         except ImportError as error:
             raise MissingRequirementError(
-                f"{self.reference} needs another package: {brief(error)}"
+                f"{self.reference} needs another package: {brief(error, 200)}",
+                "Install the package that it names with pip, into the same environment.",
             ) from error
         except Exception as error:
             if self.options and isinstance(error, OSError):

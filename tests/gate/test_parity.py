@@ -53,7 +53,8 @@ def test_a_model_does_not_pass_on_nothing_even_against_itself(tmp_path, k, b, re
 
 def test_an_empty_output_is_not_excused_by_an_informative_one(tmp_path):
     model = build(
-        "g (float[4] x) => (float[4] y, float[n] found) { y = Neg(x)  hit = Greater(x, k)  found = Compress(x, hit) }",
+        """g (float[4] x) => (float[4] y, float[n] found) {
+            y = Neg(x)  hit = Greater(x, k)  found = Compress(x, hit) }""",
         k=99.0,
     )
     assert [(failure.code, failure.output) for failure in compare(tmp_path, model, model).failures] == [
@@ -141,7 +142,8 @@ def test_pixel_agreement(tmp_path):
 def test_random_operators_are_named_and_given_the_same_seeds(tmp_path):
     reference = build("g (float[4] x) => (float[4] y) { noise = RandomNormalLike(x)  y = Add(x, noise) }")
     model = build(
-        "g (float[4] x) => (float[4] y) { same = Identity(x)  noise = RandomNormalLike(same)  y = Add(same, noise) }"
+        """g (float[4] x) => (float[4] y) {
+            same = Identity(x)  noise = RandomNormalLike(same)  y = Add(same, noise) }"""
     )
     parity = compare(tmp_path, model, reference)
     assert (parity.passed, parity.random_nodes) == (True, ["node_noise (RandomNormalLike)"])

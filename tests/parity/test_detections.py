@@ -3,7 +3,8 @@ import pytest
 
 from tests.models import build, compare, normal
 
-DETECTOR = """g (float[1,20,4] candidates, float[1,20] confidence) => (float[1,6,4] boxes, float[1,6] scores, int64[1,6] labels) {
+DETECTOR = """g (float[1,20,4] candidates, float[1,20] confidence)
+    => (float[1,6,4] boxes, float[1,6] scores, int64[1,6] labels) {
     best, index = TopK(confidence, k)
     flat = Reshape(index, row)
     picked = Gather<axis=1>(candidates, flat)
@@ -58,9 +59,14 @@ def test_nms_rows_may_differ_in_order_but_not_in_number(tmp_path):
     def nms(limit, step):
         return build(
             """g (float[1,5,4] boxes, float[1,1,5] scores) => (int64[n,3] y) {
-                found = NonMaxSuppression(boxes, scores, limit)  y = Slice(found, start, end, axis, step) }""",
-            limit=np.array([limit]), start=np.array([-99 * step]), end=np.array([99 * step]), axis=np.array([0]), step=np.array([step]),
-        )  # fmt: skip
+                found = NonMaxSuppression(boxes, scores, limit)
+                y = Slice(found, start, end, axis, step) }""",
+            limit=np.array([limit]),
+            start=np.array([-99 * step]),
+            end=np.array([99 * step]),
+            axis=np.array([0]),
+            step=np.array([step]),
+        )
 
     corners = 10 * np.arange(5, dtype=np.float32)[None, :, None] + np.float32([0, 0, 5, 5])
     feed = {"boxes": corners, "scores": np.abs(normal(1, 1, 5))}
@@ -70,7 +76,8 @@ def test_nms_rows_may_differ_in_order_but_not_in_number(tmp_path):
 
 def test_a_plain_ranking_in_the_wrong_order_is_a_fault(tmp_path):
     text = """g (float[1,20] x) => (float[1,6] scores, int64[1,6] classes) {
-        best, index = TopK(x, k)  scores = Gather<axis=1>(best, order)  classes = Gather<axis=1>(index, order) }"""
+        best, index = TopK(x, k)  scores = Gather<axis=1>(best, order)
+        classes = Gather<axis=1>(index, order) }"""
     wrong, right = (build(text, k=np.array([6]), order=order) for order in (IN_ORDER[::-1], IN_ORDER))
     assert not compare(tmp_path, wrong, right).passed
     assert compare(tmp_path, wrong, right, {"x": np.float32([[1] * 6 + [0] * 14])}).passed, (

@@ -16,7 +16,8 @@ def emulate(folder, model, feed):
 def test_overflow_that_the_cpu_provider_hides_is_seen(tmp_path):
     model = build(
         """g (float[2] x) => (float[2] y) {
-            h = Cast<to=10>(x)  square = Mul(h, h)  root = Sqrt(square)  unit = Div(h, root)  y = Cast<to=1>(unit) }"""
+            h = Cast<to=10>(x)  square = Mul(h, h)  root = Sqrt(square)
+            unit = Div(h, root)  y = Cast<to=1>(unit) }"""
     )
     feed = {"x": np.float32([3, 300])}
     assert emulate(tmp_path, model, feed).tolist() == [1, 0]
@@ -29,7 +30,8 @@ def test_overflow_that_the_cpu_provider_hides_is_seen(tmp_path):
 def test_it_equals_real_half_precision_bit_for_bit(tmp_path, scale):
     model = build(
         """g (float16[512] x) => (float16[512] y) {
-            c = Constant<value=float16 {15361}>()  a = Mul(x, w)  b = Add(a, c)  d = Mul(a, x)  e = Sub(b, c)  y = Add(d, e) }""",
+            c = Constant<value=float16 {15361}>()  a = Mul(x, w)  b = Add(a, c)
+            d = Mul(a, x)  e = Sub(b, c)  y = Add(d, e) }""",
         w=normal(512, seed=1).astype(np.float16),
     )
     x = normal(512, scale=scale)

@@ -62,7 +62,8 @@ def test_the_unmutated_network_passes(tmp_path):
 def test_a_decomposed_operator_before_the_fault_is_not_blamed(tmp_path):
     reference = build("g (float[2,8] x) => (float[2,8] y) { a = Softsign(x)  b = Relu(a)  y = Exp(b) }")
     model = build(
-        "g (float[2,8] x) => (float[2,8] y) { m = Abs(x)  d = Add(m, one)  q = Div(x, d)  r = Elu(q)  y = Exp(r) }",
+        """g (float[2,8] x) => (float[2,8] y) {
+            m = Abs(x)  d = Add(m, one)  q = Div(x, d)  r = Elu(q)  y = Exp(r) }""",
         one=1.0,
     )
     assert compare(tmp_path, model, reference).diagnosis.divergence.tensor == "r"
@@ -74,7 +75,8 @@ def test_an_overflow_is_named_with_both_ranges(tmp_path):
     )
     model = build(
         """g (float[2] x) => (float[2] y) {
-            h = Cast<to=10>(x)  square = Mul(h, h)  root = Sqrt(square)  unit = Div(h, root)  y = Cast<to=1>(unit) }"""
+            h = Cast<to=10>(x)  square = Mul(h, h)  root = Sqrt(square)
+            unit = Div(h, root)  y = Cast<to=1>(unit) }"""
     )
     parity = compare(tmp_path, model, reference, {"x": np.float32([3, 300])})
     divergence = parity.diagnosis.divergence

@@ -5,7 +5,8 @@ import pytest
 import convert
 from tests.models import build, normal, optimize, small_cnn
 
-DYNAMIC = "g (float[batch,tokens,4] x, float[batch,tokens,1] gain) => (float[batch,tokens,4] y) { y = Mul(x, gain) }"
+DYNAMIC = """g (float[batch,tokens,4] x, float[batch,tokens,1] gain) => (float[batch,tokens,4] y) {
+    y = Mul(x, gain) }"""
 
 
 def versions(result):

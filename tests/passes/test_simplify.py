@@ -31,7 +31,8 @@ def test_shape_arithmetic_is_folded_and_the_metadata_is_the_users_own(tmp_path):
 
 def test_a_large_tile_is_not_folded(tmp_path):
     model = build(
-        "g (float[1,1024] x) => (float[1024,1024] y) { same = Identity(x)  big = Tile(w, times)  y = Add(same, big) }",
+        """g (float[1,1024] x) => (float[1024,1024] y) {
+            same = Identity(x)  big = Tile(w, times)  y = Add(same, big) }""",
         w=normal(16, 16), times=np.array([64, 64]),
     )  # fmt: skip
     assert operators(optimize(tmp_path, model, simplify=True)) == ["Tile", "Add"]
@@ -66,7 +67,8 @@ def test_changed_results_keep_the_graph_and_say_so(tmp_path):
         name: np.abs(normal(4, seed=seed)) for seed, name in enumerate(["gain", "shift", "mean", "variance"])
     }
     model = build(
-        "g (float[1,3,8,8] x) => (float[1,4,6,6] y) { c = Conv(x, w)  y = BatchNormalization(c, gain, shift, mean, variance) }",
+        """g (float[1,3,8,8] x) => (float[1,4,6,6] y) {
+            c = Conv(x, w)  y = BatchNormalization(c, gain, shift, mean, variance) }""",
         w=normal(4, 3, 3, 3), **channel,
     )  # fmt: skip
     result = optimize(tmp_path, model, simplify=True, tolerances={"fp32": 1e-12})

@@ -41,16 +41,43 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
     folder = Path(__file__).parent.parent / "released"
     stated = read_recipe(folder / "recipe-format-1.toml").to_json()
     assert stated == {
-        "format": 1, "name": "pets", "source": "resnet18", "weights": str(folder / "weights/pets.pt"),
-        "weights_sha256": "0123abcd", "arguments": {"num_classes": 37}, "inputs": ["image:2x3x160x160:float32"],
-        "batch": 2, "samples": str(folder / "photos"), "task": "classification", "exporter": "dynamo", "opset": 18,
-        "preprocessing": {"resize": 176, "crop": 160, "interpolation": "bicubic", "mean": [0.5], "std": [0.2, 0.3, 0.4]},
-        "simplify": False, "simplify_timeout": 60, "rewrite": False, "precision": "fp16", "fp16_mode": "safe",
-        "fp16_io": True, "keep_fp32": ["Softmax"], "tolerances": {"fp32": 1e-5, "fp16": 0.01, "agreement": 0.99},
-        "target": "rocm-6.4", "provider": "rocm", "runtime": "python3.10", "allow_cpu": ["TopK"],
-        "allow_warnings": ["nms-padded-output"], "placement_gate": False, "cache": False,
-        "output": str(folder / "out"), "json": True,
-    }  # fmt: skip
+        "format": 1,
+        "name": "pets",
+        "source": "resnet18",
+        "weights": str(folder / "weights/pets.pt"),
+        "weights_sha256": "0123abcd",
+        "arguments": {"num_classes": 37},
+        "inputs": ["image:2x3x160x160:float32"],
+        "batch": 2,
+        "samples": str(folder / "photos"),
+        "task": "classification",
+        "exporter": "dynamo",
+        "opset": 18,
+        "preprocessing": {
+            "resize": 176,
+            "crop": 160,
+            "interpolation": "bicubic",
+            "mean": [0.5],
+            "std": [0.2, 0.3, 0.4],
+        },
+        "simplify": False,
+        "simplify_timeout": 60,
+        "rewrite": False,
+        "precision": "fp16",
+        "fp16_mode": "safe",
+        "fp16_io": True,
+        "keep_fp32": ["Softmax"],
+        "tolerances": {"fp32": 1e-5, "fp16": 0.01, "agreement": 0.99},
+        "target": "rocm-6.4",
+        "provider": "rocm",
+        "runtime": "python3.10",
+        "allow_cpu": ["TopK"],
+        "allow_warnings": ["nms-padded-output"],
+        "placement_gate": False,
+        "cache": False,
+        "output": str(folder / "out"),
+        "json": True,
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -40,7 +40,8 @@ def test_an_observed_result_is_kept_apart_from_the_emulated_one(tmp_path, cpu_as
 def test_a_provider_that_hides_overflow_cannot_pass_a_model_alone(tmp_path, cpu_as_gpu):
     reference = build("g (float[2] x) => (float[2] y) { s = Mul(x, x)  r = Sqrt(s)  y = Div(x, r) }")
     model = build(
-        "g (float[2] x) => (float[2] y) { h = Cast<to=10>(x)  s = Mul(h, h)  r = Sqrt(s)  u = Div(h, r)  y = Cast<to=1>(u) }"
+        """g (float[2] x) => (float[2] y) {
+            h = Cast<to=10>(x)  s = Mul(h, h)  r = Sqrt(s)  u = Div(h, r)  y = Cast<to=1>(u) }"""
     )
     feed = {"x": np.float32([3, 300])}
     parity = compare(tmp_path, model, reference, feed, provider="rocm")

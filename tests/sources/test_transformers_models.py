@@ -1,4 +1,4 @@
-"""Tiny models of real architectures, saved as `save_pretrained` does, and real weights where the hub answers."""
+"""Tiny models of real architectures, and real weights where the hub answers."""
 
 import numpy as np
 import onnx
@@ -57,9 +57,9 @@ def ports(result, side):
 def test_a_text_model_gets_its_head_named_ports_and_tokenized_text(bert, workdir):
     result = convert.export(f"hf:{bert}", fp16=True, batch=2)
     assert (result.passed, result.audit.outcome) == (True, "gpu")
-    assert ports(result, "inputs") == dict.fromkeys(
-        ["input_ids", "token_type_ids", "attention_mask"], [2, 32]
-    )
+    assert ports(result, "inputs") == {
+        name: [2, 32] for name in ("input_ids", "token_type_ids", "attention_mask")
+    }
     assert ports(result, "outputs") == {"logits": [2, 3]}
     inputs = np.load(result.bundle / "inputs.npz")
     assert [WORDS[token] for token in inputs["input_ids"][0, 0, :4]] == ["[CLS]", "which", "of", "the"]

@@ -74,7 +74,8 @@ def test_attributes_that_set_a_type_follow(tmp_path, fill):
 def test_sequences_hold_fp32_between_fp16_nodes(tmp_path):
     model = build(
         """g (float[2,8] x) => (float[1,8] y) {
-            m = MatMul(x, w)  rows = SplitToSequence(m)  row = SequenceAt(rows, last)  y = MatMul(row, w) }""",
+            m = MatMul(x, w)  rows = SplitToSequence(m)
+            row = SequenceAt(rows, last)  y = MatMul(row, w) }""",
         w=W, last=np.int64(-1),
     )  # fmt: skip
     assert kept(converted(tmp_path, model)[0]) == {"rows": "container", "row": "container"}

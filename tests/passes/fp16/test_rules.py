@@ -72,7 +72,8 @@ def test_a_vanishing_epsilon_keeps_its_whole_normalisation(tmp_path):
     [(1e-5, 1, {}), (1e-12, 1, {"n": "epsilon"}), (1e-5, 300, {"n": "inner-overflow"})],
 )
 def test_a_fused_normalisation_is_judged_by_what_it_computes_inside(tmp_path, epsilon, scale, expected):
-    text = f"g (float[2,8] x) => (float[2,8] y) {{ n = LayerNormalization<epsilon={epsilon:e}>(x, g)  y = MatMul(n, w) }}"
+    text = f"""g (float[2,8] x) => (float[2,8] y) {{
+        n = LayerNormalization<epsilon={epsilon:e}>(x, g)  y = MatMul(n, w) }}"""
     model = build(text, g=np.ones(8, np.float32), w=W)
     assert kept(convert_and_check(tmp_path, model, {"x": normal(2, 8, scale=scale)})) == expected
 
@@ -98,7 +99,8 @@ def test_constants_are_never_clamped(tmp_path):
 
 def test_a_tensor_too_small_for_fp16_is_kept(tmp_path):
     model = build(
-        "g (float[2,8] x) => (float[2,8] y) { a = Mul(x, k)  b = Mul(a, k)  c = Div(b, k)  d = Div(c, k)  y = MatMul(d, w) }",
+        """g (float[2,8] x) => (float[2,8] y) {
+            a = Mul(x, k)  b = Mul(a, k)  c = Div(b, k)  d = Div(c, k)  y = MatMul(d, w) }""",
         k=2e-4,
         w=W,
     )
@@ -130,7 +132,8 @@ def test_a_mask_is_kept_even_when_the_samples_mask_nothing(tmp_path, fill):
 def test_floats_that_become_indices_are_kept_back_to_the_input(tmp_path):
     model = build(
         """g (float[4] x) => (float[4,8] y) {
-            scaled = Mul(x, k)  index = Cast<to=7>(scaled)  rows = Gather(table, index)  y = MatMul(rows, w) }""",
+            scaled = Mul(x, k)  index = Cast<to=7>(scaled)
+            rows = Gather(table, index)  y = MatMul(rows, w) }""",
         k=5000.0, table=normal(5000, 8), w=W,
     )  # fmt: skip
     feed = {"x": np.float32([0.6003, 0.7007, 0.8011, 0.9015])}
@@ -140,7 +143,8 @@ def test_floats_that_become_indices_are_kept_back_to_the_input(tmp_path):
 
 def test_grid_coordinates_are_kept(tmp_path):
     model = build(
-        "g (float[1,1,2,1920] x, float[1,1,16,2] flow) => (float[1,1,1,16] y) { grid = Add(flow, base)  y = GridSample(x, grid) }",
+        """g (float[1,1,2,1920] x, float[1,1,16,2] flow) => (float[1,1,1,16] y) {
+            grid = Add(flow, base)  y = GridSample(x, grid) }""",
         opset=20, base=np.float32([0.8, 0]),
     )  # fmt: skip
     feed = {"x": normal(1, 1, 2, 1920), "flow": normal(1, 1, 16, 2, scale=0.05)}
@@ -158,7 +162,8 @@ def test_large_phases_are_kept(tmp_path):
 
 def test_an_input_that_the_schema_fixes_stays_fp32_all_the_way(tmp_path):
     model = build(
-        "g (float[1,1,24,24] x) => (float[1,1,32,32] y) { scales = Div(target, size)  y = Resize(x, , scales) }",
+        """g (float[1,1,24,24] x) => (float[1,1,32,32] y) {
+            scales = Div(target, size)  y = Resize(x, , scales) }""",
         target=np.float32([1, 1, 32, 32]), size=np.float32([1, 1, 24, 24]),
     )  # fmt: skip
     assert kept(convert_and_check(tmp_path, model, {"x": normal(1, 1, 24, 24)})) == {"scales": "schema"}
@@ -198,11 +203,11 @@ def test_a_name_to_keep_that_matches_nothing_is_an_error(tmp_path):
         optimize(tmp_path, model, keep_fp32=["tanh"])
 
 
-@pytest.mark.parametrize(
-    ("target", "expected"), [("ort-1.22-rocm", {"y": "target"}), ("ort-1.27-migraphx", {})]
-)
-def test_an_operator_without_an_fp16_kernel_is_kept_on_that_target_only(tmp_path, target, expected):
+@pytest.mark.parametrize(("target", "reason"), [("ort-1.22-rocm", "target"), ("ort-1.27-migraphx", "index")])
+def test_a_missing_fp16_kernel_is_the_reason_on_that_target_only(tmp_path, target, reason):
     model = build(
-        "g (float[2,8] x) => (float[2,8] m, bool[2,8] y) { m = MatMul(x, w)  y = IsInf(m) }", opset=20, w=W
-    )
-    assert kept(optimize(tmp_path, model, fp16=True, target=target, opset=20)) == expected
+        """g (float[1,1,8,8] x) => (float[1,1,4,4] y) {
+            m = MatMul(x, w)  y = RoiAlign<output_height=4, output_width=4>(m, box, image) }""",
+        opset=13, w=W, box=np.array([[1, 1, 5, 6]], np.float32), image=np.array([0]),
+    )  # fmt: skip
+    assert kept(optimize(tmp_path, model, fp16=True, target=target)) == {"y": reason}

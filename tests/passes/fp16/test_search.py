@@ -30,7 +30,8 @@ def test_the_search_gives_up_before_the_model_is_fp32_again(tmp_path):
 
 def test_a_narrow_pass_is_widened_without_moving_weights(tmp_path):
     model = build(
-        "g (float[2,256] x) => (float[2,256] y) { m = MatMul(x, w)  shifted = Add(m, k)  y = Sub(shifted, k) }",
+        """g (float[2,256] x) => (float[2,256] y) {
+            m = MatMul(x, w)  shifted = Add(m, k)  y = Sub(shifted, k) }""",
         w=normal(256, 256, scale=0.06), k=150.0,
     )  # fmt: skip
     feed = {"x": normal(2, 256, seed=1)}

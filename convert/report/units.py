@@ -1,4 +1,4 @@
-"""The audit's figures as text."""
+"""Figures as text."""
 
 
 def format_share(share: float) -> str:
