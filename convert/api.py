@@ -57,6 +57,7 @@ class ExportOptions(OptimizeOptions, total=False):
     weights: StrPath | None
     weights_sha256: str | None
     arguments: Mapping[str, Any] | None
+    random_config: Mapping[str, Any] | None
     exporter: str | None
 
 

@@ -24,7 +24,8 @@ MODEL, MANIFEST, INPUTS, REFERENCE, REPORT = (
     "reference.npz",
     "report.html",
 )
-_MEMBERS = frozenset({MODEL, f"{MODEL}.data", MANIFEST, INPUTS, REFERENCE, REPORT})
+SELECTIONS = "selections.npz"
+_MEMBERS = frozenset({MODEL, f"{MODEL}.data", MANIFEST, INPUTS, REFERENCE, REPORT, SELECTIONS})
 _DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
 
@@ -34,6 +35,7 @@ class Bundle:
     manifest: dict[str, Any]
     feeds: list[Arrays]
     reference: list[Arrays]
+    selections: list[Arrays]
 
 
 def default_folder(name: str, precision: str, batch: int, *, random: bool) -> Path:
@@ -90,13 +92,28 @@ def publish(staged: Path, folder: Path) -> None:
             old.rename(staged.parent / "old" if folder.exists() else folder)
 
 
-def write_samples(staged: Path, feeds: Sequence[Arrays], reference: Sequence[Arrays]) -> None:
+def write_samples(
+    staged: Path, feeds: Sequence[Arrays], reference: Sequence[Arrays], selections: Sequence[Arrays] = ()
+) -> None:
     """Inputs are stacked by name, as --samples reads them. Outputs can differ in shape, so each has a key."""
     save_arrays(staged / INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
-    numbered = {
-        f"{index}/{name}": array for index, outputs in enumerate(reference) for name, array in outputs.items()
-    }
-    save_arrays(staged / REFERENCE, numbered)
+    _save_numbered(staged / REFERENCE, reference)
+    if selections:
+        _save_numbered(staged / SELECTIONS, selections)
+
+
+def _save_numbered(path: Path, samples: Sequence[Arrays]) -> None:
+    save_arrays(
+        path, {f"{at}/{name}": array for at, arrays in enumerate(samples) for name, array in arrays.items()}
+    )
+
+
+def _load_numbered(path: Path, count: int) -> list[Arrays]:
+    samples: list[Arrays] = [{} for _ in range(count)]
+    for key, array in load_arrays(path).items():
+        index, _, name = key.partition("/")
+        samples[int(index)][name] = array
+    return samples
 
 
 def describe_files(staged: Path) -> dict[str, dict[str, Any]]:
@@ -134,13 +151,11 @@ def read_bundle(folder: Path) -> Bundle:
         feeds = [
             {name: np.asarray(array[index]) for name, array in stacked.items()} for index in range(count)
         ]
-        reference: list[Arrays] = [{} for _ in feeds]
-        for key, array in load_arrays(folder / REFERENCE).items():
-            index, _, name = key.partition("/")
-            reference[int(index)][name] = array
+        reference = _load_numbered(folder / REFERENCE, count)
+        selections = _load_numbered(folder / SELECTIONS, count) if SELECTIONS in manifest["files"] else []
     except (OSError, LookupError, TypeError, AttributeError) as error:
         raise BadInputError(f"The bundle {folder} is damaged: {brief(error)}.", fix) from error
-    return Bundle(folder, manifest, feeds, reference)
+    return Bundle(folder, manifest, feeds, reference, selections)
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ _MOST_NAMED = 4
 def node_warnings(session: Session, protos: Sequence[onnx.NodeProto]) -> Iterator[AuditWarning]:
     found = dict.fromkeys((origin, finding) for origins, finding in session.hazards for origin in origins)
     for origin, finding in sorted(found, key=lambda pair: pair[0]):
-        yield _warning(finding, label(protos[origin]), f"{protos[origin].op_type}: ")
+        yield _warning(finding, label(protos[origin]), protos[origin].op_type)
 
 
 def shape_warnings(
@@ -85,7 +85,6 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:_MOST_NAMED]) + more
 
 
-def _warning(finding: Finding, node: str = "", prefix: str = "") -> AuditWarning:
-    return AuditWarning(
-        finding.code.value, node, prefix + finding.detail, finding.fix, finding.code not in ADVISORY
-    )
+def _warning(finding: Finding, node: str = "", op: str = "") -> AuditWarning:
+    detail = f"{op}: {finding.detail}" if op else finding.detail
+    return AuditWarning(finding.code.value, node, detail, finding.fix, finding.code not in ADVISORY, op)

@@ -51,6 +51,7 @@ class AuditWarning:
     fix: str
     changes_results: bool
     """Such a warning fails the placement check unless its code is allowed."""
+    op: str = ""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ pipeline_options = _together(
     ),
     click.option("--target", metavar="T", help="The AMD runtime to convert for; see `convert list`."),
     _switch("simplify", "Simplify the graph with onnxsim.  [default: on]"),
-    _switch("rewrite", "Allow rewrites that remove CPU fallback. This release has none."),
+    _switch("rewrite", "Replace the nodes that the target does not take.  [default: on]"),
     click.option(
         "--allow-cpu", multiple=True, metavar="OP", help="Let this operator stay on the CPU. Repeatable."
     ),

@@ -1,5 +1,6 @@
 """A stored model as an onnx_ir model, for the stages that edit graphs. Never imported by the audit."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,31 @@ import onnx_ir as ir
 from convert.graph.store import StoredModel, append_bytes, is_large
 
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+MOVES_VALUES = frozenset(
+    {
+        "Cast",
+        "Concat",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "Identity",
+        "Pad",
+        "Reshape",
+        "Slice",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+
+
+@functools.cache
+def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
 
 
 def with_inferred_types(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -25,6 +25,8 @@ class Reference:
     outputs: Sequence[Arrays]
     traits: Traits
     task: str | None = None
+    # For each sample, or empty: see convert.parity.selections.
+    selections: Sequence[Arrays] = ()
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ def _measure_sample(
         return SampleParity(**who, mismatch=f"its type is {a.dtype.name}, not {b.dtype.name}")
     if rows and name in rows.want:
         gap = difference(rows.got[name], rows.want[name], rows.scales[name])
+        if sample.kind == "zeros":  # on a blank image all candidates tie, so any of them may be chosen
+            return SampleParity(**who, measure=DETECTIONS, non_finite=gap.non_finite)
         figures: dict[str, Any] = {
             "measure": DETECTIONS,
             "agreement": rows.share,
@@ -153,6 +157,8 @@ def _measure_sample(
         gap = difference(
             a, b, (others_scale if sample.kind == "zeros" else own_scale) or own_scale or others_scale
         )
+        if sample.nan_only:
+            return SampleParity(**who, non_finite=gap.non_finite)
         figures = _task_measure(a, b, task)
     return SampleParity(
         **who,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from convert.audit.predict import predict
 from convert.audit.result import AuditResult
+from convert.audit.rewrite_advice import advised
 from convert.gate.placement import check_warning_codes, placement_failures, summarise
 from convert.graph.input_spec import InputSpec
 from convert.graph.limits import LimitError
@@ -21,13 +22,15 @@ def audit_model(
     inputs: Sequence[InputSpec] = (),
     allow_cpu: Sequence[str] = (),
     allow_warnings: Sequence[str] = (),
+    rewritten: bool = False,
 ) -> AuditResult:
     """Predict where each node of an ONNX file, or of a bundle's model, runs on a target.
 
     `inputs` fixes dynamic shapes. `allow_cpu` names operators that may stay on the CPU, and
-    `allow_warnings` the codes of warnings to accept. Raises BadInputError for an unusable file.
+    `allow_warnings` the codes of warnings to accept. For a model that is `rewritten` already, the fixes
+    do not offer that again. Raises BadInputError for an unusable file.
     """
-    return next(audit_targets(path, [target], inputs, allow_cpu, allow_warnings))
+    return next(audit_targets(path, [target], inputs, allow_cpu, allow_warnings, rewritten=rewritten))
 
 
 def audit_targets(
@@ -36,6 +39,8 @@ def audit_targets(
     inputs: Sequence[InputSpec] = (),
     allow_cpu: Sequence[str] = (),
     allow_warnings: Sequence[str] = (),
+    *,
+    rewritten: bool = False,
 ) -> Iterator[AuditResult]:
     """As `audit_model`, for several targets, reading the file once."""
     chosen = [get_target(name) for name in targets]
@@ -47,6 +52,7 @@ def audit_targets(
             prediction = predict(skeleton, file, target, inputs)
         except LimitError as error:
             raise past_limit(file, error) from None
+        prediction = prediction if rewritten else advised(prediction)
         failures = placement_failures(prediction, frozenset(allow_cpu), frozenset(allow_warnings))
         yield AuditResult(
             **vars(prediction),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +12,16 @@ from convert.gate.parity import ParityFailure, differences, uninformative
 from convert.graph.store import StoredModel
 from convert.parity.evaluate import evaluate
 from convert.parity.measure import OutputParity, Reference, measure
+from convert.parity.selections import NearTie, steered, take_near_ties, with_choices
 from convert.parity.typed import uses_fp16
 from convert.pipeline.results import Diagnosis, ParityResult
 from convert.recipe.types import Recipe, Tolerances
+from convert.report.units import format_share
 from convert.runtime.cpu import RunError
-from convert.runtime.gpu import providers_to_try, run_on_gpu
+from convert.runtime.gpu import GpuRun, providers_to_try, run_on_gpu
 from convert.sources.types import Sample
+
+Runner = Callable[[StoredModel, Sequence[Sample]], Sequence[Arrays]]
 
 _INFORM = "Give --samples on which the model has something to say, and check that its weights are trained."
 _ON_GPU_ONLY = (
@@ -30,6 +34,8 @@ class Comparison:
     outputs: list[OutputParity]
     differences: list[ParityFailure]
     tolerance: float
+    # Not empty when the figures are those of the model with the reference's TopK choices.
+    near_ties: list[NearTie] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -40,13 +46,36 @@ class Checker:
     # For an FP32 model too, as when the reference is FP16.
     always_fp16_limit: bool = False
 
-    def compare(self, model: StoredModel, outputs: Sequence[Arrays] | None = None) -> Comparison:
-        """Runs the model on the CPU unless its `outputs` are given."""
+    def compare(
+        self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner = evaluate
+    ) -> Comparison:
+        """Runs the model unless its `outputs` are given."""
         tolerance = (
             self.tolerances.fp16 if self.always_fp16_limit or uses_fp16(model.proto) else self.tolerances.fp32
         )
-        measured = measure(outputs or evaluate(model, self.reference.samples), self.reference, tolerance)
+        direct = self._judged(outputs or run(model, self.reference.samples), tolerance)
+        return (direct.differences and self._apart_from_near_ties(model, tolerance, run)) or direct
+
+    def _judged(self, outputs: Sequence[Arrays], tolerance: float) -> Comparison:
+        measured = measure(outputs, self.reference, tolerance)
         return Comparison(measured, differences(measured, tolerance, self.tolerances.agreement), tolerance)
+
+    def _apart_from_near_ties(self, model: StoredModel, tolerance: float, run: Runner) -> Comparison | None:
+        selections = self.reference.selections
+        if not selections or not (guided := steered(model, selections[0])):
+            return None
+        samples = [
+            dataclasses.replace(sample, feed=with_choices(sample.feed, selection, guided))
+            for sample, selection in zip(self.reference.samples, selections, strict=True)
+        ]
+        try:
+            outputs = run(guided.model, samples)
+            ties = take_near_ties(guided, outputs, selections)
+        except (RunError, ValueError, IndexError):
+            return None  # its TopK has other shapes than the reference's
+        if any(tie.score_error > tolerance for tie in ties):
+            return None
+        return dataclasses.replace(self._judged(outputs, tolerance), near_ties=ties)
 
     def sample_of(self, failure: ParityFailure) -> Sample:
         return next(sample for sample in self.reference.samples if sample.name == failure.sample)
@@ -66,9 +95,12 @@ def check_parity(
     on_cpu = _result(checker, comparison, "cpu", "emulated" if emulated else "cpu", diagnosis)
     if not (providers := providers_to_try(recipe.provider, recipe.runtime)):
         return on_cpu
-    feeds = [sample.feed for sample in checker.reference.samples]
+
+    def on_gpu(path: Path, samples: Sequence[Sample]) -> GpuRun:
+        return run_on_gpu(path, [sample.feed for sample in samples], providers, recipe.runtime, model.folder)
+
     try:
-        run = run_on_gpu(file, feeds, providers, recipe.runtime, model.folder)
+        run = on_gpu(file, checker.reference.samples)
     except MissingRequirementError as error:
         if recipe.provider != "auto" or recipe.runtime:
             raise
@@ -79,7 +111,10 @@ def check_parity(
             checker, Comparison([], [failure], comparison.tolerance), providers[0], "observed", None
         )
     else:
-        observed = _result(checker, checker.compare(model, run.outputs), run.provider, "observed", None)
+        seen = checker.compare(
+            model, run.outputs, lambda other, samples: on_gpu(other.save(), samples).outputs
+        )
+        observed = _result(checker, seen, run.provider, "observed", None)
     # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
     if not on_cpu.passed:
         return dataclasses.replace(observed, passed=False, diagnosis=on_cpu.diagnosis, on_cpu=on_cpu)
@@ -115,6 +150,12 @@ def _result(
         )
     if any(sample.reordered for output in comparison.outputs for sample in output.samples):
         notes.append("Rows come in another order than the reference's, and were matched as sets.")
+    notes += [
+        f"The TopK behind {tie.tensor} meets near-ties: at least {format_share(tie.same_share)} of its choices "
+        f"are the reference's, and the others score within {tie.score_error:.1e} of them. "
+        "The figures are those of the model with the reference's choices."
+        for tie in comparison.near_ties
+    ]
     return ParityResult(
         passed=not failures,
         provider=provider,
@@ -128,4 +169,5 @@ def _result(
         diagnosis=diagnosis,
         random_nodes=list(random),
         notes=notes,
+        near_ties=comparison.near_ties,
     )

@@ -1,6 +1,6 @@
 """`export` and `optimize`: the order of the stages.
 
-source ─ export ─ simplify ─ pin ─ FP16 ─ audit ─ parity ─ gate ─ bundle
+source ─ export ─ simplify ─ rewrite ─ pin ─ FP16 ─ audit ─ parity ─ gate ─ bundle
 """
 
 import dataclasses
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from convert import bundle
-from convert.audit.result import AuditResult
 from convert.errors import ConversionError, require
 from convert.gate.placement import check_warning_codes
 from convert.graph.signature import inputs_of
@@ -19,13 +18,13 @@ from convert.graph.walk import opset_of
 from convert.graph.write import write_model
 from convert.parity.typed import uses_fp16
 from convert.passes.pin import check_opset
-from convert.pipeline.auditing import audit_model
 from convert.pipeline.checking import check_parity
 from convert.pipeline.diagnosis import diagnose_stages
-from convert.pipeline.manifest import build_manifest
+from convert.pipeline.manifest import Passes, build_manifest
 from convert.pipeline.results import ConversionResult
+from convert.pipeline.rewriting import rewrite_stage
 from convert.pipeline.run import Progress, Run
-from convert.pipeline.stages import fp16_stage, pin_stage, simplify_stage
+from convert.pipeline.stages import changed_results, fp16_stage, pin_stage, simplify_stage
 from convert.pipeline.starts import Start, start_from_file, start_from_framework
 from convert.processes import scratch_folder
 from convert.recipe.types import DEFAULT_OPSET, Recipe
@@ -58,15 +57,16 @@ def _convert(recipe: Recipe, begin: Callable[[Run], Start], progress: Progress |
         run = Run(recipe, target, scratch, progress)
         start = begin(run)
         model = simplify_stage(run, start) if recipe.simplify else start.model
-        model, opset = pin_stage(run, model)
+        model, opset, rewrites = rewrite_stage(run, model, partial(changed_results, start))
+        model = pin_stage(run, model, opset)
         fp32_bytes, fp16 = model.size, None
         if recipe.precision == "fp16":
             model, fp16 = fp16_stage(run, model, start.checker)
-        return _check_and_write(run, start, model, opset, fp32_bytes, fp16)
+        return _check_and_write(run, start, model, opset, Passes(rewrites, fp16, fp32_bytes))
 
 
 def _check_and_write(
-    run: Run, start: Start, model: StoredModel, opset: int, fp32_bytes: int, fp16: dict[str, Any] | None
+    run: Run, start: Start, model: StoredModel, opset: int, passes: Passes
 ) -> ConversionResult:
     recipe = run.recipe
     precision = "fp16" if uses_fp16(model.proto) else recipe.precision
@@ -80,7 +80,7 @@ def _check_and_write(
             # From here on only the file counts: what is checked is what is shipped.
             written = adopt_model(file, run.scratch)
             _check_honoured(written, start, opset, run)
-            audit = _audit(file, run)
+            audit = dataclasses.replace(run.audit(file), model=bundle.MODEL)
             changes.append(f"{audit.outcome} on {audit.target}, predicted")
         with run.stage("parity") as changes:
             history = [*run.history[:-1], (run.history[-1][0], written)]
@@ -89,10 +89,12 @@ def _check_and_write(
             changes.append(f"{len(parity.samples)} samples against {parity.reference}")
         passed = parity.passed and (audit.passed or not recipe.placement_gate)
         reference = start.checker.reference
-        bundle.write_samples(staged, [sample.feed for sample in reference.samples], reference.outputs)
+        bundle.write_samples(
+            staged, [sample.feed for sample in reference.samples], reference.outputs, reference.selections
+        )
         manifest = build_manifest(
             run, start, written, passed=passed, precision=precision, audit=audit, parity=parity,
-            fp16=fp16, fp32_bytes=fp32_bytes, files=bundle.describe_files(staged),
+            passes=passes, files=bundle.describe_files(staged),
         )  # fmt: skip
         bundle.write_manifest(staged, manifest)
         (staged / bundle.REPORT).write_text(
@@ -103,14 +105,6 @@ def _check_and_write(
     path = folder / bundle.MODEL
     audit = dataclasses.replace(audit, model=str(path))
     return ConversionResult(passed, folder, path, manifest["opset"], precision, audit, parity, manifest)
-
-
-def _audit(file: Path, run: Run) -> AuditResult:
-    recipe = run.recipe
-    audit = audit_model(
-        file, target=run.target.name, allow_cpu=recipe.allow_cpu, allow_warnings=recipe.allow_warnings
-    )
-    return dataclasses.replace(audit, model=bundle.MODEL)
 
 
 def _check_honoured(written: StoredModel, start: Start, opset: int, run: Run) -> None:

@@ -24,6 +24,7 @@ _SYMPTOMS = {"overflow": "overflows", "nan": "becomes NaN", "underflow": "underf
 _STAGE_FIXES = {
     "export": "Try another --opset or --exporter; the module behind that node is exported wrongly.",
     "simplify": "Try --no-simplify.",
+    "rewrite": "Try --no-rewrite.",
     "pin": "Choose another --opset: that operator does not survive the change.",
 }
 

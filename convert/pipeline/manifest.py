@@ -27,6 +27,15 @@ _USED_IF_IMPORTED = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
+class Passes:
+    """The entries of the stages that change the graph."""
+
+    rewrites: dict[str, Any] | None
+    fp16: dict[str, Any] | None
+    fp32_bytes: int
+
+
 def build_manifest(
     run: Run,
     start: Start,
@@ -36,8 +45,7 @@ def build_manifest(
     precision: str,
     audit: AuditResult,
     parity: ParityResult,
-    fp16: dict[str, Any] | None,
-    fp32_bytes: int,
+    passes: Passes,
     files: dict[str, dict[str, Any]],
 ) -> dict[str, Any]:
     recipe = dataclasses.replace(
@@ -55,18 +63,20 @@ def build_manifest(
         "precision": precision,
         "inputs": [port.to_json() for port in inputs_of(model.proto)],
         "outputs": [port.to_json() for port in outputs_of(model.proto)],
+        "nms": start.suppression,
         "weights": dataclasses.asdict(start.weights),
         "exporter": start.exporter,
         "size": {
             "bytes": sum(file["bytes"] for name, file in files.items() if name.startswith(MODEL)),
-            "fp32_bytes": fp32_bytes,
+            "fp32_bytes": passes.fp32_bytes,
         },
         "notes": run.notes,
         "recipe": recipe.to_json(),
         "versions": _versions(),
         "files": files,
         "stages": [dataclasses.asdict(stage) for stage in run.stages],
-        "fp16": fp16,
+        "rewrites": passes.rewrites,
+        "fp16": passes.fp16,
         "parity": parity.to_json(),
         "audit": audit.to_json(),
     }

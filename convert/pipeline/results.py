@@ -9,6 +9,7 @@ from convert.audit.result import SCHEMA, AuditResult
 from convert.gate.parity import ParityFailure
 from convert.parity.locate import Divergence
 from convert.parity.measure import OutputParity
+from convert.parity.selections import NearTie
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class ParityResult:
     diagnosis: Diagnosis | None
     random_nodes: list[str]
     notes: list[str]
+    near_ties: list[NearTie]
     on_cpu: "ParityResult | None" = None
     """Beside an observed result, the CPU's. Both must pass."""
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from convert.graph.store import StoredModel
+from convert.passes.runner import PassResult
+from convert.pipeline.auditing import AuditResult, audit_model
 from convert.recipe.types import Recipe
 from convert.targets.registry import Target
 
@@ -43,6 +45,21 @@ class Run:
         stage.seconds = round(time.perf_counter() - start, 2)
         self.stages.append(stage)
         self._report(stage)
+
+    def audit(self, file: Path) -> AuditResult:
+        recipe = self.recipe
+        return audit_model(
+            file,
+            target=self.target.name,
+            allow_cpu=recipe.allow_cpu,
+            allow_warnings=recipe.allow_warnings,
+            rewritten=recipe.rewrite,
+        )
+
+    def record(self, stage: str, result: PassResult) -> StoredModel:
+        self.notes += result.notes
+        self.history.append((stage, result.model))
+        return result.model
 
     def _report(self, stage: Stage) -> None:
         if self.progress:

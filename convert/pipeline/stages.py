@@ -7,52 +7,48 @@ from typing import Any
 from convert.errors import ConversionError
 from convert.gate.parity import differences
 from convert.graph.store import StoredModel
-from convert.graph.walk import opset_of
 from convert.parity.typed import uses_fp16
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, Shortfall, convert_safely, count_casts, fp16_weight_share
-from convert.passes.pin import MIN_OPSET, pin
-from convert.passes.runner import PassResult, broken_promise
+from convert.passes.pin import pin
+from convert.passes.runner import broken_promise
 from convert.passes.simplify import simplify
-from convert.pipeline.auditing import audit_model
 from convert.pipeline.checking import Checker
+from convert.pipeline.rewriting import own_opset
 from convert.pipeline.run import Run
 from convert.pipeline.starts import Start
-from convert.recipe.types import DEFAULT_OPSET
 from convert.report.units import format_share
 from convert.runtime.cpu import RunError, check_loads
 
 _MARGIN = 0.5  # the share of the tolerance that the FP16 search aims to stay within
+_SMALL_MODEL = 1 << 20
+
+
+def changed_results(start: Start, candidate: StoredModel) -> str | None:
+    """Against the graph that went in, so that an exporter's fault is not laid at a later pass's door."""
+    reference = dataclasses.replace(start.checker.reference, outputs=start.outputs)
+    try:
+        faults = dataclasses.replace(start.checker, reference=reference).compare(candidate).differences
+    except RunError as error:
+        return error.cause
+    return f"it changed the output {faults[0].output}: {faults[0].detail}" if faults else None
 
 
 def simplify_stage(run: Run, start: Start) -> StoredModel:
-    # Against the graph that went in, so that an exporter's fault is not laid at onnxsim's door.
-    reference = dataclasses.replace(start.checker.reference, outputs=start.outputs)
-    unsimplified = dataclasses.replace(start.checker, reference=reference)
-
-    def changed_results(candidate: StoredModel) -> str | None:
-        faults = unsimplified.compare(candidate).differences
-        return f"it changed the output {faults[0].output}: {faults[0].detail}" if faults else None
-
     with run.stage("simplify") as changes:
-        result = simplify(start.model, changed_results, run.recipe.simplify_timeout)
+        result = simplify(start.model, functools.partial(changed_results, start), run.recipe.simplify_timeout)
         changes += result.changes or ["given up, see the note"]
-        return _record(run, "simplify", result)
+        return run.record("simplify", result)
 
 
-def pin_stage(run: Run, model: StoredModel) -> tuple[StoredModel, int]:
-    """Also returns the opset that the model must now have."""
+def pin_stage(run: Run, model: StoredModel, opset: int) -> StoredModel:
     with run.stage("pin") as changes:
-        opset = run.recipe.opset or max(MIN_OPSET, min(opset_of(model.proto), run.target.max_opset))
+        if not run.recipe.opset and opset < (own := own_opset(run, model)):
+            run.notes.append(f"The opset is lowered from {own} to {opset}, which mends the placement.")
         result = pin(model, opset)
-        if not run.recipe.opset and opset > DEFAULT_OPSET and _lowering_helps(result.model, run):
-            run.notes.append(
-                f"The opset is lowered from {opset} to {DEFAULT_OPSET}, which mends the placement."
-            )
-            opset, result = DEFAULT_OPSET, pin(model, DEFAULT_OPSET)
         _hold_to_promises("Pinning the opset", model, result.model, ("opset",), "Choose another --opset.")
         changes += result.changes or [f"opset {opset}, IR {result.model.proto.ir_version}, as it was"]
-        return _record(run, "pin", result), opset
+        return run.record("pin", result)
 
 
 def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredModel, dict[str, Any]]:
@@ -67,8 +63,12 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
     def judge(candidate: StoredModel) -> Shortfall | None:
         comparison = checker.compare(candidate)
         narrow = differences(comparison.outputs, comparison.tolerance * _MARGIN, checker.tolerances.agreement)
-        if not narrow or (comparison.differences and was_already_wrong()):
+        if comparison.differences and was_already_wrong():
             return None
+        if not narrow:
+            # Other choices at a TopK pass, but the same ones are better where they come cheaply.
+            tied = comparison.near_ties and candidate.size < _SMALL_MODEL
+            return Shortfall(checker.reference.samples[0], fails=False) if tied else None
         return Shortfall(
             checker.sample_of((comparison.differences or narrow)[0]), bool(comparison.differences)
         )
@@ -95,7 +95,7 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
             run.notes.append("No node could be converted safely: the model is still wholly FP32.")
         changes += [f"{format_share(share)} of the weight bytes in FP16"] if share is not None else []
         changes += [f"{len(result.kept):,} nodes kept in FP32" if recipe.fp16_mode == "safe" else "plain"]
-        return _record(run, "fp16", result), {
+        return run.record("fp16", result), {
             "mode": recipe.fp16_mode,
             "weight_share": share,
             "casts": count_casts(result.model),
@@ -104,25 +104,8 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
         }
 
 
-def _lowering_helps(model: StoredModel, run: Run) -> bool:
-    def passes(candidate: StoredModel) -> bool:
-        allowed = {"allow_cpu": run.recipe.allow_cpu, "allow_warnings": run.recipe.allow_warnings}
-        return audit_model(candidate.save(), target=run.target.name, inputs=(), **allowed).passed
-
-    try:
-        return not passes(model) and passes(pin(model, DEFAULT_OPSET).model)
-    except ConversionError:
-        return False  # an operator has no older form
-
-
 def _hold_to_promises(
     what: str, before: StoredModel, after: StoredModel, may_change: tuple[str, ...], fix: str
 ) -> None:
     if problem := broken_promise(before, after, may_change=may_change):
         raise ConversionError(f"{what} failed: {problem.rstrip('.')}.", fix)
-
-
-def _record(run: Run, stage: str, result: PassResult) -> StoredModel:
-    run.notes += result.notes
-    run.history.append((stage, result.model))
-    return result.model

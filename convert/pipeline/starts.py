@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -19,7 +20,8 @@ from convert.graph.write import why_invalid
 from convert.hashing import sha256_of
 from convert.parity.evaluate import evaluate
 from convert.parity.measure import Reference
-from convert.parity.traits import traits_of
+from convert.parity.selections import selections_of
+from convert.parity.traits import ANY_LENGTH, traits_of
 from convert.parity.typed import uses_fp16
 from convert.passes.pin import oldest_ir_version, pin, pin_inputs, pin_outputs
 from convert.pipeline.checking import Checker
@@ -44,6 +46,7 @@ class Start:
     weights: Weights
     preprocessing: Preprocessing | None
     exporter: str | None = None
+    suppression: dict[str, Any] | None = None
 
 
 def start_from_framework(run: Run) -> Start:
@@ -77,7 +80,10 @@ def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> 
             )
         run.notes += notes
         changes += [f"{path.name}, opset {opset_of(model.proto)}", *pinned.changes]
-    reference = Reference(samples, outputs, traits_of(pinned.model), run.recipe.task)
+    samples = with_noisy_blank_marked(pinned.model, samples, outputs, run.recipe.tolerances.fp32)
+    traits = traits_of(pinned.model)
+    selections = selections_of(pinned.model, traits, samples)
+    reference = Reference(samples, outputs, traits, run.recipe.task, selections)
     checker = Checker(reference, path.name, run.recipe.tolerances, uses_fp16(model.proto))
     weights = Weights(path.name, sha256_of(path), has_random_weights(model))
     return Start(pinned.model, outputs, checker, trace_of(pinned.model), weights, run.recipe.preprocessing)
@@ -152,8 +158,12 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
         except Exception as error:  # exporters raise anything, and the dynamo one wraps it in pages of advice
             raise ConversionError(brief(error.__cause__ or error, 200)) from error
         model = adopt_model(Path(folder, "model.onnx"), scratch)
-    model = pin(_without_local_traces(model), opset).model
-    model = pin_outputs(model, {name: array.shape for name, array in expected[0].items()})
+    model = _without_local_traces(model)
+    # Dynamo writes opset 18 or later, which is lowered after the rewrites.
+    model = pin(model, opset_of(model.proto)).model
+    traits = traits_of(model)
+    fixed = (name for name in expected[0] if ANY_LENGTH not in traits.ranked.get(name, ()))
+    model = pin_outputs(model, {name: expected[0][name].shape for name in fixed})
     if source.weights.random:
         onnx.helper.set_model_props(model.proto, {RANDOM_WEIGHTS_KEY: source.weights.source})
     ports = inputs_of(model.proto)
@@ -161,10 +171,20 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
         raise ConversionError(f"it wrote the inputs {', '.join(map(str, ports))}")
     if [port.name for port in outputs_of(model.proto)] != list(expected[0]):
         raise ConversionError(f"it wrote the outputs {', '.join(map(str, outputs_of(model.proto)))}")
-    reference = Reference(source.samples, expected, traits_of(model), recipe.task or source.task)
+    selections = selections_of(model, traits, source.samples, source)
+    reference = Reference(source.samples, expected, traits, recipe.task or source.task, selections)
     checker = Checker(reference, source.framework, recipe.tolerances)
     outputs = evaluate(model, source.samples)
-    return Start(model, outputs, checker, source.trace, source.weights, source.preprocessing, exporter)
+    return Start(
+        model,
+        outputs,
+        checker,
+        source.trace,
+        source.weights,
+        source.preprocessing,
+        exporter,
+        source.suppression,
+    )
 
 
 def _without_local_traces(model: StoredModel) -> StoredModel:

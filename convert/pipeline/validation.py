@@ -55,7 +55,7 @@ def validate_bundle(folder: Path, options: Mapping[str, Any]) -> ValidationResul
     recipe = with_options(with_options(Recipe(folder.name, str(file)), settings), options)
     with scratch_folder() as scratch:
         model = load_model(file, scratch)
-        reference = Reference(samples, stored.reference, traits_of(model), recipe.task)
+        reference = Reference(samples, stored.reference, traits_of(model), recipe.task, stored.selections)
         checker = Checker(reference, f"{name}, as stored", recipe.tolerances)
         check_file_loads(model, file)
         parity = check_parity(model, file, checker, recipe, lambda _: _REPLAY)

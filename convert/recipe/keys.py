@@ -92,6 +92,13 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) and str(value).strip() != "" and "\0" not in str(value)
 
 
+def _is_plain(value: Any) -> bool:
+    """What the manifest can hold: TOML also has dates, NaN and infinities."""
+    if isinstance(value, Mapping | list):
+        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, bool | str) or _is_number(value)
+
+
 def _provider(value: Any) -> str:
     return str(_choice(*PROVIDERS)(str(value).lower().removesuffix("executionprovider")))
 
@@ -107,6 +114,7 @@ _PREPROCESSING_KEYS = {
     "interpolation": _choice("nearest", "bilinear", "bicubic", "lanczos"),
     "mean": _channels(_checked("numbers", _is_number, float)),
     "std": _channels(_positive),
+    "stretch": _flag,
 }
 _TOLERANCE_KEYS = {
     "fp32": _positive,
@@ -125,11 +133,11 @@ KEYS: dict[str, Parser] = {
         "a name without slashes",
         lambda value: isinstance(value, str) and _is_text(value) and "/" not in value,
     ),
-    "arguments": _checked(
-        "a table of numbers, flags and text",
-        lambda table: (
-            isinstance(table, Mapping)
-            and all(isinstance(v, int | float | str | list) for v in table.values())
+    **dict.fromkeys(
+        ("arguments", "random_config"),
+        _checked(
+            "a table of numbers, flags and text",
+            lambda table: isinstance(table, Mapping) and _is_plain(table),
         ),
     ),
     "inputs": _list_of(

@@ -17,13 +17,17 @@ TASKS = ("classification", "segmentation", "detection", "features")
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Scale the short side to `resize`, cut `crop` from the centre, map to 0…1, then normalise."""
+    """Scale the short side to `resize`, cut `crop` from the centre, map to 0…1, then normalise.
+
+    With `stretch`, the whole image is scaled to the input's height and width instead.
+    """
 
     resize: int = 256
     crop: int = 224
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    stretch: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Recipe:
     cache: bool = True
     output: Path | None = None
     json: bool = False
+    random_config: Mapping[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:

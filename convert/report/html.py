@@ -44,6 +44,11 @@ def render_html(manifest: Json) -> str:
         ),
         _records("Warnings", manifest["audit"]["warnings"], ("code", "node", "detail", "fix")),
         _records(
+            "Rewritten nodes",
+            (manifest["rewrites"] or {}).get("nodes", []),
+            ("node", "op", "reason", "rule", "new_nodes", "placement_before", "placement_after"),
+        ),
+        _records(
             "Nodes kept in FP32", (manifest["fp16"] or {}).get("kept", []), ("node", "op", "reason", "detail")
         ),
         _table(
@@ -113,7 +118,9 @@ def _files(manifest: Json) -> list[tuple[str, str, str]]:
 
 def _records(title: str, records: Sequence[Json], keys: Sequence[str]) -> str:
     return _table(
-        title, [key.capitalize() for key in keys], [[record[key] for key in keys] for record in records]
+        title,
+        [key.replace("_", " ").capitalize() for key in keys],
+        [[record[key] for key in keys] for record in records],
     )
 
 

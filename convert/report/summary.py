@@ -43,6 +43,8 @@ def conversion_sections(manifest: Json) -> list[Section]:
         Section(
             "Weights", None, [RANDOM_WEIGHTS if weights["random"] else weights["source"].partition("@")[0]]
         ),
+        *_suppression(manifest["nms"]),
+        *_rewrites(manifest["rewrites"]),
         _placement(manifest["audit"], gated=manifest["recipe"]["placement_gate"]),
         *parity_sections(manifest["parity"]),
         Section("Size", None, [_size(manifest)]),
@@ -70,6 +72,35 @@ def failed_checks(manifest: Json) -> str:
         for name, failed in (("placement", placement), ("parity", not manifest["parity"]["passed"]))
         if failed
     )
+
+
+def _suppression(nms: Json | None) -> list[Section]:
+    if not nms:
+        return []
+    line = (
+        f"not in the graph; the host keeps scores over {nms['score_threshold']:g}, suppresses at IoU "
+        f"{nms['iou_threshold']:g} and keeps {nms['max_detections']} (see nms in the manifest)"
+    )
+    return [Section("NMS", None, [line])]
+
+
+def _rewrites(rewrites: Json | None) -> list[Section]:
+    if not rewrites:
+        return []
+    lines = [f"{rewrites['basis']} outcome: {rewrites['before']['outcome']} → {rewrites['after']['outcome']}"]
+    for op, count in Counter(node["op"] for node in rewrites["nodes"]).most_common():
+        nodes = [node for node in rewrites["nodes"] if node["op"] == op]
+        new, before, after = (
+            sum(node[key] for node in nodes)
+            for key in ("new_nodes", "bytes_written_before", "bytes_written_after")
+        )
+        line = f"{count:,} × {op} → {new:,} nodes"
+        if after > before:
+            largest = format_bytes(max(node["largest_tensor_bytes"] for node in nodes))
+            line += f", which write {format_bytes(after)} in place of {format_bytes(before)} unless fused"
+            line += f"; the largest tensor is {largest}"
+        lines.append(line)
+    return [Section("Rewrites", None, lines)]
 
 
 def _placement(audit: Json, *, gated: bool) -> Section:

@@ -42,7 +42,7 @@ def image_row(path: Path, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
     image = _open(path).convert("RGB" if spec.shape[axis] == 3 else "L")
     scale = max(width / image.width, height / image.height) * steps.resize / steps.crop
     spare_x, spare_y = max(0, image.width - width / scale) / 2, max(0, image.height - height / scale) / 2
-    window = (spare_x, spare_y, image.width - spare_x, image.height - spare_y)
+    window = None if steps.stretch else (spare_x, spare_y, image.width - spare_x, image.height - spare_y)
     resized = image.resize((width, height), Image.Resampling[steps.interpolation.upper()], window)
     pixels = np.atleast_3d(np.asarray(resized))
     if spec.dtype != "uint8":

@@ -19,11 +19,19 @@ _DYNAMO_MIN_OPSET = 18
 class Exportable(torch.nn.Module):
     """A module with positional inputs and a flat tuple of outputs, which both exporters handle alike."""
 
-    def __init__(self, model: torch.nn.Module, inputs: Sequence[InputSpec], *, by_keyword: bool) -> None:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        inputs: Sequence[InputSpec],
+        *,
+        by_keyword: bool,
+        outputs: Sequence[str] = (),
+    ) -> None:
         super().__init__()
         self.model = model
         self.inputs = list(inputs)
         self.by_keyword = by_keyword
+        self.outputs = outputs  # empty for every tensor that it returns
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -58,6 +66,11 @@ class Exportable(torch.nn.Module):
             for hook in hooks:
                 hook.remove()
         yield from seen
+
+    def selections(self, feed: Arrays) -> list[np.ndarray]:
+        with _TopKRecorder() as recorder:
+            self.run(feed)
+        return recorder.seen
 
     def exporters(self, example: Arrays, output_names: list[str]) -> dict[str, Callable[[Path, int], None]]:
         """TorchScript first: it honours the opset and is the faster (benchmarks/exporters.py)."""
@@ -101,8 +114,24 @@ class Exportable(torch.nn.Module):
         else:
             result = self.model(*tensors)
         if isinstance(result, Mapping):
-            return {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+            return {
+                name: result[name]
+                for name in self.outputs or result
+                if isinstance(result[name], torch.Tensor)
+            }
         return {"logits": result}
+
+
+class _TopKRecorder(torch.overrides.TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[np.ndarray] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.topk, torch.Tensor.topk) and args:
+            self.seen += [args[0].numpy().copy(), result.indices.numpy().copy()]
+        return result
 
 
 def framework_name() -> str:

@@ -6,6 +6,7 @@ behind a zero or a tiny layer scale: a model with every activation swapped still
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,8 +27,17 @@ def seeded() -> Iterator[None]:
 
 
 @torch.no_grad()
-def condition(module: nn.Module, run_on_calibration_batch: Callable[[], Any]) -> None:
+def condition(
+    module: nn.Module, run_on_calibration_batch: Callable[[], Any], *, bare_head: bool = False
+) -> None:
+    """`bare_head`: many layers without a normalisation follow the backbone, as in a detector."""
     module.eval()
+    # Layers that move boxes, or that start at zero, make small corrections: large ones would be chaotic.
+    deviations = {
+        layer: 0.1 if "bbox" in name or not layer.weight.any() else 1.0
+        for name, layer in module.named_modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear)
+    }
     for name, parameter in module.named_parameters():
         if "layer_scale" in name:
             parameter.uniform_(0.2, 0.4)
@@ -42,19 +52,19 @@ def condition(module: nn.Module, run_on_calibration_batch: Callable[[], Any]) ->
         norm.reset_running_stats()
         norm.momentum = None
         norm.train()
-    layers = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    hooks = [] if norms else [layer.register_forward_hook(_rescale_to_unit_variance) for layer in layers]
+    rescaled = list(deviations) if bare_head or not norms else []
+    hooks = [layer.register_forward_hook(partial(_rescale, deviations[layer])) for layer in rescaled]
     run_on_calibration_batch()
     for hook in hooks:
         hook.remove()
     module.eval()
 
 
-def _rescale_to_unit_variance(
-    layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
+def _rescale(
+    wanted: float, layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
 ) -> torch.Tensor:
     """Without BatchNorm the signal shrinks at every layer, until the biases are all that is left."""
     bias = layer.forward(torch.zeros_like(inputs[0]))
     if deviation := float((output - bias).std()):
-        layer.weight /= deviation
+        layer.weight *= wanted / deviation
     return layer.forward(*inputs)

@@ -1,10 +1,9 @@
-"""torchvision's classifiers and segmentation models, by name."""
+"""torchvision's models for images, by name."""
 
 import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torchvision import models
 
@@ -19,45 +18,48 @@ from convert.sources.checkpoints import (
     load_strictly,
     read_state,
 )
-from convert.sources.images import PHOTOGRAPHS, image_row
+from convert.sources.detectors import OneStage, TwoStage, detector_preprocessing, is_one_stage
+from convert.sources.images import PHOTOGRAPHS
+from convert.sources.optical_flow import FRAME_SIZE, FRAME_STEPS, FRAMES, FinalFlow, in_motion
 from convert.sources.pytorch import Exportable, framework_name
 from convert.sources.random_weights import RANDOM_WEIGHTS, condition, seeded
 from convert.sources.sample_files import read_samples
 from convert.sources.samples import check_input_size, natural_samples
-from convert.sources.types import Source, Weights
+from convert.sources.types import Sample, Source, Weights
 
 _INCEPTION_FAMILY = ("inception_v3", "googlenet")
+_FLOW = "optical flow"
+# A detector's rows are matched as sets only where its graph sorts them.
+_COMPARED_AS = {"detection": None, _FLOW: "features"}
 
 
 def model_tasks() -> dict[str, str]:
-    return dict.fromkeys(models.list_models(models), "classification") | dict.fromkeys(
-        models.list_models(models.segmentation), "segmentation"
-    )
+    families = {
+        "classification": models,
+        "segmentation": models.segmentation,
+        "detection": models.detection,
+        _FLOW: models.optical_flow,
+    }
+    return {name: task for task, family in families.items() for name in models.list_models(family)}
 
 
 def open_torchvision(recipe: Recipe) -> Source:
     name, task = recipe.source, _task_of(recipe.source)
     published = _published_weights(name, recipe.weights)
-    own_steps = _preprocessing(published or models.get_model_weights(name).DEFAULT)
+    own_steps = _preprocessing(name, task, published)
     steps = recipe.preprocessing or own_steps
-    inputs = [_input(recipe, steps)]
+    inputs = _inputs(recipe, task, steps)
     check_input_size(inputs)
-    samples = (
-        read_samples(recipe.samples, inputs, steps)
-        if recipe.samples
-        else natural_samples(inputs, steps, None)
-    )
+    samples = read_samples(recipe.samples, inputs, steps) if recipe.samples else _photographs(inputs, steps)
 
     notes = []
-    arguments = {"weights_backbone": None} if task == "segmentation" else {}
+    arguments = {"weights_backbone": None} if task in ("segmentation", "detection") else {}
     with seeded():
         if published:
             module, weights = _with_published_weights(recipe, published)
         elif recipe.weights == "random":
             module, weights = _build(recipe, arguments), RANDOM_WEIGHTS
-            size = InputSpec("", (1, 3, own_steps.crop, own_steps.crop))
-            batch = torch.from_numpy(np.stack([image_row(path, size, own_steps) for path in PHOTOGRAPHS]))
-            condition(module, lambda: module(batch))
+            _condition(module, task, own_steps)
         else:
             module, weights = _with_checkpoint(recipe, arguments)
             if name in _INCEPTION_FAMILY and "transform_input" not in recipe.arguments:
@@ -66,11 +68,31 @@ def open_torchvision(recipe: Recipe) -> Source:
                     "[arguments] can change it."
                 )
 
+    module = _as_exported(module, task, inputs[0])
     model = Exportable(module, inputs, by_keyword=False)
     exporters = model.exporters(samples[0].feed, list(model.run(samples[0].feed)))
     return Source(
-        framework_name(), weights, inputs, steps, task, samples, model.run, model.trace, exporters, notes
-    )
+        framework_name(), weights, inputs, steps, _COMPARED_AS.get(task, task), samples, model.run,
+        model.trace, model.selections, exporters, notes, module.suppression if isinstance(module, OneStage) else None,
+    )  # fmt: skip
+
+
+def _as_exported(module: torch.nn.Module, task: str, spec: InputSpec) -> torch.nn.Module:
+    if task == "detection":
+        return (OneStage if is_one_stage(module) else TwoStage)(module, spec)
+    return FinalFlow(module) if task == _FLOW else module
+
+
+def _photographs(inputs: list[InputSpec], steps: Preprocessing) -> list[Sample]:
+    samples = natural_samples(inputs, steps, None)
+    return in_motion(samples) if inputs[1:] else samples
+
+
+def _condition(module: torch.nn.Module, task: str, steps: Preprocessing) -> None:
+    names = FRAMES if task == _FLOW else ["input"]
+    inputs = [InputSpec(name, (len(PHOTOGRAPHS), 3, steps.crop, steps.crop)) for name in names]
+    batches = [torch.from_numpy(batch) for batch in _photographs(inputs, steps)[0].feed.values()]
+    condition(module, lambda: module(*batches), bare_head=task == "detection")
 
 
 def _task_of(name: str) -> str:
@@ -79,7 +101,7 @@ def _task_of(name: str) -> str:
         return tasks[name]
     if name in models.list_models():
         raise BadInputError(
-            f"{name} is not a classifier or a segmentation model, the kinds that are exported by name.",
+            f"{name} is a video or a quantized model, and those are not exported by name.",
             "Export it with torch.onnx.export, then run: convert optimize MODEL.onnx",
         )
     hint = did_you_mean(name, {*named_recipes(), *tasks})
@@ -103,8 +125,12 @@ def _published_weights(name: str, stated: str | None) -> Any:
     )
 
 
-def _preprocessing(weights: Any) -> Preprocessing:
-    transform = weights.transforms()
+def _preprocessing(name: str, task: str, published: Any) -> Preprocessing:
+    if task == "detection":
+        return detector_preprocessing(name)
+    if task == _FLOW:
+        return FRAME_STEPS
+    transform = (published or models.get_model_weights(name).DEFAULT).transforms()
     resize = transform.resize_size[0]
     crop = getattr(transform, "crop_size", [resize])[0]
     return Preprocessing(
@@ -112,16 +138,20 @@ def _preprocessing(weights: Any) -> Preprocessing:
     )
 
 
-def _input(recipe: Recipe, steps: Preprocessing) -> InputSpec:
-    default = InputSpec("input", (recipe.batch or 1, 3, steps.crop, steps.crop))
-    spec, *others = recipe.inputs or [default]
-    if others or len(spec.shape) != 4 or spec.shape[1] != 3 or spec.dtype not in (None, "float32"):
+def _inputs(recipe: Recipe, task: str, steps: Preprocessing) -> list[InputSpec]:
+    names, size = (FRAMES, FRAME_SIZE) if task == _FLOW else (["input"], (steps.crop, steps.crop))
+    defaults = [InputSpec(name, (recipe.batch or 1, 3, *size)) for name in names]
+    specs = recipe.inputs or defaults
+    if len(specs) != len(defaults) or any(
+        len(spec.shape) != 4 or spec.shape[1] != 3 or spec.dtype not in (None, "float32") for spec in specs
+    ):
         raise BadInputError(
-            f"{recipe.source} takes one float32 input, batch x 3 x height x width, "
-            f"not {', '.join(map(str, recipe.inputs))}.",
-            f"Write, for example, --input {default}" + (" --fp16-io" if spec.dtype == "float16" else ""),
+            f"{recipe.source} takes {'two float32 inputs' if names[1:] else 'one float32 input'}, "
+            f"batch x 3 x height x width, not {', '.join(map(str, specs))}.",
+            f"Write, for example, {' '.join(f'--input {spec}' for spec in defaults)}"
+            + (" --fp16-io" if specs[0].dtype == "float16" else ""),
         )
-    return dataclasses.replace(spec, dtype="float32")
+    return [dataclasses.replace(spec, dtype="float32") for spec in specs]
 
 
 def _build(recipe: Recipe, arguments: dict[str, Any]) -> torch.nn.Module:

@@ -1,6 +1,8 @@
 """Text encoders and vision models from transformers: `hf:ORG/NAME`, or `hf:FOLDER`."""
 
+import copy
 import dataclasses
+import functools
 import hashlib
 import inspect
 from collections.abc import Mapping
@@ -27,7 +29,10 @@ from convert.sources.types import Source, Weights
 DEFAULT_TOKENS = 128
 _ALTERNATIVES = "Download it where the hub answers, and give its folder: hf:./FOLDER"
 _WEIGHTS_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+# Fused attention exports with IsNaN nodes, which would only have to be rewritten.
+_MODEL_OPTIONS = {"attn_implementation": "eager", "dtype": torch.float32}
 _TASKS = {
+    "ForObjectDetection": None,  # its rows are matched as sets only where its graph sorts them
     "ForSemanticSegmentation": "segmentation",
     **dict.fromkeys(
         ("Classification", "ForMaskedLM", "ForCausalLM", "LMHeadModel", "ForQuestionAnswering"),
@@ -65,16 +70,21 @@ def open_transformers(recipe: Recipe) -> Source:
             f"{recipe.source} brings its own weights.",
             "Leave out --weights, or give hf:./FOLDER as the source.",
         )
-    location = _locate(recipe.source)
-    config = location.load(transformers.AutoConfig, **recipe.arguments)
-    module, weights = _load_model(location, config, random=recipe.weights == "random")
+    location = functools.cache(lambda: _locate(recipe.source))
+    if recipe.weights == "random":
+        config = _stated_config(recipe) or location().load(transformers.AutoConfig, **recipe.arguments)
+        module, weights = _random_model(recipe.source, config), RANDOM_WEIGHTS
+    else:
+        module, weights = _load_model(
+            location(), location().load(transformers.AutoConfig, **recipe.arguments)
+        )
     if recipe.weights_sha256 and not weights.random and weights.sha256 != recipe.weights_sha256.lower():
         raise MissingRequirementError(
             f"The weights of {recipe.source} have SHA-256 {weights.sha256}, not the recipe's.",
             "Pin the revision too: hf:ORG/NAME@COMMIT",
         )
     notes = []
-    if config.is_encoder_decoder and module.can_generate():
+    if module.config.is_encoder_decoder and module.can_generate():
         notes.append(
             f"Only the encoder of {type(module).__name__} is exported: its decoder runs in a generation loop."
         )
@@ -88,10 +98,12 @@ def open_transformers(recipe: Recipe) -> Source:
     inputs: list[InputSpec] = []
     steps = tokenize = None
     if "input_ids" in accepted:
-        inputs, tokenize = _text_inputs(location.load(transformers.AutoTokenizer), module, recipe, batch)
+        inputs, tokenize = _text_inputs(location().load(transformers.AutoTokenizer), module, recipe, batch)
     if "pixel_values" in accepted:
-        own_steps, size = _preprocessing(location.load(transformers.AutoImageProcessor), module.config)
-        steps = recipe.preprocessing or own_steps
+        if steps := recipe.preprocessing:
+            size = steps.crop, steps.crop
+        else:
+            steps, size = _preprocessing(location().load(transformers.AutoImageProcessor), module.config)
         inputs.append(
             InputSpec("pixel_values", (batch, getattr(module.config, "num_channels", 3), *size), "float32")
         )
@@ -108,14 +120,27 @@ def open_transformers(recipe: Recipe) -> Source:
         else natural_samples(inputs, steps, tokenize)
     )
 
-    model = Exportable(module, inputs, by_keyword=True)
+    # A detector also returns the state of every layer, for training.
+    model = Exportable(module, inputs, by_keyword=True, outputs=() if task else ("logits", "pred_boxes"))
     if weights.random:
         calibration = natural_samples([_resized(spec, batch=4) for spec in inputs], steps, tokenize)[0]
         with seeded():
-            condition(module, lambda: model.run(calibration.feed))
+            condition(module, lambda: model.run(calibration.feed), bare_head=task is None)
     exporters = model.exporters(samples[0].feed, list(model.run(samples[0].feed)))
     framework = f"{framework_name()}, transformers {transformers.__version__}"
-    return Source(framework, weights, inputs, steps, task, samples, model.run, model.trace, exporters, notes)
+    return Source(
+        framework,
+        weights,
+        inputs,
+        steps,
+        task,
+        samples,
+        model.run,
+        model.trace,
+        model.selections,
+        exporters,
+        notes,
+    )
 
 
 def _locate(reference: str) -> _Location:
@@ -130,27 +155,44 @@ def _locate(reference: str) -> _Location:
     )
 
 
-def _load_model(location: _Location, config: Any, *, random: bool) -> tuple[Any, Weights]:
-    architecture = (config.architectures or ["AutoModel"])[0]
-    if not hasattr(transformers, architecture):
+def _stated_config(recipe: Recipe) -> Any:
+    if not recipe.random_config:
+        return None
+    try:
+        # transformers takes keys out of the tables that it is given.
+        return transformers.AutoConfig.for_model(
+            **copy.deepcopy({**recipe.random_config, **recipe.arguments})
+        )
+    except Exception as error:
         raise BadInputError(
-            f"{location.reference} is a {architecture}, "
-            f"which transformers {transformers.__version__} does not have.",
+            f"transformers cannot use the recipe's [random_config]: {brief(error, 200)}",
+            "It holds the keys of a config.json, with model_type among them.",
+        ) from error
+
+
+def _architecture(reference: str, config: Any) -> Any:
+    name = (config.architectures or ["AutoModel"])[0]
+    if not hasattr(transformers, name):
+        raise BadInputError(
+            f"{reference} is a {name}, which transformers {transformers.__version__} does not have.",
             "Upgrade transformers; code from the hub is never run.",
         )
-    loader = getattr(transformers, architecture)
     config.use_cache = False
-    # Fused attention exports as IsNaN nodes, which MIGraphX's provider declines.
-    options = {"attn_implementation": "eager", "dtype": torch.float32}
-    if random:
-        with seeded():
-            return (getattr(loader, "from_config", None) or loader._from_config)(
-                config, **options
-            ), RANDOM_WEIGHTS
-    module, loading = location.load(loader, config=config, output_loading_info=True, **options)
+    return getattr(transformers, name)
+
+
+def _random_model(reference: str, config: Any) -> Any:
+    loader = _architecture(reference, config)
+    with seeded():
+        return (getattr(loader, "from_config", None) or loader._from_config)(config, **_MODEL_OPTIONS)
+
+
+def _load_model(location: _Location, config: Any) -> tuple[Any, Weights]:
+    loader = _architecture(location.reference, config)
+    module, loading = location.load(loader, config=config, output_loading_info=True, **_MODEL_OPTIONS)
     if missing := sorted(loading["missing_keys"]):
         raise BadInputError(
-            f"{location.reference} lacks {len(missing)} weights of {architecture}, "
+            f"{location.reference} lacks {len(missing)} weights of {loader.__name__}, "
             f"such as {missing[0]}; they would be random.",
             "Name the right architecture in its config.json.",
         )
@@ -205,7 +247,12 @@ def _preprocessing(processor: Any, config: Any) -> tuple[Preprocessing, tuple[in
     mean, std = (processor.image_mean, processor.image_std) if normalises else (0.0, 1.0)
     interpolation = "bicubic" if resample == Image.Resampling.BICUBIC else "bilinear"
     steps = Preprocessing(
-        resize, height, interpolation, tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist())
+        resize,
+        height,
+        interpolation,
+        tuple(np.ravel(mean).tolist()),
+        tuple(np.ravel(std).tolist()),
+        stretch=crop is size,
     )
     return steps, (height, width)
 

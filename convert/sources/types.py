@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Sample:
     name: str
     kind: SampleKind
     feed: Arrays
+    nan_only: bool = False  # its finite results are noise: see convert.parity.blank
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,15 @@ class Source:
     weights: Weights
     inputs: list[InputSpec]
     preprocessing: Preprocessing | None
-    task: str
+    task: str | None  # None leaves it to the graph's structure
     samples: list[Sample]
     run: Callable[[Arrays], Arrays]
     # The output of each of the model's parts, by name, to locate a fault of the exporter.
     trace: Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
+    # The scores and the indices of each top-k call, in turn.
+    selections: Callable[[Arrays], list[np.ndarray]]
     # Each writes an ONNX file at the given path and, if it can, opset. In the order to try them.
     exporters: Mapping[str, Callable[[Path, int], None]]
     notes: list[str] = field(default_factory=list)
+    # The settings of the NMS that was cut off, for the host to apply.
+    suppression: dict[str, Any] | None = None

@@ -17,12 +17,13 @@ from convert.graph.editable import (
     from_editable,
     insert_after_definition,
     read_array,
+    schema_of,
     to_editable,
     write_array,
 )
 from convert.graph.store import StoredModel, new_file
 from convert.graph.walk import opset_of
-from convert.passes.fp16.facts import allows_half, floats, is_float_node, schema_of, takes_any_type
+from convert.passes.fp16.facts import allows_half, floats, is_float_node, takes_any_type
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 

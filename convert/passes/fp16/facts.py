@@ -1,6 +1,5 @@
 """What the rules may ask about a model: its float nodes, their constants and their measured ranges."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -8,7 +7,15 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from convert.graph.editable import constant_of, is_tensor_of, present, read_array, subgraphs_of, to_editable
+from convert.graph.editable import (
+    constant_of,
+    is_tensor_of,
+    present,
+    read_array,
+    schema_of,
+    subgraphs_of,
+    to_editable,
+)
 from convert.graph.store import StoredModel
 from convert.graph.walk import STANDARD_DOMAINS
 
@@ -55,14 +62,6 @@ class Facts:
 
     def schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
         return schema_of(node.op_type, self.opset) if node.domain in STANDARD_DOMAINS else None
-
-
-@functools.cache
-def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset)
-    except onnx.defs.SchemaError:
-        return None
 
 
 def allows_half(schema: onnx.defs.OpSchema, index: int, *, output: bool = False) -> bool:

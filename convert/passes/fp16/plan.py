@@ -38,6 +38,7 @@ def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Facts], Ke
         "underflow": range_rules.underflow,
         "inner-overflow": range_rules.inner_overflow,
         "index": structure_rules.becomes_index,
+        "coordinates": structure_rules.coordinates_of_rewrite,
         "long-sum": range_rules.long_sum,
         "not-measured": range_rules.not_measured,
     }

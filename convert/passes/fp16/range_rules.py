@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from convert.graph.editable import present, read_array
+from convert.graph.editable import MOVES_VALUES, present, read_array
 from convert.passes.fp16.facts import Facts, downstream, floats, is_heavy, upstream
 from convert.passes.fp16.structure_rules import Kept
 
@@ -18,26 +18,9 @@ _LIMIT = FP16_MAX / HEADROOM
 _MASK_MAGNITUDE = 1e4
 _EXACT_INTEGERS = 2048
 
-_MOVES_VALUES = frozenset(
-    {
-        "Cast",
-        "Concat",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Pad",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-    }
-)
-_BUILDS_MASK = _MOVES_VALUES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Trilu", "Where"}
+_BUILDS_MASK = MOVES_VALUES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Trilu", "Where"}
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Attention", "ReduceMax", "ReduceLogSumExp")
-_BEFORE_EPSILON = _MOVES_VALUES | {
+_BEFORE_EPSILON = MOVES_VALUES | {
     "Pow",
     "ReduceL1",
     "ReduceL2",
@@ -46,7 +29,7 @@ _BEFORE_EPSILON = _MOVES_VALUES | {
     "ReduceSumSquare",
     "Sqrt",
 }
-_AFTER_EPSILON = _MOVES_VALUES | {"Pow", "Reciprocal", "Sqrt"}
+_AFTER_EPSILON = MOVES_VALUES | {"Pow", "Reciprocal", "Sqrt"}
 _SQUARES_INSIDE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
 _SUMS_SQUARES_INSIDE = ("GlobalLpPool", "LpNormalization", "LpPool", "LRN", "ReduceL2")
 _EXP_INSIDE = ("Mish", "ReduceLogSumExp", "Softplus")

@@ -15,7 +15,9 @@ from convert.arrays import Arrays
 from convert.graph.editable import present, reads_of, subgraphs_of
 from convert.graph.store import StoredModel
 from convert.parity.difference import difference, scale_of
+from convert.parity.selections import GIVEN, steered, with_choices
 from convert.parity.tensors import TensorDump, tensors_of
+from convert.parity.typed import typed
 from convert.passes.fp16.facts import Facts, producers, weight_bytes
 from convert.passes.fp16.plan import Plan, kept_node
 
@@ -58,6 +60,11 @@ def tensor_errors(before: StoredModel, after: StoredModel, feed: Arrays) -> dict
     """The relative error of each tensor, capped at 1. Both models must be typed."""
     errors = {}
     with closing(TensorDump(tensors_of(before, feed), before.folder)) as want:
+        # With the same choices at each TopK, so that the rows behind it can be compared at all.
+        choices = [node.output[1] for node in before.proto.graph.node if node.op_type == "TopK"]
+        given = {GIVEN + name: want[name] for name in choices if name in want}
+        if given and (guided := steered(after, given)):
+            after, feed = typed(guided.model), with_choices(feed, given, guided)
         for name, got in tensors_of(after, feed):
             if name in want:
                 twin = want[name]

@@ -13,6 +13,7 @@ from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.parity.traits import RANDOM_OPERATORS
 from convert.parity.typed import TYPE_ATTRIBUTES
 from convert.passes.fp16.facts import Facts, allows_half, floats, is_float, is_heavy, upstream
+from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_fp16
 from convert.targets.registry import Target
 
@@ -125,6 +126,15 @@ def becomes_index(facts: Facts) -> Kept:
             yield node, f"{node.op_type} turns floats into indices, coordinates or sizes"
             for feeder in upstream(deciding, lambda node: not is_heavy(node)):
                 yield feeder, f"feeds {node.name} ({node.op_type})"
+
+
+def coordinates_of_rewrite(facts: Facts) -> Kept:
+    marked = [node for node in facts.nodes if COORDINATES_MARK in (node.name or "")]
+    feeders = upstream(
+        [value for node in marked for value in floats(node.inputs)], lambda node: not is_heavy(node)
+    )
+    for node in (*marked, *feeders):
+        yield node, "it computes or feeds the coordinates of a rewritten operator"
 
 
 def _may_narrow(facts: Facts, node: ir.Node, index: int) -> bool:

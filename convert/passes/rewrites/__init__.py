@@ -1,0 +1,1 @@
+"""Exact replacements for the nodes that a target declines, refuses or computes differently."""

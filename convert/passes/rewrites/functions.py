@@ -1,0 +1,42 @@
+"""Operators that ONNX itself defines by a body of simpler ones: Gelu, Mish, RMSNormalization and more."""
+
+import onnx
+import onnx.inliner
+import onnx_ir as ir
+
+from convert.graph.editable import present
+from convert.passes.rewrites.expression import Expr, NotRewritableError
+from convert.passes.rewrites.site import Site
+
+
+def function_body(site: Site) -> list[Expr | None]:
+    """The operator → its body, with what depends only on shapes and types folded away"""
+    from onnxscript import optimizer
+
+    inputs = {value.name: value for value in present(site.node.inputs)}
+    alone = onnx.helper.make_graph(
+        [ir.serde.serialize_node(site.node)],
+        "alone",
+        [ir.serde.serialize_value(value) for value in inputs.values()],
+        [ir.serde.serialize_value(value) for value in present(site.node.outputs)],
+    )
+    for value in inputs.values():
+        if value.dtype == ir.DataType.INT64 and (array := site.known(Expr(site, value))) is not None:
+            alone.initializer.append(onnx.numpy_helper.from_array(array, value.name))
+            alone.input.remove(next(port for port in alone.input if port.name == value.name))
+    model = onnx.helper.make_model(alone, opset_imports=[onnx.helper.make_opsetid("", site.opset)])
+    try:
+        body = ir.from_proto(
+            onnx.inliner.inline_selected_functions(
+                model, [("", site.node.op_type)], inline_schema_functions=True
+            )
+        )
+        for _ in range(2):  # the second pass folds what the first one's inlined branches reveal
+            optimizer.fold_constants(body, onnx_shape_inference=True)
+        optimizer.remove_unused_nodes(body)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, ir.passes.PassError) as error:
+        raise NotRewritableError("ONNX cannot expand it") from error
+    if any(node.op_type == site.node.op_type for node in body.graph):
+        raise NotRewritableError(f"ONNX has no body for it at opset {site.opset}")
+    results = iter(site.copy(body.graph, {port: inputs[port.name] for port in body.graph.inputs}))
+    return [next(results) if value.name else None for value in site.node.outputs]

@@ -1,0 +1,56 @@
+"""float64 that nothing needs, such as a NumPy constant that widened part of a model by accident."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from convert.graph.editable import is_tensor_of, present, subgraphs_of
+from convert.parity.typed import TYPE_ATTRIBUTES
+from convert.passes.rewrites.expression import Expr, NotRewritableError
+from convert.passes.rewrites.site import Site
+
+
+def reads_float64(node: ir.Node) -> bool:
+    plain = not subgraphs_of(node) and not any(name in node.attributes for name in TYPE_ATTRIBUTES)
+    return plain and bool(_doubles(node.inputs))
+
+
+def in_float32(site: Site) -> list[Expr]:
+    """A float64 node → the same node in float32, between Casts"""
+    if _digits_are_needed(site.node):
+        raise NotRewritableError("its float64 result reaches an output or becomes an integer")
+    inputs = [_narrowed(Expr(site, value)) if value else None for value in site.node.inputs]
+    results = site.outputs_of(site.node.op_type, inputs, site.node.attributes, len(site.node.outputs))
+    return [
+        result.cast(np.float64) if _doubles([old]) else result
+        for old, result in zip(site.node.outputs, results, strict=True)
+    ]
+
+
+def _narrowed(tensor: Expr) -> Expr:
+    if not _doubles([tensor.value]):
+        return tensor
+    producer = tensor.value.producer()
+    if producer is not None and producer.op_type == "Cast":
+        tensor = Expr(tensor.site, present(producer.inputs)[0])
+    return tensor.cast(np.float32)
+
+
+def _digits_are_needed(node: ir.Node) -> bool:
+    pending, seen = _doubles(node.outputs), {node}
+    while pending:
+        value = pending.pop()
+        if value.is_graph_output():
+            return True
+        for reader in set(value.consumers()) - seen:
+            result = reader.outputs[0].dtype
+            if reader.op_type == "Cast" and result is not None and result.is_integer():
+                return True
+            seen.add(reader)
+            pending += _doubles(reader.outputs)
+    return False
+
+
+def _doubles(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    return [value for value in present(values) if is_tensor_of(value, ir.DataType.DOUBLE)]

@@ -1,0 +1,131 @@
+"""Resize and Upsample as a filter along each axis, with positions and weights worked out beforehand.
+
+MIGraphX's own Resize also gathers from a table, but from one with an entry for every output element.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convert.passes.rewrites.expression import Expr, NotRewritableError, along
+from convert.passes.rewrites.site import Site
+from convert.passes.rewrites.taps import cubic_weight, sum_of_taps
+
+# Coordinates are float32, as in ONNX Runtime: which way a tie rounds depends on it.
+_F = np.float32
+
+
+@dataclass(frozen=True)
+class _Axis:
+    index: int
+    size: int
+    new_size: int
+    scale: np.float32
+    region: tuple[np.float32, np.float32]
+
+
+def resize(site: Site) -> list[Expr]:
+    x, mode = site[0], site.attribute("mode")
+    if mode != "nearest" and x.dtype.kind != "f":
+        raise NotRewritableError("it interpolates integers")
+    transform = site.attribute("coordinate_transformation_mode", "asymmetric")
+    outside = []
+    # What shrinks goes first, which keeps the tensors between the axes small.
+    for axis in sorted(_axes(site, transform), key=lambda axis: axis.scale):
+        if axis.scale == 1 and axis.region == (0, 1):
+            continue
+        centres = _centres(axis, transform)
+        if mode == "nearest":
+            x = x.take(axis.index, _nearest(site, axis, centres))
+        else:
+            x = sum_of_taps(x, axis.index, *_filter(site, axis, centres))
+        if transform == "tf_crop_and_resize":
+            outside.append(along(axis.index, len(x.shape), (centres < 0) | (centres > axis.size - 1)))
+    for mask in (mask for mask in outside if mask.any()):
+        x = x.where(~mask, site.attribute("extrapolation_value"))
+    return [x]
+
+
+def _axes(site: Site, transform: str) -> list[_Axis]:
+    shape = site[0].shape
+    indices = [axis % len(shape) for axis in site.attribute("axes") or range(len(shape))]
+    sizes = np.array([shape[axis] for axis in indices], _F)
+    if site.has_input(3):
+        new_sizes = site.required(site[3], "output size")
+        scales = new_sizes.astype(_F) / sizes
+        if (policy := site.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
+            scales[:] = scales.min() if policy == "not_larger" else scales.max()
+            new_sizes = np.floor(scales * sizes + 0.5)
+    else:
+        position = 2 if site.schema.since_version >= 11 else 1
+        scales = np.array(site.attribute("scales") or site.required(site[position], "scale"), _F)
+        new_sizes = np.floor(scales * sizes)
+    if not new_sizes.all():
+        raise NotRewritableError("one of its tensors is empty")
+    regions = np.repeat([0, 1], len(indices))
+    if transform == "tf_crop_and_resize":
+        regions = site.required(site[1], "region")
+    return [
+        _Axis(index, shape[index], int(new_size), scale, (start, end))
+        for index, new_size, scale, start, end in zip(
+            indices, new_sizes, scales, *regions.astype(_F).reshape(2, -1), strict=True
+        )
+    ]
+
+
+def _centres(axis: _Axis, transform: str) -> np.ndarray:
+    """Where each output lies in the input."""
+    steps, last, new_last = np.arange(axis.new_size, dtype=_F), _F(axis.size - 1), _F(axis.new_size - 1)
+    half_pixel = (steps + _F(0.5)) / axis.scale - _F(0.5)
+    start, end = axis.region
+    match transform:
+        case "half_pixel":
+            return half_pixel
+        case "pytorch_half_pixel":
+            return half_pixel if new_last else steps
+        case "half_pixel_symmetric":
+            offset = _F(axis.size / 2) * (1 - _F(axis.new_size) / (axis.scale * _F(axis.size)))
+            return (offset + (steps.astype(float) + 0.5) / axis.scale - 0.5).astype(_F)
+        case "align_corners":
+            return steps * last / new_last if new_last else steps
+        case "asymmetric":
+            return steps / axis.scale
+        case "tf_half_pixel_for_nn":
+            return (steps + _F(0.5)) / axis.scale
+        case "tf_crop_and_resize" if new_last:
+            return start * last + steps * (end - start) * last / new_last
+        case "tf_crop_and_resize":
+            return steps + (start + end) / 2 * last
+    raise NotRewritableError(f"{transform} is no coordinate transformation of ONNX")
+
+
+def _nearest(site: Site, axis: _Axis, centres: np.ndarray) -> np.ndarray:
+    exact = centres.astype(float)
+    rounded = {
+        "round_prefer_floor": np.ceil(exact - 0.5),
+        "round_prefer_ceil": np.floor(exact + 0.5),
+        "floor": np.floor(exact),
+        "ceil": np.ceil(exact),
+    }[site.attribute("nearest_mode", "ceil" if axis.scale < 1 else "floor")]
+    return np.clip(rounded, 0, axis.size - 1).astype(int)
+
+
+def _filter(site: Site, axis: _Axis, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    is_cubic = site.attribute("mode") == "cubic"
+    stretch = max(1.0, 1 / float(axis.scale)) if site.attribute("antialias") else 1.0
+    reach = (2 if is_cubic else 1) * stretch
+    exact = centres.astype(float)[:, None]
+    taps = np.floor(exact - reach).astype(int) + 1 + np.arange(int(np.ceil(2 * reach)))
+    distances = (taps - exact) / stretch
+    weights = (
+        cubic_weight(distances, site.attribute("cubic_coeff_a"))
+        if is_cubic
+        else np.maximum(0, 1 - np.abs(distances))
+    )
+    if site.attribute("exclude_outside"):
+        weights[(taps < 0) | (taps >= axis.size)] = 0
+    totals = weights.sum(axis=1, keepdims=True)
+    weights /= np.where(totals, totals, 1)
+    # A tap without weight must not bring in a NaN from beyond the filter's reach.
+    heaviest = np.take_along_axis(taps, weights.argmax(axis=1, keepdims=True), axis=1)
+    return np.clip(np.where(weights, taps, heaviest), 0, axis.size - 1), weights

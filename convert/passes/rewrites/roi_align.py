@@ -1,0 +1,128 @@
+"""RoiAlign. Each bin of a box is sampled at evenly spaced points, and each point reads four pixels."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convert.passes.rewrites.expression import Expr, NotRewritableError
+from convert.passes.rewrites.site import Site
+
+# Adaptive samples are more than half a pixel apart, so a pixel is within reach of at most this many.
+_SAMPLES_NEAR_A_PIXEL = 6
+_MOST_GATHERS = 256
+_MOST_CHUNKS = 64
+_SMALL_CHUNK = 1 << 22
+
+
+@dataclass(frozen=True)
+class _Bins:
+    """Along one axis. The tensors broadcast to boxes x bins x 1 x 1."""
+
+    size: int
+    starts: Expr
+    length: Expr
+    samples: Expr  # in each bin; below 1 for a box of no size, which gives zeros
+
+    def position(self, sample: Expr) -> tuple[Expr, Expr]:
+        """Where that sample reads, and 1 if it exists and is near enough to the image to count."""
+        position = self.starts + (sample + 0.5) * self.length / self.samples.apply("Max", 1)
+        counts = (sample < self.samples) & ~(position < -1) & ~(position > self.size)
+        return position.clamp(0, self.size - 1), counts.cast(position.dtype)
+
+    def sample_before(self, position: np.ndarray) -> Expr:
+        sample = ((position - self.starts) * self.samples / self.length - 0.5).apply("Floor")
+        return sample.clamp(0, (self.samples - 1).apply("Max", 0))
+
+
+def roi_align(site: Site) -> list[Expr]:
+    """RoiAlign → Gathers and a weighted sum or maximum; with adaptive sampling → two MatMuls"""
+    with site.coordinates():
+        rows, columns = _bins(site, 1, "output_height"), _bins(site, 0, "output_width")
+    ratio, is_average = site.attribute("sampling_ratio"), site.attribute("mode") == "avg"
+    if ratio <= 0 and is_average:
+        return [_by_matrices(site, rows, columns)]
+    return [_by_gathers(site, rows, columns, ratio, is_average=is_average)]
+
+
+def _bins(site: Site, column: int, attribute: str) -> _Bins:
+    count, ratio = site.attribute(attribute), site.attribute("sampling_ratio")
+    half_pixel = site.attribute("coordinate_transformation_mode") == "half_pixel"
+    boxes = site[1].widened() * site.attribute("spatial_scale") - (0.5 if half_pixel else 0)
+    start, end = (boxes.slice(1, at, at + 1).reshape(-1, 1, 1, 1) for at in (column, column + 2))
+    length = (end - start if half_pixel else (end - start).apply("Max", 1)) / count
+    samples = length.like(ratio) if ratio > 0 else length.apply("Ceil")
+    return _Bins(site[0].shape[3 - column], start + length * np.arange(count)[:, None, None], length, samples)
+
+
+def _by_gathers(site: Site, rows: _Bins, columns: _Bins, ratio: int, *, is_average: bool) -> Expr:
+    x = site[0]
+    batch, channels, height, width = x.shape
+    with site.coordinates():
+        (ys, y_weights), (xs, x_weights) = (_taps(bins, ratio) for bins in (rows, columns))
+    boxes, _, taps = ys.shape
+    if taps > _MOST_GATHERS:
+        raise NotRewritableError("it can take too many samples in a bin; set a small sampling_ratio")
+    # Each step fetches one row tap and all column taps: channels x boxes x rows x columns x taps.
+    table = x.transpose(1, 0, 2, 3).reshape(channels, -1)
+    images = site[2].reshape(-1, 1, 1, 1) * (height * width) if batch > 1 else 0
+    xs, x_weights = (each.reshape(boxes, 1, *each.shape[1:]) for each in (xs, x_weights.cast(x.dtype)))
+    ys, y_weights = (each.reshape(boxes, -1, 1, taps) for each in (ys * width, y_weights.cast(x.dtype)))
+    xs += images
+    if is_average:
+        y_weights /= ratio * ratio
+    steps = (
+        (
+            table.take(1, ys.slice(3, tap, tap + 1) + xs) * (y_weights.slice(3, tap, tap + 1) * x_weights)
+        ).reduce("ReduceSum" if is_average else "ReduceMax", 4)
+        for tap in range(taps)
+    )
+    pooled = functools.reduce(lambda one, other: one.apply("Add" if is_average else "Max", other), steps)
+    return pooled.transpose(1, 0, 2, 3)
+
+
+def _taps(bins: _Bins, ratio: int) -> tuple[Expr, Expr]:
+    """The pixels that the samples of each bin read, and their weights: boxes x bins x taps."""
+    if ratio > 0:
+        sample = bins.length.like(np.arange(ratio)[:, None])
+    else:
+        # For a maximum: all that can lie on the image and one beyond each side; the last is repeated.
+        sample = bins.sample_before(np.array(-2.0)) + np.arange(2 * bins.size + 8)[:, None]
+        sample = sample.apply("Min", (bins.samples - 1).apply("Max", 0))
+    position, counts = bins.position(sample)
+    low = position.apply("Floor")
+    fraction = position - low
+    pixels = low.apply("Concat", (low + 1).apply("Min", bins.size - 1), axis=3)
+    weights = (1 - fraction).apply("Concat", fraction, axis=3) * counts
+    return pixels.cast(np.int64).reshape(*low.shape[:2], -1), weights.reshape(*low.shape[:2], -1)
+
+
+def _by_matrices(site: Site, rows: _Bins, columns: _Bins) -> Expr:
+    """The number of samples depends on the box, so each bin gets a weight for every row and column."""
+    x = site[0]
+    batch, channels, height, width = x.shape
+    with site.coordinates():
+        down, across = _matrix(rows).cast(x.dtype), _matrix(columns).cast(x.dtype).transpose(0, 2, 1)
+    boxes, bins, _ = down.shape
+    if batch > 1:
+        is_own = site[2].reshape(-1, 1, 1, 1).apply("Equal", np.arange(batch)[:, None]).cast(x.dtype)
+        down = (down.reshape(boxes, bins, 1, height) * is_own).reshape(boxes, bins, -1)
+    table = x.transpose(0, 2, 1, 3).reshape(batch * height, -1)
+    # So many boxes at a time that the tensor between the MatMuls is about as large as the input.
+    step = max(max(x.size, _SMALL_CHUNK) // (bins * channels * width), math.ceil(boxes / _MOST_CHUNKS))
+    chunks = []
+    for start in range(0, boxes, step):
+        end = min(start + step, boxes)
+        strips = down.slice(0, start, end).reshape(-1, batch * height).apply("MatMul", table)
+        chunks.append(strips.reshape(end - start, -1, width).apply("MatMul", across.slice(0, start, end)))
+    pooled = site.op("Concat", *chunks, axis=0) if chunks[1:] else chunks[0]
+    return pooled.reshape(boxes, bins, channels, -1).transpose(0, 2, 1, 3)
+
+
+def _matrix(bins: _Bins) -> Expr:
+    """The weight of each pixel in each bin: boxes x bins x pixels."""
+    pixels = np.arange(bins.size)[:, None]
+    position, counts = bins.position(bins.sample_before(pixels - 1) + np.arange(_SAMPLES_NEAR_A_PIXEL))
+    weights = (1 - (position - pixels).apply("Abs")).apply("Relu") * counts / bins.samples.apply("Max", 1)
+    return weights.reduce("ReduceSum", 3)
