@@ -14,6 +14,7 @@ from convert.processes import run_worker
 
 _FREE_GROWTH = 32 << 10
 _GROWTH_SHARE = 0.1
+_SHAPE_BYTES = 1 << 10
 
 
 def simplify(
@@ -21,7 +22,9 @@ def simplify(
 ) -> PassResult:
     """`changed_results` says how a candidate's outputs differ from the model's, if they do."""
     try:
-        result = _run_onnxsim(model, seconds)
+        result = _run_onnxsim(model, seconds, max(_FREE_GROWTH, model.size // 100))
+        if _blow_up(model, result):  # many constants, each below that size
+            result = _run_onnxsim(model, seconds, _SHAPE_BYTES)
         problem = broken_promise(model, result) or _blow_up(model, result) or changed_results(result)
     except ConversionError as error:
         problem = error.cause
@@ -34,8 +37,7 @@ def simplify(
     return PassResult(result, [f"{before:,} → {after:,} nodes"])
 
 
-def _run_onnxsim(model: StoredModel, seconds: float) -> StoredModel:
-    largest_folded = max(_FREE_GROWTH, model.size // 100)
+def _run_onnxsim(model: StoredModel, seconds: float, largest_folded: int) -> StoredModel:
     with tempfile.TemporaryDirectory(dir=model.folder) as folder:
         path = Path(folder, "simplified.onnx")
         command = [

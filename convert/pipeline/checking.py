@@ -143,6 +143,10 @@ def _result(
             "The samples are synthetic. Ranges and parity are only as good as the samples: "
             "give real ones with --samples."
         )
+    if any(sample.nan_only for sample in reference.samples):
+        notes.append(
+            "The all-zero input is checked for NaN only: an InstanceNormalization blows up its rounding."
+        )
     if random := reference.traits.random_nodes:
         notes.append(
             f"The model has random operators: {', '.join(random[:3])}{', …' if random[3:] else ''}. "
@@ -151,8 +155,8 @@ def _result(
     if any(sample.reordered for output in comparison.outputs for sample in output.samples):
         notes.append("Rows come in another order than the reference's, and were matched as sets.")
     notes += [
-        f"The TopK behind {tie.tensor} meets near-ties: at least {format_share(tie.same_share)} of its choices "
-        f"are the reference's, and the others score within {tie.score_error:.1e} of them. "
+        f"The TopK behind {tie.tensor} meets near-ties: {format_share(tie.same_share)} or more of its "
+        f"choices are the reference's, and the others score within {tie.score_error:.1e} of them. "
         "The figures are those of the model with the reference's choices."
         for tie in comparison.near_ties
     ]
@@ -163,7 +167,10 @@ def _result(
         fp16_emulated=basis == "emulated",
         reference=checker.reference_name,
         tolerance=comparison.tolerance,
-        samples=[{"name": sample.name, "kind": sample.kind} for sample in reference.samples],
+        samples=[
+            {"name": sample.name, "kind": sample.kind, "nan_only": sample.nan_only}
+            for sample in reference.samples
+        ],
         outputs=comparison.outputs,
         failures=failures,
         diagnosis=diagnosis,

@@ -32,8 +32,8 @@ class ParityResult:
     fp16_emulated: bool
     reference: str
     tolerance: float
-    samples: list[dict[str, str]]
-    """The name and the kind of each."""
+    samples: list[dict[str, Any]]
+    """The `name`, `kind` and `nan_only` of each."""
     outputs: list[OutputParity]
     failures: list[ParityFailure]
     diagnosis: Diagnosis | None

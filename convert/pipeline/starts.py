@@ -18,6 +18,7 @@ from convert.graph.store import StoredModel, adopt_model, load_model
 from convert.graph.walk import fed_inputs, opset_of
 from convert.graph.write import why_invalid
 from convert.hashing import sha256_of
+from convert.parity.blank import with_noisy_blank_marked
 from convert.parity.evaluate import evaluate
 from convert.parity.measure import Reference
 from convert.parity.selections import selections_of
@@ -171,10 +172,11 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
         raise ConversionError(f"it wrote the inputs {', '.join(map(str, ports))}")
     if [port.name for port in outputs_of(model.proto)] != list(expected[0]):
         raise ConversionError(f"it wrote the outputs {', '.join(map(str, outputs_of(model.proto)))}")
-    selections = selections_of(model, traits, source.samples, source)
-    reference = Reference(source.samples, expected, traits, recipe.task or source.task, selections)
-    checker = Checker(reference, source.framework, recipe.tolerances)
     outputs = evaluate(model, source.samples)
+    samples = with_noisy_blank_marked(model, source.samples, outputs, recipe.tolerances.fp32)
+    selections = selections_of(model, traits, samples, source)
+    reference = Reference(samples, expected, traits, recipe.task or source.task, selections)
+    checker = Checker(reference, source.framework, recipe.tolerances)
     return Start(
         model,
         outputs,

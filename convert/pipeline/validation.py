@@ -46,7 +46,10 @@ def validate_bundle(folder: Path, options: Mapping[str, Any]) -> ValidationResul
             key: value for key, value in settings["tolerances"].items() if value is not None
         }
         described = zip(manifest["parity"]["samples"], stored.feeds, strict=True)
-        samples = [Sample(sample["name"], sample["kind"], feed) for sample, feed in described]
+        samples = [
+            Sample(sample["name"], sample["kind"], feed, sample.get("nan_only", False))
+            for sample, feed in described
+        ]
         name, random = manifest["parity"]["reference"], manifest["weights"]["random"]
     except (LookupError, TypeError, AttributeError) as error:
         raise BadInputError(

@@ -73,7 +73,8 @@ def open_torchvision(recipe: Recipe) -> Source:
     exporters = model.exporters(samples[0].feed, list(model.run(samples[0].feed)))
     return Source(
         framework_name(), weights, inputs, steps, _COMPARED_AS.get(task, task), samples, model.run,
-        model.trace, model.selections, exporters, notes, module.suppression if isinstance(module, OneStage) else None,
+        model.trace, model.selections, exporters, notes,
+        module.suppression if isinstance(module, OneStage) else None,
     )  # fmt: skip
 
 
