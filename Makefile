@@ -21,7 +21,7 @@ lint: .venv/dev-$(RUNTIME)
 	$(BIN)/lint-imports
 
 benchmark: .venv/dev-$(RUNTIME)
-	for name in audit fp16 exporters; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in audit fp16 exporters rewrites; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

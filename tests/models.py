@@ -50,11 +50,11 @@ def small_cnn(activation="Relu", **changes):
 
 
 def optimize(folder, model, feed=None, **options):
-    """Without onnxsim and the placement gate unless asked, so that a test sees one stage alone."""
+    """Without onnxsim, rewrites and the placement gate unless asked, so that a test sees one stage alone."""
     if feed is not None:
         save_arrays(folder / "samples.npz", feed)
         options["samples"] = folder / "samples.npz"
-    defaults = {"simplify": False, "placement_gate": False, "output": folder / "bundle"}
+    defaults = {"simplify": False, "rewrite": False, "placement_gate": False, "output": folder / "bundle"}
     return convert.optimize(save(model, folder / "source.onnx"), **defaults | options)
 
 

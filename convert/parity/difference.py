@@ -12,6 +12,7 @@ _MASK_MAGNITUDE = 1e30
 class Difference:
     absolute: float  # the largest, over the entries that are ordinary numbers on both sides
     relative: float
+    rms: float  # relative too
     cosine: float | None
     non_finite: int  # entries that are NaN, infinite or masked on one side, and not alike on the other
 
@@ -35,10 +36,12 @@ def difference(got: np.ndarray, want: np.ndarray, scale: float | np.ndarray) -> 
         non_finite = int(np.count_nonzero(~np.isclose(got[~both], want[~both], rtol=1e-3, equal_nan=True)))
         got, want = np.where(both, got, 0), np.where(both, want, 0)
     gaps = np.abs(got - want)
+    relative = gaps / np.maximum(scale, 1e-30)
     norms = float(np.sqrt(np.square(got).sum()) * np.sqrt(np.square(want).sum()))
     return Difference(
         float(gaps.max(initial=0)),
-        float((gaps / np.maximum(scale, 1e-30)).max(initial=0)),
+        float(relative.max(initial=0)),
+        float(np.sqrt(np.square(relative).sum() / max(1, relative.size))),
         min(1.0, float((got * want).sum()) / norms) if norms else None,
         non_finite,
     )

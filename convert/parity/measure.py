@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,12 @@ class Reference:
     # For each sample, or empty: see convert.parity.selections.
     selections: Sequence[Arrays] = ()
 
+    def only(self, indices: Sequence[int]) -> "Reference":
+        """With these of its samples."""
+        lists = {"samples": self.samples, "outputs": self.outputs, "selections": self.selections}
+        kept: dict[str, Any] = {key: [each[at] for at in indices] for key, each in lists.items() if each}
+        return replace(self, **kept)
+
 
 @dataclass(frozen=True)
 class SampleParity:
@@ -42,6 +48,7 @@ class SampleParity:
     agreement: float | None = None
     top5_agreement: float | None = None
     reordered: bool = False
+    rms_error: float = 0.0  # on the same scale as `relative_error`
 
 
 @dataclass(frozen=True)
@@ -164,6 +171,7 @@ def _measure_sample(
         **who,
         max_abs_error=gap.absolute,
         relative_error=gap.relative,
+        rms_error=gap.rms,
         cosine=gap.cosine,
         non_finite=gap.non_finite,
         **figures,

@@ -5,23 +5,20 @@ import functools
 from typing import Any
 
 from convert.errors import ConversionError
-from convert.gate.parity import differences
 from convert.graph.store import StoredModel
 from convert.parity.typed import uses_fp16
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
-from convert.passes.fp16.safe import Fp16Result, Shortfall, convert_safely, count_casts, fp16_weight_share
+from convert.passes.fp16.safe import Fp16Result, convert_safely, count_casts, fp16_weight_share
 from convert.passes.pin import pin
 from convert.passes.runner import broken_promise
 from convert.passes.simplify import simplify
 from convert.pipeline.checking import Checker
+from convert.pipeline.fp16_judge import judge_for
 from convert.pipeline.rewriting import own_opset
 from convert.pipeline.run import Run
 from convert.pipeline.starts import Start
 from convert.report.units import format_share
 from convert.runtime.cpu import RunError, check_loads
-
-_MARGIN = 0.5  # the share of the tolerance that the FP16 search aims to stay within
-_SMALL_MODEL = 1 << 20
 
 
 def changed_results(start: Start, candidate: StoredModel) -> str | None:
@@ -54,32 +51,13 @@ def pin_stage(run: Run, model: StoredModel, opset: int) -> StoredModel:
 def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredModel, dict[str, Any]]:
     """Also returns the manifest's `fp16` entry."""
     recipe = run.recipe
-
-    @functools.cache
-    def was_already_wrong() -> bool:
-        """No FP32 region mends what an earlier stage broke."""
-        return bool(dataclasses.replace(checker, always_fp16_limit=True).compare(model).differences)
-
-    def judge(candidate: StoredModel) -> Shortfall | None:
-        comparison = checker.compare(candidate)
-        narrow = differences(comparison.outputs, comparison.tolerance * _MARGIN, checker.tolerances.agreement)
-        if comparison.differences and was_already_wrong():
-            return None
-        if not narrow:
-            # Other choices at a TopK pass, but the same ones are better where they come cheaply.
-            tied = comparison.near_ties and candidate.size < _SMALL_MODEL
-            return Shortfall(checker.reference.samples[0], fails=False) if tied else None
-        return Shortfall(
-            checker.sample_of((comparison.differences or narrow)[0]), bool(comparison.differences)
-        )
-
     with run.stage("fp16") as changes:
         if recipe.fp16_mode == "plain":
             plain = convert_plainly(model, fp16_io=recipe.fp16_io)
             result, fix = Fp16Result(plain.model, notes=plain.notes), SAFE_MODE_FIX
         else:
             result = convert_safely(
-                model, checker.reference.samples, judge,
+                model, checker.reference.samples, judge_for(model, checker),
                 target=run.target, keep=recipe.keep_fp32, fp16_io=recipe.fp16_io,
             )  # fmt: skip
             fix = "Keep the node that it names in FP32 with --keep-fp32."

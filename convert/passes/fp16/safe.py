@@ -1,9 +1,10 @@
 """The safe conversion from end to end: scan, plan, convert, check, and widen if the check fails."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import onnx_ir as ir
 from onnx import TensorProto
 
 from convert.graph.store import StoredModel, byte_size
@@ -11,9 +12,9 @@ from convert.graph.walk import all_nodes, all_tensors
 from convert.parity.typed import typed
 from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.facts import Facts
-from convert.passes.fp16.plan import KeptNode, joined, plan_by_rules
+from convert.passes.fp16.plan import KeptNode, Plan, joined, plan_by_rules
 from convert.passes.fp16.ranges import measure_peaks
-from convert.passes.fp16.search import MAX_WEIGHT_SHARE, ROUNDS, tensor_errors, widened
+from convert.passes.fp16.search import wider_plans
 from convert.passes.runner import PassResult, without_inferred_shapes
 from convert.sources.types import Sample
 from convert.targets.registry import Target
@@ -29,8 +30,10 @@ class Fp16Result(PassResult):
 class Shortfall:
     """A candidate fails parity, or passes it so narrowly that the next input might not."""
 
-    worst_sample: Sample
     fails: bool
+    error: float
+    # The mean squared error of any other model, on the samples where this one is worst.
+    squared_error_of: Callable[[StoredModel], float]
 
 
 def convert_safely(
@@ -42,34 +45,39 @@ def convert_safely(
     keep: Sequence[str] = (),
     fp16_io: bool = False,
 ) -> Fp16Result:
-    """The first candidate without a shortfall; else the first that passes; else the rules' own."""
+    """The first candidate without a shortfall; else the best that passes; else the rules' own."""
     source = typed(model)
     facts = Facts(source, measure_peaks(source, samples))
     plan = plan_by_rules(facts, target, keep)
-    tried: list[tuple[Fp16Result, Shortfall]] = []
-    for round_ in range(ROUNDS + 1):
+
+    def converted(plan: Plan, rounds: int) -> Fp16Result:
         kept = joined(facts, plan)
-        candidate = convert_to_fp16(source, kept, fp16_io=fp16_io)
-        lean = without_inferred_shapes(candidate, model)
-        result = Fp16Result(lean, kept=list(kept.values()), search_rounds=round_)
-        if (shortfall := judge(lean)) is None:
+        lean = without_inferred_shapes(convert_to_fp16(source, kept, fp16_io=fp16_io), model)
+        return Fp16Result(lean, kept=list(kept.values()), search_rounds=rounds)
+
+    by_rules = converted(plan, 0)
+    if (first := judge(by_rules.model)) is None:
+        return by_rules
+
+    def squared_error_of(half: Collection[ir.Node]) -> float:
+        others = {node.name or "" for node in set(facts.nodes).difference(half)}
+        return first.squared_error_of(convert_to_fp16(source, others, fp16_io=False))
+
+    tried = [(first, by_rules)]
+    for wider in wider_plans(facts, plan, squared_error_of, fails=first.fails):
+        result = converted(wider, len(tried))
+        if (shortfall := judge(result.model)) is None:
             return result
-        tried.append((result, shortfall))
-        if round_ == ROUNDS:
-            break
-        # A wider margin alone is not worth the size and the speed of a weight.
-        share = MAX_WEIGHT_SHARE if all(earlier.fails for _, earlier in tried) else 0
-        errors = tensor_errors(source, candidate, shortfall.worst_sample.feed)
-        if (wider := widened(facts, plan, errors, round_, share)) == plan:
-            break
-        plan = wider
-    if passing := [result for result, shortfall in tried if not shortfall.fails]:
-        return dataclasses.replace(passing[0], search_rounds=round_)
+        tried.append((shortfall, result))
+    rounds = len(tried) - 1
+    best, result = min(tried, key=lambda pair: (pair[0].fails, pair[0].error))
+    if not best.fails:
+        return dataclasses.replace(result, search_rounds=rounds)
     note = (
-        f"A search of {round_} rounds, which may keep {MAX_WEIGHT_SHARE:.0%} of the weights in FP32, "
-        "found no wider FP32 region that passes. The bundle holds the rules' own choice."
+        f"A search of {rounds} rounds, which leaves half of the weight bytes in FP16, found no wider FP32 "
+        f"region that passes; its least error was {best.error:.1e}. The bundle holds the rules' own choice."
     )
-    return dataclasses.replace(tried[0][0], notes=[note], search_rounds=round_)
+    return dataclasses.replace(by_rules, notes=[note], search_rounds=rounds)
 
 
 def fp16_weight_share(model: StoredModel) -> float | None:

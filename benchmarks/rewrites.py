@@ -1,0 +1,81 @@
+"""Placement before and after: python benchmarks/rewrites.py [MODEL...]
+
+Before is the model as PyTorch exports it by default. After is `convert optimize` on that file, in FP32
+and FP16. Prints the README's table, and exits 1 unless every model passes. Needs the hub.
+"""
+
+import contextlib
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import convert
+from convert.recipe.load import find_recipe, with_options
+from convert.sources.frameworks import open_source
+
+TARGET = "ort-1.27-migraphx"
+# The source, and its weights where they are not the hub's.
+MODELS = {
+    "BERT-base": ("hf:google-bert/bert-base-uncased", None),
+    "DistilBERT": ("hf:distilbert/distilbert-base-uncased", None),
+    "DINOv2-small": ("hf:facebook/dinov2-small", None),
+    "DETR": ("hf:facebook/detr-resnet-50", None),
+    "RT-DETR": ("rtdetr", "random"),
+    "RAFT-small": ("raft_small", "random"),
+    "DeepLabV3": ("deeplabv3_resnet50", "random"),
+}
+_OUTCOMES = {"gpu": "all on the GPU", "cpu": "all on the CPU", "fails": "does not load"}
+
+
+def export_with_defaults(name: str, folder: Path) -> tuple[Path, Path]:
+    """The model's file, and its samples."""
+    reference, weights = MODELS[name]
+    source = open_source(with_options(find_recipe(reference), {"weights": weights}))
+    module = source.run.__self__
+    if hasattr(module.model, "set_attn_implementation"):
+        module.model.set_attn_implementation("sdpa")  # transformers' default
+    feed = source.samples[0].feed
+    model, samples = folder / "default.onnx", folder / "samples.npz"
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
+        torch.onnx.export(module, tuple(map(torch.tensor, feed.values())), model, input_names=list(feed))
+    np.savez(samples, **{key: np.stack([each.feed[key] for each in source.samples]) for key in feed})
+    return model, samples
+
+
+def placement(audit: convert.AuditResult) -> str:
+    on_cpu = sum(node.placement == "cpu" for node in audit.nodes)
+    return _OUTCOMES.get(audit.outcome, f"{on_cpu} nodes on the CPU")
+
+
+def measure(name: str, folder: Path) -> bool:
+    model, samples = export_with_defaults(name, folder)
+    before = convert.audit(model, target=TARGET)
+    fp32, fp16 = (
+        convert.optimize(model, samples=samples, target=TARGET, fp16=half, output=folder / f"fp16-{half}")
+        for half in (False, True)
+    )
+    causes = ", ".join(f"{cause.count} × {cause.op}" for cause in before.causes) or "none"
+    after = " / ".join(dict.fromkeys(placement(result.audit) for result in (fp32, fp16)))
+    errors = [
+        f"{max(output.relative_error for output in result.parity.outputs):.0e}"
+        + ("" if result.passed else " FAILED")
+        for result in (fp32, fp16)
+    ]
+    label = name + ("*" if MODELS[name][1] else "")
+    cells = [label, placement(before), causes, after, *errors, f"{fp16.manifest['fp16']['weight_share']:.0%}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return fp32.passed and fp16.passed
+
+
+if __name__ == "__main__":
+    print("| Model | Before | Cause | After | FP32 error | FP16 error | Weight bytes in FP16 |")
+    print("|---|---|---|---|---|---|---|")
+    passed = []
+    for chosen in sys.argv[1:] or MODELS:
+        with tempfile.TemporaryDirectory() as temporary:
+            passed.append(measure(chosen, Path(temporary)))
+    sys.exit(not all(passed))
