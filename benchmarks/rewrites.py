@@ -36,8 +36,9 @@ def export_with_defaults(name: str, folder: Path) -> tuple[Path, Path]:
     reference, weights = MODELS[name]
     source = open_source(with_options(find_recipe(reference), {"weights": weights}))
     module = source.run.__self__
-    if hasattr(module.model, "set_attn_implementation"):
-        module.model.set_attn_implementation("sdpa")  # transformers' default
+    for part in module.modules():
+        if getattr(part, "_supports_sdpa", False):
+            part.config._attn_implementation_internal = "sdpa"  # transformers' default
     feed = source.samples[0].feed
     model, samples = folder / "default.onnx", folder / "samples.npz"
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):

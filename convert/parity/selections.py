@@ -104,7 +104,7 @@ def take_near_ties(model: Steered, outputs: Sequence[Arrays], selections: Sequen
             errors.append(np.inf if gap.non_finite else gap.relative)
             both = np.sort(np.concatenate(choices, axis), axis)
             shares.append(np.count_nonzero(np.diff(both, axis=axis) == 0) / max(1, want.size))
-        ties.append(NearTie(key, min(shares), float(max(errors))))
+        ties.append(NearTie(key, float(min(shares)), float(max(errors))))
     return ties
 
 

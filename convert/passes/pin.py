@@ -96,10 +96,10 @@ def pin_inputs(model: StoredModel, inputs: Sequence[InputSpec]) -> PassResult:
 
 
 def pin_outputs(model: StoredModel, shapes: Mapping[str, tuple[int, ...]]) -> StoredModel:
-    """Fill in the sizes that an exporter left symbolic although the inputs are static."""
+    """State the shapes that were seen, where an exporter left them open or ONNX infers them wrongly."""
     pinned = model.copy()
-    for value, port in zip(pinned.proto.graph.output, outputs_of(model.proto), strict=True):
-        if not port.is_static and value.name in shapes:
+    for value in pinned.proto.graph.output:
+        if value.name in shapes:
             set_shape(value, shapes[value.name])
     return pinned
 

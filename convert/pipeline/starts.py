@@ -81,13 +81,16 @@ def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> 
             )
         run.notes += notes
         changes += [f"{path.name}, opset {opset_of(model.proto)}", *pinned.changes]
-    samples = with_noisy_blank_marked(pinned.model, samples, outputs, run.recipe.tolerances.fp32)
-    traits = traits_of(pinned.model)
-    selections = selections_of(pinned.model, traits, samples)
+    # Before opset 22, ONNX infers a ceil_mode window that no runtime computes.
+    static = [port.name for port in outputs_of(pinned.model.proto) if port.is_static]
+    model = pin_outputs(pinned.model, {name: outputs[0][name].shape for name in static if name in outputs[0]})
+    samples = with_noisy_blank_marked(model, samples, outputs, run.recipe.tolerances.fp32)
+    traits = traits_of(model)
+    selections = selections_of(model, traits, samples)
     reference = Reference(samples, outputs, traits, run.recipe.task, selections)
     checker = Checker(reference, path.name, run.recipe.tolerances, uses_fp16(model.proto))
     weights = Weights(path.name, sha256_of(path), has_random_weights(model))
-    return Start(pinned.model, outputs, checker, trace_of(pinned.model), weights, run.recipe.preprocessing)
+    return Start(model, outputs, checker, trace_of(model), weights, run.recipe.preprocessing)
 
 
 def open_onnx(path: Path, scratch: Path, notes: list[str]) -> StoredModel:

@@ -53,7 +53,7 @@ def condition(
         norm.momentum = None
         norm.train()
     rescaled = list(deviations) if bare_head or not norms else []
-    hooks = [layer.register_forward_hook(partial(_rescale, deviations[layer])) for layer in rescaled]
+    hooks = [layer.register_forward_hook(partial(_rescale, deviations)) for layer in rescaled]
     run_on_calibration_batch()
     for hook in hooks:
         hook.remove()
@@ -61,9 +61,11 @@ def condition(
 
 
 def _rescale(
-    wanted: float, layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
+    deviations: dict[Any, float], layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
 ) -> torch.Tensor:
     """Without BatchNorm the signal shrinks at every layer, until the biases are all that is left."""
+    if (wanted := deviations.pop(layer, None)) is None:
+        return output  # a head that several levels share is set by the first and largest
     bias = layer.forward(torch.zeros_like(inputs[0]))
     if deviation := float((output - bias).std()):
         layer.weight *= wanted / deviation

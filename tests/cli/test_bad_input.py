@@ -66,7 +66,7 @@ def test_a_graph_that_cannot_run(command, text):
     [
         (["resnet05"], "Did you mean resnet50"),
         (["ResNet-50"], "Did you mean resnet50"),
-        (["retinanet_resnet50_fpn"], "not a classifier or a segmentation model"),
+        (["r3d_18"], "a video or a quantized model"),
         (["model.onnx"], "convert optimize model.onnx"),
         (["net.py:build"], "a source is a recipe"),
         (["nowhere.toml"], "No such file"),

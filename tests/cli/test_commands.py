@@ -41,7 +41,9 @@ def test_json_is_the_manifest_with_a_path_that_opens(process):
     ("options", "code"), [([], 1), (["--allow-cpu", "Shrink"], 0), (["--no-placement-gate"], 0)]
 )
 def test_cpu_fallback_fails_unless_it_is_allowed(command, options, code):
-    outcome = command("optimize", save(build(FALLS_BACK), "net.onnx"), "--json", *TARGET, *options)
+    outcome = command(
+        "optimize", save(build(FALLS_BACK), "net.onnx"), "--json", "--no-rewrite", *TARGET, *options
+    )
     assert (outcome.code, outcome.json["passed"], outcome.json["audit"]["outcome"]) == (code, not code, "cpu")
     assert Path(outcome.json["model"]).is_file()
     assert outcome.json["model"] == f"artifacts/net-fp32-b2{'.failed' if code else ''}/model.onnx"
@@ -100,7 +102,7 @@ def test_the_api_returns_its_typed_results(workdir):
         progress=lambda stage: stages.append((stage.name, stage.seconds is None)),
     )
     assert isinstance(result, convert.ConversionResult) and isinstance(result.parity, convert.ParityResult)
-    assert stages[:3] == [("load", True), ("load", False), ("pin", True)]
+    assert stages[:3] == [("load", True), ("load", False), ("rewrite", True)]
     assert convert.audit(result.model) == result.audit
     assert isinstance(result.audit, convert.AuditResult)
     assert isinstance(convert.validate(result.bundle), convert.ValidationResult)

@@ -26,7 +26,7 @@ def test_the_headline_command(needs_hub, process):
     outcome = process("export", "resnet50", "--fp16", "--provider", "cpu")
     assert outcome.code == 0, outcome.err
     stages = [line.split()[0] for line in outcome.err.splitlines()]
-    assert stages == ["load", "export", "simplify", "pin", "fp16", "audit", "parity"], (
+    assert stages == ["load", "export", "simplify", "rewrite", "pin", "fp16", "audit", "parity"], (
         "and no library's noise"
     )
     for phrase in (
@@ -115,6 +115,7 @@ def export_module(workdir, monkeypatch):
             samples,
             model.run,
             model.trace,
+            model.selections,
             exporters,
         )
         monkeypatch.setattr(starts, "open_source", lambda _: source)
@@ -165,3 +166,21 @@ def test_an_exporters_fault_is_laid_at_its_module(export_module):
     diagnosis = result.parity.diagnosis
     assert (result.passed, diagnosis.stage, diagnosis.divergence.op) == (False, "export", "Sigmoid")
     assert result.manifest["fp16"]["search_rounds"] == 0
+
+
+def test_what_dynamo_writes_is_rewritten_before_it_is_lowered(export_module):
+    fold = torch.nn.Fold((3, 3), 2)
+    result = export_module(Function(lambda x: fold(torch.cat([x, x.sin()])[None])), exporter="dynamo")
+    assert (result.passed, result.opset) == (True, 17)
+    assert [node["op"] for node in result.manifest["rewrites"]["nodes"]] == ["Col2Im"]
+
+
+def test_a_near_tie_is_judged_by_the_frameworks_own_choice(export_module):
+    def best_column(x):
+        # The traced graph prefers the last column by a hair, and PyTorch the first.
+        hair = torch.tensor([0.0, 0, 0, 1e-6] if torch.jit.is_tracing() else [1e-6, 0, 0, 0])
+        return x.gather(1, (x * 0 + 1 + hair).topk(1).indices)
+
+    result = export_module(Function(best_column), exporter="torchscript", task="features")
+    assert result.passed
+    assert [tie.same_share for tie in result.parity.near_ties] == [0]

@@ -20,8 +20,9 @@ def write(folder, text, name="mine.toml", encoding="utf-8"):
     return folder / name
 
 
-def test_the_sixteen_recipes_are_shipped():
-    assert sorted(path.stem for path in BUILT_IN.glob("*.toml")) == sorted(SIXTEEN.split())
+def test_the_classifiers_and_detectors_are_shipped():
+    detectors = ["retinanet_resnet50_fpn", "rtdetr", "ssdlite320_mobilenet_v3_large"]
+    assert sorted(path.stem for path in BUILT_IN.glob("*.toml")) == sorted(SIXTEEN.split() + detectors)
 
 
 @pytest.mark.parametrize("name", sorted(set(SIXTEEN.split()) - {"resnet18", "resnet50"}))
@@ -59,6 +60,7 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
             "interpolation": "bicubic",
             "mean": [0.5],
             "std": [0.2, 0.3, 0.4],
+            "stretch": True,
         },
         "simplify": False,
         "simplify_timeout": 60,
@@ -77,6 +79,7 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
         "cache": False,
         "output": str(folder / "out"),
         "json": True,
+        "random_config": {"model_type": "resnet", "depths": [1, 1]},
     }
 
 

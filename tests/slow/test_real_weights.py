@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import convert
+from benchmarks.rewrites import MODELS, TARGET, export_with_defaults
 from tests.models import build, normal
 
 pytestmark = pytest.mark.slow
@@ -16,6 +17,33 @@ def test_passes_with_nearly_all_weights_in_fp16(source, needs_hub, workdir):
     result = convert.export(source, fp16=True)
     assert result.passed
     assert result.manifest["fp16"]["weight_share"] >= 0.95
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+@pytest.mark.parametrize(
+    "source", ["hf:google-bert/bert-base-uncased", "hf:facebook/dinov2-small", "hf:facebook/detr-resnet-50"]
+)
+def test_passes_on_the_gpu_with_half_of_the_weight_bytes_in_fp16(source, fp16, needs_hub, workdir):
+    needs_hub(source)
+    result = convert.export(source, fp16=fp16, target="ort-1.27-migraphx")
+    assert (result.passed, result.audit.outcome) == (True, "gpu")
+    assert not fp16 or result.manifest["fp16"]["weight_share"] >= 0.5
+
+
+@pytest.mark.parametrize("name", ["BERT-base", "DeepLabV3", "RT-DETR"])
+def test_pytorchs_default_export_is_mended(name, needs_hub, workdir):
+    source, weights = MODELS[name]
+    if weights is None:
+        needs_hub(source)
+    model, samples = export_with_defaults(name, workdir)
+    assert not convert.audit(model, target=TARGET).passed
+    for fp16 in (False, True):
+        result = convert.optimize(model, samples=samples, fp16=fp16, target=TARGET)
+        assert (result.passed, result.audit.outcome) == (True, "gpu")
+        assert not fp16 or result.manifest["fp16"]["weight_share"] >= 0.5
+        # The provider claims such a Resize, and only MIGraphX's parser refuses it.
+        nodes = onnx.load(result.model, load_external_data=False).graph.node
+        assert result.opset < 18 or not any(node.op_type == "Resize" and node.input[3:] for node in nodes)
 
 
 @pytest.mark.parametrize("fp16", [False, True])

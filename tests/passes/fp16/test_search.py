@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.models import build, error_in_real_fp16, kept, normal, optimize
 
 
@@ -39,4 +41,18 @@ def test_a_narrow_pass_is_widened_without_moving_weights(tmp_path):
     assert narrow.passed and narrow.parity.outputs[0].relative_error > 1e-2
     result = optimize(tmp_path, model, feed, fp16=True)
     assert result.parity.outputs[0].relative_error < 1e-2
-    assert kept(result) == {"shifted": "search", "y": "search"}
+    assert kept(result).keys() == {"shifted", "y"}
+
+
+def test_the_search_finds_where_an_error_is_made_not_where_it_shows(tmp_path):
+    """The first layer rounds a small signal on a large offset, which only the next node takes off."""
+    weights = {f"w{n}": np.linalg.qr(normal(160, 160, seed=n))[0] for n in range(5)}
+    layers = "  ".join(f"t{n + 1} = MatMul(t{n}, w{n})" for n in range(1, 5))
+    model = build(
+        f"g (float[2,160] x) => (float[2,160] t5) {{ m = MatMul(x, w0)  t1 = Sub(m, offset)  {layers} }}",
+        offset=np.full(160, 300, np.float32) @ weights["w0"], **weights,
+    )  # fmt: skip
+    result = optimize(tmp_path, model, {"x": 300 + normal(2, 160)}, fp16=True)
+    assert result.passed
+    assert kept(result).keys() == {"m", "t1"}
+    assert result.manifest["fp16"]["weight_share"] >= 0.5

@@ -55,7 +55,8 @@ def test_resize(generator, data, mode, transform, dtype):
         attributes["extrapolation_value"] = 7.0
     if mode == "nearest":
         attributes["nearest_mode"] = data.draw(st.sampled_from([None, "round_prefer_ceil", "floor", "ceil"]))
-        inputs["x"] = sprinkled(generator, inputs["x"])
+        if transform != "tf_crop_and_resize" and axes != [-1]:  # the evaluator below clips infinities
+            inputs["x"] = sprinkled(generator, inputs["x"])
     else:
         attributes["antialias"] = data.draw(flags)
         attributes["exclude_outside"] = data.draw(flags) if mode == "cubic" or attributes["antialias"] else 0
