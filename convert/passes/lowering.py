@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from convert.graph.walk import STANDARD_DOMAINS, all_graphs, all_nodes, opset_of
 
 _ASIDE = "convert.lowered"
+_DILATED_FROM = {"AveragePool": 19, "LpPool": 18}
 _GRID_SAMPLE_MODES = {b"linear": b"bilinear", b"cubic": b"bicubic"}
 
 
@@ -35,6 +36,8 @@ def set_aside(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
                 for mode in (attribute for attribute in node.attribute if attribute.name == "mode"):
                     mode.s = _GRID_SAMPLE_MODES.get(mode.s, mode.s)
                 node.domain = _ASIDE
+            elif opset < _DILATED_FROM.get(node.op_type, 0) <= was and opset >= 11 and _lower_pool(node):
+                node.domain = _ASIDE
     model.opset_import.add(domain=_ASIDE, version=1)
     return model
 
@@ -44,6 +47,17 @@ def restore(model: onnx.ModelProto) -> onnx.ModelProto:
         if node.domain == _ASIDE:
             node.ClearField("domain")
     return model
+
+
+def _lower_pool(node: onnx.NodeProto) -> bool:
+    """Exporters write the newer attributes even at their defaults."""
+    newer = ("dilations", "ceil_mode") if node.op_type == "LpPool" else ("dilations",)
+    stated = [attribute for attribute in node.attribute if attribute.name in newer]
+    if any(attribute.i or set(attribute.ints) - {1} for attribute in stated):
+        return False
+    for attribute in stated:
+        node.attribute.remove(attribute)
+    return True
 
 
 def _lower_split(

@@ -43,7 +43,10 @@ def rewrite_stage(
             or changed_results(mended.model)
         ):
             run.notes.append(f"The rewrites were given up, because {problem.rstrip('.')}.")
-            opset, mended = _at_best_opset(run, model, unchanged)
+            try:
+                opset, mended = _at_best_opset(run, model, unchanged)
+            except ConversionError as error:  # the opset needed them
+                raise ConversionError(f"{error.cause} {run.notes[-1]}", error.fix) from error
         run.notes += [
             f"{count:,} × {op} could not be rewritten: {why}."
             for (op, why), count in Counter(mended.left.values()).items()

@@ -14,10 +14,12 @@ CONDITIONS = {
     **dict.fromkeys(("AffineGrid", "Col2Im", "MaxUnpool"), "its output shape is constant"),
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor"), "it combines masks of 0 and 1"),
     **dict.fromkeys(("Resize", "Upsample"), "it resizes floats by constant scales or sizes"),
-    **dict.fromkeys((*_SEQUENCES, *_SEQUENCE_EDITS), "the sequence's length and positions are constant"),
+    **dict.fromkeys((*_SEQUENCES, *_SEQUENCE_EDITS), "the sequence is static and no output"),
     "If": "its condition is constant",
     "Pad": "its pads are constant",
 }
+# MIGraphX takes these for Microsoft's operators of the same names.
+MISREAD = ("Attention", "RotaryEmbedding")
 _MISSING = (Reason.OP_NOT_LISTED, Reason.NO_KERNEL)
 _REMOVED = (
     *_MISSING,
@@ -35,7 +37,7 @@ _REMOVED = (
 def with_rewrite_advice(op: str, code: str, fix: str) -> str:
     if op in CONDITIONS and code in _REMOVED:
         condition = CONDITIONS[op]
-    elif code in _MISSING and has_function_body(op):
+    elif (code in _MISSING or (op in MISREAD and code == Reason.PARSER_REJECTS)) and has_function_body(op):
         condition = "the target takes the operators of its ONNX function body"
     else:
         return fix

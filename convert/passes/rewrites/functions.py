@@ -21,9 +21,14 @@ def function_body(site: Site) -> list[Expr | None]:
         [ir.serde.serialize_value(value) for value in present(site.node.outputs)],
     )
     for value in inputs.values():
-        if value.dtype == ir.DataType.INT64 and (array := site.known(Expr(site, value))) is not None:
+        if (
+            value.dtype == ir.DataType.INT64
+            and _is_list(value)
+            and (array := site.known(Expr(site, value))) is not None
+        ):
             alone.initializer.append(onnx.numpy_helper.from_array(array, value.name))
-            alone.input.remove(next(port for port in alone.input if port.name == value.name))
+            alone.value_info.append(port := ir.serde.serialize_value(value))
+            alone.input.remove(port)
     model = onnx.helper.make_model(alone, opset_imports=[onnx.helper.make_opsetid("", site.opset)])
     try:
         body = ir.from_proto(
@@ -40,3 +45,8 @@ def function_body(site: Site) -> list[Expr | None]:
         raise NotRewritableError(f"ONNX has no body for it at opset {site.opset}")
     results = iter(site.copy(body.graph, {port: inputs[port.name] for port in body.graph.inputs}))
     return [next(results) if value.name else None for value in site.node.outputs]
+
+
+def _is_list(value: ir.Value) -> bool:
+    """Such as a shape or axes, on which the body's own shapes depend."""
+    return value.shape is not None and len(value.shape) <= 1

@@ -1,6 +1,7 @@
 """Which rule replaces which node."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -20,7 +21,7 @@ from convert.passes.rewrites import (
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
-from convert.targets.rewritable import has_function_body
+from convert.targets.rewritable import MISREAD, has_function_body
 
 # Returns a tensor for each output, or raises NotRewritableError.
 Rule = Callable[[Site], Sequence[Expr | None]]
@@ -64,7 +65,7 @@ def rules_for(node: ir.Node, *, operator_is_missing: bool) -> Iterator[tuple[str
         return
     if rule := RULES.get(node.op_type):
         yield rule.__name__.replace("_", "-"), rule
-    elif operator_is_missing and has_function_body(node.op_type):
+    elif (operator_is_missing or node.op_type in MISREAD) and has_function_body(node.op_type):
         yield "function-body", functions.function_body
     if not operator_is_missing and precision.reads_float64(node):
         yield "float32", precision.in_float32
@@ -79,10 +80,21 @@ def needs_newer_opset(node: ir.Node, current: int, wanted: int) -> bool:
         return True
     if node.op_type not in RULES:
         return False
-    if node.op_type == "GridSample" and wanted < 20 and (shape := present(node.inputs)[0].shape):
-        return len(shape) != 4
-    return bool(present(node.inputs[older.max_input :])) or any(
-        _FIRST_OPSET.get(str(attribute.value), 0) > wanted
-        or (name not in older.attributes and attribute.value not in (0, "stretch", [1] * 2, [1], [1] * 3))
-        for name, attribute in node.attributes.items()
+    inputs = present(node.inputs)
+    if node.op_type == "GridSample" and wanted < 20 and inputs[0].shape is not None:
+        return len(inputs[0].shape) != 4
+    if node.attributes.get_int("ceil_mode") and wanted < 22 <= current:
+        return True  # ONNX would infer one window more
+    return (
+        bool(present(node.inputs[older.max_input :]))
+        or (inputs[0].dtype == ir.DataType.FLOAT16 and "tensor(float16)" not in older.inputs[0].types)
+        or any(
+            _FIRST_OPSET.get(str(attribute.value), 0) > wanted
+            or (name not in older.attributes and not _has_no_effect(name, attribute.value))
+            for name, attribute in node.attributes.items()
+        )
     )
+
+
+def _has_no_effect(name: str, value: Any) -> bool:
+    return set(value) == {1} if name == "dilations" else value in (0, "stretch")
