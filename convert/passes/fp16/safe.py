@@ -14,10 +14,13 @@ from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.facts import Facts
 from convert.passes.fp16.plan import KeptNode, Plan, joined, plan_by_rules
 from convert.passes.fp16.ranges import measure_peaks
-from convert.passes.fp16.search import wider_plans
+from convert.passes.fp16.search import search_space, widened, wider_plans
 from convert.passes.runner import PassResult, without_inferred_shapes
 from convert.sources.types import Sample
 from convert.targets.registry import Target
+
+# For margin alone, keeping every node that it may must bring the error down to this share.
+_WORTH_A_SEARCH = 0.75
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,13 @@ def convert_safely(
         others = {node.name or "" for node in set(facts.nodes).difference(half)}
         return first.squared_error_of(convert_to_fp16(source, others, fp16_io=False))
 
+    candidates, budget = search_space(facts, plan, fails=first.fails)
+    if not first.fails:
+        utmost = judge(converted(widened(plan, candidates, ""), 0).model)
+        if utmost and utmost.error > _WORTH_A_SEARCH * first.error:
+            return by_rules
     tried = [(first, by_rules)]
-    for wider in wider_plans(facts, plan, squared_error_of, fails=first.fails):
+    for wider in wider_plans(plan, candidates, budget, squared_error_of):
         result = converted(wider, len(tried))
         if (shortfall := judge(result.model)) is None:
             return result

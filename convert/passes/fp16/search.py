@@ -6,7 +6,7 @@ add up, and those that harm most for their weights are kept.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -35,10 +35,8 @@ class _Stretch:
         return sum(map(weight_bytes, self.nodes))
 
 
-def wider_plans(
-    facts: Facts, plan: Plan, squared_error_of: Callable[[Collection[ir.Node]], float], *, fails: bool
-) -> Iterator[Plan]:
-    """Ever wider plans. `squared_error_of` tries the model with only those nodes in FP16.
+def search_space(facts: Facts, plan: Plan, *, fails: bool) -> tuple[list[ir.Node], float]:
+    """The nodes that the search may keep, and how many bytes of weights.
 
     Unless the model `fails`, a wider margin is all there is to gain, which is not worth large weights.
     """
@@ -48,23 +46,36 @@ def wider_plans(
     share = _MOST_WEIGHTS * total - by_rules if fails else _MOST_WEIGHTS_FOR_MARGIN * total
     budget = max(share, _FREE_WEIGHT_BYTES)
     largest = budget if fails or total <= budget else _BIAS_BYTES
-    candidates = [node for node in free if weight_bytes(node) <= largest]
+    return [node for node in free if weight_bytes(node) <= largest], budget
+
+
+def widened(plan: Plan, nodes: Iterable[ir.Node], detail: str) -> Plan:
+    return {node.name or "": kept_node(node, "search", detail) for node in nodes} | plan
+
+
+def wider_plans(
+    plan: Plan,
+    candidates: list[ir.Node],
+    budget: float,
+    squared_error_of: Callable[[Collection[ir.Node]], float],
+) -> Iterator[Plan]:
+    """Ever wider plans. `squared_error_of` tries the model with only those nodes in FP16."""
     stretches = [_Stretch(nodes, squared_error_of(nodes)) for nodes in _cut(candidates)]
     stretches.sort(key=lambda each: each.squared_error / max(each.weights, 1), reverse=True)
     whole = left = sum(each.squared_error for each in stretches)
     for share_left in _LEFT_BY_ROUND:
-        wider = dict(plan)
+        wider = plan
         while stretches and left > share_left * whole:
             if (stretch := stretches.pop(0)).weights <= budget and stretch.squared_error:
                 budget -= stretch.weights
                 left -= stretch.squared_error
                 detail = f"its stretch alone in FP16 gives a mean error of {stretch.squared_error**0.5:.1e}"
-                wider |= {node.name or "": kept_node(node, "search", detail) for node in stretch.nodes}
+                wider = widened(wider, stretch.nodes, detail)
         if wider != plan:
             yield (plan := wider)
-    rest = [node for node in free if node.name not in plan and weight_bytes(node) <= _SCALAR_BYTES]
-    if fails and rest:
-        yield plan | {node.name or "": kept_node(node, "search", "it has no weights") for node in rest}
+    weightless = (node for node in candidates if weight_bytes(node) <= _SCALAR_BYTES)
+    if (widest := widened(plan, weightless, "it has no weights")) != plan:
+        yield widest
 
 
 def _cut(nodes: list[ir.Node]) -> list[list[ir.Node]]:
