@@ -32,9 +32,7 @@ def list_command(models: bool, as_json: bool) -> None:
             click.echo(printable(f"  {entry['name']:<{width}}  {entry['description']}"))
         click.echo()
     if not models:
-        click.echo(
-            "Any other torchvision classifier or segmentation model works by name: convert list --models"
-        )
+        click.echo("Most other torchvision models work by name: convert list --models")
 
 
 def _recipes_and_targets() -> Iterator[dict[str, Any]]:

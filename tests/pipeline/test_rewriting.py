@@ -168,7 +168,8 @@ def test_a_dynamic_model_is_pinned_and_its_computed_shapes_are_followed(tmp_path
 def test_shapes_behind_a_dropped_ceil_mode_window_are_not_trusted(tmp_path):
     model = build(
         """g (float[1,2,12,12] x) => (float[1,2,a,b] y) {
-            p = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)  y = Pad<mode="edge">(p, pads) }""",
+            p = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)
+            y = Pad<mode="edge">(p, pads) }""",
         pads=np.array([0, 0, 1, 1] * 2),
     )
     result = rewrite(tmp_path, model)

@@ -61,3 +61,11 @@ def test_a_loop_of_unknown_length_is_cut_short():
 def test_a_scalar_output_that_gains_a_dimension_is_mentioned_but_passes():
     result = audit(one_node(IMAGE, "y = ReduceMean<keepdims = 0>(x)"))
     assert (codes(result), result.passed) == (["scalar-output-reshaped"], True)
+
+
+def test_only_the_oldest_release_rounds_halves_away_from_zero():
+    model = one_node(IMAGE, "y = Round(x)")
+    assert (codes(audit(model, "rocm-6.0")), codes(audit(model, "rocm-6.1"))) == (
+        ["computed-differently"],
+        [],
+    )

@@ -96,7 +96,7 @@ def _position(site: Site, normalised: Expr, size: int, taps: int) -> Expr:
     low, span = (0, size - 1) if aligned else (-0.5, size)
     if span:
         shifted = position - low
-        position = (shifted - (shifted / (2 * span)).apply("Round") * (2 * span)).apply("Abs") + low
+        position = (shifted - (shifted / (2 * span) + 0.5).apply("Floor") * (2 * span)).apply("Abs") + low
     return position.clamp(low, low + span)
 
 

@@ -129,6 +129,13 @@ def _loop(node: Node, view: ParserView) -> Finding | None:
     return Finding(Hazard.COMPUTED_DIFFERENTLY, detail, "Unroll it, or run the loop outside the model.")
 
 
+def _round(node: Node, view: ParserView) -> Finding | None:
+    if view.version >= (2, 9):
+        return None
+    detail = "MIGraphX rounds halves away from zero, not to even"
+    return Finding(Hazard.COMPUTED_DIFFERENTLY, detail, "Use ROCm 6.1 or later.")
+
+
 def _ignored(what: str, fix: str) -> Finding:
     return Finding(Hazard.ATTRIBUTE_IGNORED, f"MIGraphX ignores {what}", fix)
 
@@ -144,5 +151,6 @@ _RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     "Loop": _loop,
     "NonMaxSuppression": _nms,
     "NonZero": _non_zero,
+    "Round": _round,
     "SoftmaxCrossEntropyLoss": _log_probabilities,
 }
