@@ -96,10 +96,10 @@ def test_the_runner_sees_each_kind_of_broken_promise(tmp_path):
 
 
 def test_many_small_tiles_do_not_cost_the_simplification(tmp_path):
-    steps = "  ".join(f"big{n} = Tile(w{n}, times)  t{n + 1} = Mul(t{n}, big{n})" for n in range(4))
+    steps = "  ".join(f"big{n} = Tile(w{n}, times)  t{n + 1} = Max(t{n}, big{n})" for n in range(4))
     model = build(
         f"g (float[1,64] x) => (float[64,64] t4) {{ t0 = Identity(x)  {steps} }}",
         times=np.array([16, 16]), **{f"w{n}": normal(4, 4, seed=n) for n in range(4)},
     )  # fmt: skip
     result = optimize(tmp_path, model, simplify=True)
-    assert (sorted(set(operators(result))), result.manifest["notes"]) == (["Mul", "Tile"], [])
+    assert (sorted(set(operators(result))), result.manifest["notes"]) == (["Max", "Tile"], [])
