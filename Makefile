@@ -21,7 +21,7 @@ lint: .venv/dev-$(RUNTIME)
 	$(BIN)/lint-imports
 
 benchmark: .venv/dev-$(RUNTIME)
-	for name in audit fp16 exporters rewrites; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in audit fp16 exporters keras_memory rewrites; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -36,5 +36,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev-$(RUNTIME): pyproject.toml .venv/runtime-$(RUNTIME)
-	$(BIN)/pip install --editable '.[hub,dev,$(RUNTIME)]'
+	$(BIN)/pip install --editable '.[hub,tensorflow,dev,$(RUNTIME)]'
 	touch $@

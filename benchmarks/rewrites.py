@@ -34,7 +34,7 @@ _OUTCOMES = {"gpu": "all on the GPU", "cpu": "all on the CPU", "fails": "does no
 def export_with_defaults(name: str, folder: Path) -> tuple[Path, Path]:
     """The model's file, and its samples."""
     reference, weights = MODELS[name]
-    source = open_source(with_options(find_recipe(reference), {"weights": weights}))
+    source = open_source(with_options(find_recipe(reference), {"weights": weights}), folder)
     module = source.run.__self__
     for part in module.modules():
         if getattr(part, "_supports_sdpa", False):

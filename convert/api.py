@@ -59,12 +59,16 @@ class ExportOptions(OptimizeOptions, total=False):
     arguments: Mapping[str, Any] | None
     random_config: Mapping[str, Any] | None
     exporter: str | None
+    outputs: Sequence[str] | None
+    signature: str | None
+    nchw: bool | None
+    trust_code: bool | None
 
 
 def export(
     source: StrPath, *, progress: Progress | None = None, **options: Unpack[ExportOptions]
 ) -> ConversionResult:
-    """Take a recipe, a torchvision model or `hf:ORG/NAME` to a checked bundle.
+    """Take a recipe or a model (docs/sources.md) to a checked bundle.
 
     The options override the recipe. `progress` is called as each stage starts and as it ends.
     """

@@ -19,7 +19,7 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _switch(name: str, help: str) -> Decorator:
+def switch(name: str, help: str) -> Decorator:
     """Three states, so that a flag that is not given leaves the recipe's value alone."""
     return click.option(f"--{name}/--no-{name}", name.replace("-", "_"), default=None, help=help)
 
@@ -60,11 +60,11 @@ comparison_options = _together(
 )
 
 pipeline_options = _together(
-    _switch("fp16", "Convert to FP16, and keep in FP32 what needs it."),
+    switch("fp16", "Convert to FP16, and keep in FP32 what needs it."),
     click.option(
         "--fp16-mode", metavar="MODE", help="safe, or plain for onnxconverter-common's blanket conversion."
     ),
-    _switch("fp16-io", "Make float inputs and outputs FP16 too."),
+    switch("fp16-io", "Make float inputs and outputs FP16 too."),
     click.option(
         "--keep-fp32",
         multiple=True,
@@ -78,8 +78,8 @@ pipeline_options = _together(
         help="The opset to pin.  [default: 17 for export, the file's for optimize]",
     ),
     click.option("--target", metavar="T", help="The AMD runtime to convert for; see `convert list`."),
-    _switch("simplify", "Simplify the graph with onnxsim.  [default: on]"),
-    _switch("rewrite", "Replace the nodes that the target does not take.  [default: on]"),
+    switch("simplify", "Simplify the graph with onnxsim.  [default: on]"),
+    switch("rewrite", "Replace the nodes that the target does not take.  [default: on]"),
     click.option(
         "--allow-cpu", multiple=True, metavar="OP", help="Let this operator stay on the CPU. Repeatable."
     ),
@@ -90,8 +90,8 @@ pipeline_options = _together(
         metavar="CODE",
         help="Accept this audit warning. Repeatable.",
     ),
-    _switch("placement-gate", "Fail when the placement check does.  [default: on]"),
-    _switch("cache", "Allow reuse of earlier stage results. This release stores none."),
+    switch("placement-gate", "Fail when the placement check does.  [default: on]"),
+    switch("cache", "Allow reuse of earlier stage results. This release stores none."),
     click.option(
         "--output", "-o", metavar="DIR", help="The bundle's folder.  [default: artifacts/NAME-PRECISION]"
     ),

@@ -9,6 +9,8 @@ DTYPES = (
     *("float16", "float32", "float64", "bool"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+# Stands for the input of a model that has only one, whatever its name.
+SOLE_INPUT = "input"
 _ALIASES = {"fp16": "float16", "half": "float16", "fp32": "float32", "float": "float32", "long": "int64"}
 _SHAPE = re.compile(r"[0-9]{1,10}([x×,][0-9]{1,10})*", re.IGNORECASE)
 _FORM = "Write NAME:1x3x224x224 or NAME:1x128:int64, with every size 1 or more."
@@ -32,14 +34,14 @@ def parse_input_spec(text: str) -> InputSpec:
     # Read from the right: TensorFlow's input names hold a colon ("x:0").
     rest, _, last = text.strip().rpartition(":")
     dtype = None
-    if ":" in rest and last[:1].isalpha() and last != "scalar" and _is_shape(rest.rpartition(":")[2]):
+    if ":" in rest and last[:1].isalpha() and last != "scalar" and is_shape(rest.rpartition(":")[2]):
         dtype = _ALIASES.get(last.lower(), last.lower())
         if dtype not in DTYPES:
             raise BadInputError(
                 f"Unknown type {last!r} in input {text!r}.", f"Use one of {', '.join(DTYPES)}."
             )
         rest, _, last = rest.rpartition(":")
-    if not rest or not _is_shape(last):
+    if not rest or not is_shape(last):
         raise BadInputError(f"Bad input shape {text!r}.", _FORM)
     shape = tuple(int(size) for size in re.findall("[0-9]+", last))
     if 0 in shape:
@@ -47,5 +49,5 @@ def parse_input_spec(text: str) -> InputSpec:
     return InputSpec(rest, shape, dtype)
 
 
-def _is_shape(text: str) -> bool:
-    return text == "scalar" or bool(_SHAPE.fullmatch(text.replace(" ", "")))
+def is_shape(text: str) -> bool:
+    return text == "scalar" or bool(_SHAPE.fullmatch(text.replace(" ", "").strip("[()]")))

@@ -22,7 +22,7 @@ Trace = Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
 
 _SYMPTOMS = {"overflow": "overflows", "nan": "becomes NaN", "underflow": "underflows", "drift": "diverges"}
 _STAGE_FIXES = {
-    "export": "Try another --opset or --exporter; the module behind that node is exported wrongly.",
+    "export": "Try another --opset or, for PyTorch, --exporter: part of the model is exported wrongly.",
     "simplify": "Try --no-simplify.",
     "rewrite": "Try --no-rewrite.",
     "pin": "Choose another --opset: that operator does not survive the change.",
@@ -77,6 +77,8 @@ def _locate(
     model = typed(model)
     dump = partial(TensorDump, scratch=model.folder)
     with closing(dump(reference(sample.feed))) as want, closing(dump(tensors_of(model, sample.feed))) as got:
+        if next(iter(want), None) is None:
+            return None  # a framework that shows nothing of its inside
         failing = [failure for failure in comparison.differences if failure.sample == sample.name]
         # An error within the limit can still fail, by hiding the signal: look for that much.
         errors = [output.relative_error for output in comparison.outputs if output.name == failing[0].output]

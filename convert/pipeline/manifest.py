@@ -10,17 +10,19 @@ from convert.audit.result import SCHEMA, AuditResult
 from convert.bundle import BUNDLE_FORMAT, MODEL
 from convert.graph.signature import inputs_of, outputs_of
 from convert.graph.store import StoredModel
-from convert.graph.walk import opset_of
+from convert.graph.walk import all_nodes, opset_of
 from convert.pipeline.results import ParityResult
 from convert.pipeline.run import Run
 from convert.pipeline.starts import Start
 from convert.version import __version__
 
+_LAYOUT_ORDERS = ((0, 3, 1, 2), (0, 2, 3, 1))
 _ALWAYS_USED = ("numpy", "onnx", "onnx-ir", "onnxsim")
 _USED_IF_IMPORTED = (
     "onnxconverter_common",
     "onnxruntime",
     "onnxscript",
+    "timm",
     "torch",
     "torchvision",
     "transformers",
@@ -63,6 +65,7 @@ def build_manifest(
         "precision": precision,
         "inputs": [port.to_json() for port in inputs_of(model.proto)],
         "outputs": [port.to_json() for port in outputs_of(model.proto)],
+        "layout_transposes": _layout_transposes(model) if start.channels_last else None,
         "nms": start.suppression,
         "weights": dataclasses.asdict(start.weights),
         "exporter": start.exporter,
@@ -72,7 +75,7 @@ def build_manifest(
         },
         "notes": run.notes,
         "recipe": recipe.to_json(),
-        "versions": _versions(),
+        "versions": _versions(("keras", "tf2onnx") if start.channels_last else ()),
         "files": files,
         "stages": [dataclasses.asdict(stage) for stage in run.stages],
         "rewrites": passes.rewrites,
@@ -82,10 +85,15 @@ def build_manifest(
     }
 
 
-def _versions() -> dict[str, str]:
+def _layout_transposes(model: StoredModel) -> int:
+    transposes = (node for node in all_nodes(model.proto.graph) if node.op_type == "Transpose")
+    return sum(tuple(each.ints) in _LAYOUT_ORDERS for node in transposes for each in node.attribute)
+
+
+def _versions(in_worker: tuple[str, ...]) -> dict[str, str]:
     return {
         "convert": __version__,
         "python": platform.python_version(),
-        **{name: importlib.metadata.version(name) for name in _ALWAYS_USED},
+        **{name: importlib.metadata.version(name) for name in (*_ALWAYS_USED, *in_worker)},
         **{name: str(sys.modules[name].__version__) for name in _USED_IF_IMPORTED if sys.modules.get(name)},
     }

@@ -31,7 +31,9 @@ from convert.pipeline.run import Run
 from convert.recipe.types import DEFAULT_OPSET, Preprocessing, Recipe
 from convert.runtime.cpu import RunError, check_loads
 from convert.sources.frameworks import open_source
-from convert.sources.onnx_file import samples_for, static_inputs
+from convert.sources.input_shapes import static_inputs
+from convert.sources.onnx_file import index_limits
+from convert.sources.own_samples import own_samples
 from convert.sources.types import Source, Weights
 
 # In the model's own metadata, so the mark survives when the file leaves its bundle.
@@ -48,12 +50,13 @@ class Start:
     preprocessing: Preprocessing | None
     exporter: str | None = None
     suppression: dict[str, Any] | None = None
+    channels_last: bool = False
 
 
 def start_from_framework(run: Run) -> Start:
     recipe = run.recipe
     with run.stage("load") as changes:
-        source = open_source(recipe)
+        source = open_source(recipe, run.scratch)
         expected = [source.run(sample.feed) for sample in source.samples]
         run.notes += source.notes
         changes.append(f"{recipe.source}, weights {source.weights.source.partition('@')[0]}")
@@ -67,8 +70,8 @@ def start_from_framework(run: Run) -> Start:
 def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> Start:
     with run.stage("load") as changes:
         model = opened or open_onnx(path, run.scratch, run.notes)
-        inputs = static_inputs(model.proto, run.recipe)
-        samples, notes = samples_for(model.proto, inputs, run.recipe)
+        inputs = static_inputs(inputs_of(model.proto), run.recipe)
+        samples, notes = own_samples(run.recipe, inputs, index_limits(model.proto.graph))
         pinned = pin_inputs(model, inputs)
         try:
             outputs = evaluate(pinned.model, samples)
@@ -189,6 +192,7 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
         source.preprocessing,
         exporter,
         source.suppression,
+        source.channels_last,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError, did_you_mean
-from convert.graph.input_spec import InputSpec, parse_input_spec
+from convert.graph.input_spec import SOLE_INPUT, InputSpec, format_shape, is_shape, parse_input_spec
 from convert.recipe.types import EXPORTERS, FP16_MODES, PROVIDERS, TASKS, Preprocessing, Recipe, Tolerances
 
 Parser = Callable[[Any], Any]
@@ -53,6 +53,10 @@ def _parse_table(table: Any, parsers: Mapping[str, Parser], prefix: str) -> dict
             raise BadInputError(f"Unknown key {prefix + key!r}.", fix)
         try:
             values[key] = parsers[key](value)
+        except BadInputError as error:
+            if key in ("preprocessing", "tolerances"):
+                raise  # it names its own key
+            raise BadInputError(f"In {prefix}{key}: {error.cause}", error.fix) from error
         except ValueError as error:
             raise BadInputError(f"Bad value {value!r} for {prefix}{key}.", f"It must be {error}.") from error
     return values
@@ -99,6 +103,33 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, bool | str) or _is_number(value)
 
 
+def _lowercase(value: Any) -> str:
+    return str(_text(value)).strip().lower()
+
+
+def _inputs(value: Any) -> tuple[InputSpec, ...]:
+    """A list of inputs, a table of shapes by name, or the shape of the only input."""
+    if isinstance(value, Mapping) and "shape" not in value:
+        return tuple(_input(shape, name) for name, shape in value.items())
+    is_list = isinstance(value, list | tuple) and not any(type(size) is int for size in value)
+    return tuple(_input(each, SOLE_INPUT) for each in (value if is_list else [value]))
+
+
+def _input(value: Any, name: str) -> InputSpec:
+    if isinstance(value, InputSpec):
+        return value
+    if isinstance(value, Mapping):
+        if "shape" not in value or value.keys() - {"name", "shape", "dtype"}:
+            raise ValueError("tables with a shape, and optionally a name and a dtype")
+        spec = _input(value["shape"], str(value.get("name", name)))
+        return parse_input_spec(f"{spec}:{value['dtype']}") if "dtype" in value else spec
+    text = format_shape(tuple(value)) if isinstance(value, list | tuple) else _text(value)
+    is_bare = is_shape(text) or (
+        text.count(":") == 1 and is_shape(text.split(":")[0]) and not is_shape(text.split(":")[1])
+    )
+    return parse_input_spec(f"{name}:{text}" if is_bare else text)
+
+
 def _provider(value: Any) -> str:
     return str(_choice(*PROVIDERS)(str(value).lower().removesuffix("executionprovider")))
 
@@ -115,6 +146,7 @@ _PREPROCESSING_KEYS = {
     "mean": _channels(_checked("numbers", _is_number, float)),
     "std": _channels(_positive),
     "stretch": _flag,
+    "bgr": _flag,
 }
 _TOLERANCE_KEYS = {
     "fp32": _positive,
@@ -124,9 +156,13 @@ _TOLERANCE_KEYS = {
     ),
 }
 KEYS: dict[str, Parser] = {
-    **dict.fromkeys(("source", "weights", "weights_sha256", "target", "runtime"), _text),
+    **dict.fromkeys(("source", "weights_sha256", "runtime", "signature"), _text),
+    "weights": lambda value: "random" if _text(value).lower() == "random" else _text(value),
+    "target": _lowercase,
+    "allow_warnings": _list_of(_lowercase),
+    **dict.fromkeys(("nchw", "trust_code"), _flag),
     **dict.fromkeys(("fp16", "fp16_io", "simplify", "rewrite", "placement_gate", "cache", "json"), _flag),
-    **dict.fromkeys(("keep_fp32", "allow_cpu", "allow_warnings"), _list_of(_text)),
+    **dict.fromkeys(("keep_fp32", "allow_cpu", "outputs"), _list_of(_text)),
     **dict.fromkeys(("samples", "output"), _path),
     **dict.fromkeys(("batch", "opset"), _count),
     "name": _checked(
@@ -140,9 +176,7 @@ KEYS: dict[str, Parser] = {
             lambda table: isinstance(table, Mapping) and _is_plain(table),
         ),
     ),
-    "inputs": _list_of(
-        lambda value: value if isinstance(value, InputSpec) else parse_input_spec(_text(value))
-    ),
+    "inputs": _inputs,
     "task": _choice(*TASKS),
     "exporter": _choice(*EXPORTERS),
     "simplify_timeout": _positive,

@@ -11,6 +11,7 @@ from convert.recipe.keys import parse_options
 from convert.recipe.types import RECIPE_FORMAT, Recipe
 from convert.text_files import read_text
 
+_LIBRARIES = ("hf", "keras", "timm")
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the recipes inside the package; a checkout has them beside it.
 BUILT_IN = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
@@ -31,9 +32,27 @@ def find_recipe(source: str) -> Recipe:
         return read_recipe(Path(source).expanduser())
     if path := named_recipes().get(source):
         return read_recipe(path)
-    return Recipe(
-        name=source.rstrip("/").rpartition("/")[2].removeprefix("hf:").partition("@")[0], source=source
-    )
+    return Recipe(name=_name_of(source), source=source)
+
+
+def _name_of(source: str) -> str:
+    kind, _, rest = source.partition(":")
+    if kind in _LIBRARIES:
+        name = rest.rstrip("/").rpartition("/")[2].partition("@")[0]
+        return f"keras_{name.lower()}" if kind == "keras" else name
+    path = Path(source.rpartition(":")[0] or source).expanduser().absolute()
+    path = path.parent if path.name == "saved_model.pb" else path
+    return path.resolve().name if path.is_dir() else path.stem
+
+
+def _beside(recipe: Path, source: str) -> str:
+    """A source that is a path, as seen from the recipe."""
+    if source.startswith("hf:."):
+        return f"hf:{(recipe.parent / source[3:]).absolute()}"
+    place, colon, name = source.rpartition(":") if ".py:" in source else (source, "", "")
+    path = recipe.parent / Path(place).expanduser()
+    is_path = ":" not in place and (not place.isidentifier() or (path / "saved_model.pb").is_file())
+    return f"{path}{colon}{name}" if is_path else source
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -58,8 +77,9 @@ def read_recipe(path: Path) -> Recipe:
             values[key] = path.parent / values[key]
     if is_checkpoint(values.get("weights")):
         values["weights"] = str(path.parent / Path(values["weights"]).expanduser())
-    if values["source"].startswith("hf:."):
-        values["source"] = f"hf:{(path.parent / values['source'][3:]).absolute()}"
+    values["source"] = _beside(path, values["source"])
+    if "/" in values.get("runtime", ""):
+        values["runtime"] = str((path.parent / Path(values["runtime"]).expanduser()).absolute())
     return Recipe(**{"name": path.stem, **values})
 
 

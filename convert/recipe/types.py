@@ -28,6 +28,7 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     stretch: bool = False
+    bgr: bool = False  # `mean` and `std` are then in that order too
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class Recipe:
     cache: bool = True
     output: Path | None = None
     json: bool = False
+    outputs: tuple[str, ...] = ()
+    signature: str | None = None
+    nchw: bool = False
+    trust_code: bool = False
     random_config: Mapping[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:

@@ -43,6 +43,7 @@ def conversion_sections(manifest: Json) -> list[Section]:
         Section(
             "Weights", None, [RANDOM_WEIGHTS if weights["random"] else weights["source"].partition("@")[0]]
         ),
+        *_layout(manifest),
         *_suppression(manifest["nms"]),
         *_rewrites(manifest["rewrites"]),
         _placement(manifest["audit"], gated=manifest["recipe"]["placement_gate"]),
@@ -72,6 +73,13 @@ def failed_checks(manifest: Json) -> str:
         for name, failed in (("placement", placement), ("parity", not manifest["parity"]["passed"]))
         if failed
     )
+
+
+def _layout(manifest: Json) -> list[Section]:
+    if (count := manifest["layout_transposes"]) is None or not (count or manifest["recipe"]["nchw"]):
+        return []
+    hint = "" if manifest["recipe"]["nchw"] else "; --nchw removes those at the inputs"
+    return [Section("Layout", None, [f"Transposes left between NHWC and NCHW: {count}{hint}"])]
 
 
 def _suppression(nms: Json | None) -> list[Section]:

@@ -1,24 +1,45 @@
-"""Weights for a torchvision architecture: from torchvision, from the hub, or from a file."""
+"""PyTorch weights: from torchvision, from the hub, or from a file."""
 
+import argparse
+import logging
+import re
 import socket
 import urllib.parse
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path, PosixPath
 from typing import Any
 
+import numpy as np
 import torch
 
-from convert.errors import BadInputError, MissingRequirementError, brief, require
-from convert.hashing import sha256_of
+from convert.errors import BadInputError, brief, require
+from convert.graph.input_spec import format_shape
+from convert.recipe.types import Recipe
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub
+from convert.sources.trust import untrusted
+from convert.sources.types import Weights
+from convert.sources.user_code import prefer_folder
+from convert.sources.weights import checked_hash
 
 _ALTERNATIVES = (
     "Use --weights FILE with a checkpoint, --weights hf:ORG/NAME, "
     "or --weights random to try the conversion without trained weights."
 )
 _HUB_FILE = "model.safetensors"
-_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net")
+_WRAPPER_PREFIXES = ("module.", "model.", "net.")
+_SAVE = "torch.save(model.state_dict(), FILE)"
+_KEYS_NAMED = 6
+# What training scripts save beside the weights, and which runs nothing when it is loaded.
+_HARMLESS: list[Any] = [
+    argparse.Namespace,
+    PosixPath,
+    np.dtype,
+    np.ndarray,
+    np.float64(0).__reduce__()[0],
+    np.zeros(0).__reduce__()[0],
+    *(type(np.dtype(code)) for code in "fdil?"),
+]
 
 
 def fetch_from_torchvision(weights: Any) -> Path:
@@ -46,61 +67,86 @@ def fetch_from_hub(reference: str) -> Path:
         raise cannot_fetch(f"{_HUB_FILE} of {reference}", error, _ALTERNATIVES) from error
 
 
-def checked_hash(path: Path, pinned: str | None) -> str:
-    try:
-        digest = sha256_of(path)
-    except OSError as error:
-        raise BadInputError(f"Cannot read the weights {path}: {error.strerror}.", _ALTERNATIVES) from error
-    if pinned and digest != pinned.lower():
-        raise MissingRequirementError(
-            f"The weights in {path} have SHA-256 {digest[:12]}…, but the recipe pins {pinned[:12]}….",
-            "Delete a damaged download and run again, or correct weights_sha256 in the recipe.",
-        )
-    return digest
+def open_checkpoint(recipe: Recipe) -> tuple[dict[str, torch.Tensor], Weights]:
+    origin = recipe.weights or ""
+    path = fetch_from_hub(origin) if origin.startswith("hf:") else Path(origin).expanduser()
+    weights = Weights(origin, checked_hash(path, recipe.weights_sha256))
+    return read_state(path, trusted=recipe.trust_code), weights
 
 
-def read_state(path: Path) -> dict[str, torch.Tensor]:
-    """A state dict, out of the wrappers that training scripts put around it."""
+def read_saved(path: Path, *, trusted: bool) -> Any:
     with path.open("rb") as file:
         head = file.read(64)
     if head.startswith(b"version https://git-lfs"):
         raise BadInputError(f"{path} is a Git LFS pointer, not the weights.", "Fetch them with: git lfs pull")
     safetensors = require("safetensors.torch", "torch")
     try:
-        state = (
-            safetensors.load_file(path) if head[8:9] == b"{" else torch.load(path, "cpu", weights_only=True)
-        )
+        if head[8:9] == b"{":
+            return safetensors.load_file(path)
+        if trusted:
+            prefer_folder(Path.cwd())  # where a pickled model's class was defined
+        with torch.serialization.safe_globals(_HARMLESS):
+            return torch.load(path, "cpu", weights_only=not trusted)
     except Exception as error:
-        cause = (
-            "it is damaged, or holds Python objects"
-            if "weights_only" in str(error).lower()
-            else brief(error, 160)
-        )
+        if named := re.search(r"Unsupported global: GLOBAL (\S+)|GLOBAL (\S+) whose module", str(error)):
+            why = f"it is a pickle of {named[1] or named[2]}"
+            raise untrusted(path, why, f"save only the weights: {_SAVE}") from error
+        cause = "it is damaged, or no checkpoint" if "weights_only" in str(error) else brief(error, 160)
         raise BadInputError(
-            f"Cannot read the weights {path}: {cause}.",
-            "Save them with torch.save(model.state_dict(), FILE).",
+            f"Cannot read the weights {path}: {cause}.", f"Save them with {_SAVE}."
         ) from error
-    for key in _WRAPPER_KEYS:
-        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
+
+
+def read_state(path: Path, *, trusted: bool) -> dict[str, torch.Tensor]:
+    """A state dict, out of the wrappers that training scripts put around it."""
+    state = read_saved(path, trusted=trusted)
+    for key in WRAPPER_KEYS:
+        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping | torch.nn.Module):
             state = state[key]
+    if isinstance(state, torch.nn.Module):
+        state = state.state_dict()
     if not (
         isinstance(state, Mapping)
         and state
         and all(isinstance(value, torch.Tensor) for value in state.values())
     ):
-        raise BadInputError(
-            f"{path} holds no state dict.", "Save one with torch.save(model.state_dict(), FILE)."
-        )
-    while prefix := next((p for p in _WRAPPER_PREFIXES if all(key.startswith(p) for key in state)), None):
+        keys = f" Its keys are {_some(list(state))}." if isinstance(state, Mapping) and state else ""
+        raise BadInputError(f"{path} holds no state dict.{keys}", f"Save one with {_SAVE}.")
+    return {key.replace("_orig_mod.", ""): value for key, value in state.items()}
+
+
+def without_prefix(state: dict[str, torch.Tensor], wanted: Collection[str]) -> dict[str, torch.Tensor]:
+    """`wanted` are the model's own keys, which may well start with `model.` too."""
+    while not state.keys() & wanted and (
+        prefix := next((p for p in _WRAPPER_PREFIXES if all(key.startswith(p) for key in state)), None)
+    ):
         state = {key.removeprefix(prefix): value for key, value in state.items()}
-    return dict(state)
+    return state
 
 
-def load_strictly(module: torch.nn.Module, state: Mapping[str, torch.Tensor], origin: str, name: str) -> None:
-    try:
-        module.load_state_dict(state)
-    except RuntimeError as error:
+def load_strictly(module: torch.nn.Module, state: dict[str, torch.Tensor], origin: str, name: str) -> None:
+    own = module.state_dict()
+    state = without_prefix(state, own.keys())
+    reshaped = [
+        f"{key} ({format_shape(tuple(state[key].shape))}, not {format_shape(tuple(own[key].shape))})"
+        for key in own
+        if key in state and state[key].shape != own[key].shape
+    ]
+    if reshaped:
+        missing, unexpected = (
+            [key for key in own if key not in state],
+            [key for key in state if key not in own],
+        )
+    else:  # which also knows the keys that older releases of a layer lacked
+        missing, unexpected = module.load_state_dict(state, strict=False)
+    faults = {"missing": missing, "not in the model": unexpected, "of another shape": reshaped}
+    if listed := [f"{len(keys)} {fault}: {_some(keys)}" for fault, keys in faults.items() if keys]:
+        logging.getLogger("convert").info("Keys that do not match: %s", faults)
         raise BadInputError(
-            f"The weights {origin} do not fit {name}: {brief(Exception(str(error).partition(':')[2]), 200)}",
-            "Name the architecture that they were trained in, or state its [arguments] in a recipe.",
-        ) from error
+            f"The weights {origin} do not fit {name}. Keys {'; '.join(listed)}.",
+            "Name the architecture that they were trained in, or state its [arguments]; --verbose lists all.",
+        )
+
+
+def _some(keys: Sequence[object]) -> str:
+    return ", ".join(map(str, keys[:_KEYS_NAMED])) + (", …" if keys[_KEYS_NAMED:] else "")

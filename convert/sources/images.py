@@ -45,6 +45,7 @@ def image_row(path: Path, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
     window = None if steps.stretch else (spare_x, spare_y, image.width - spare_x, image.height - spare_y)
     resized = image.resize((width, height), Image.Resampling[steps.interpolation.upper()], window)
     pixels = np.atleast_3d(np.asarray(resized))
+    pixels = pixels[..., ::-1] if steps.bgr else pixels
     if spec.dtype != "uint8":
         mean, std = np.array(steps.mean), np.array(steps.std)
         pixels = (

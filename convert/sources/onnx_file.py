@@ -1,19 +1,8 @@
-"""An existing ONNX file as a source: its input shapes, and samples for it."""
+"""An existing ONNX file as a source: what its graph says about valid inputs."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import onnx
-
-from convert.errors import BadInputError, did_you_mean
-from convert.graph.input_spec import DTYPES, InputSpec
-from convert.graph.signature import Port, inputs_of
-from convert.recipe.types import Recipe
-from convert.sources.images import IMAGE_SUFFIXES
-from convert.sources.sample_files import array_shapes, read_samples, sample_files
-from convert.sources.samples import check_input_size, synthetic_samples
-from convert.sources.types import Sample
 
 _KEEPS_VALUES = (
     "Cast",
@@ -28,107 +17,7 @@ _KEEPS_VALUES = (
 )
 
 
-def static_inputs(model: onnx.ModelProto, recipe: Recipe) -> list[InputSpec]:
-    """A size comes from --input, the file, --batch or the samples, in that order; a batch is else 1."""
-    ports = inputs_of(model)
-    stated = {spec.name: spec for spec in recipe.inputs}
-    names = [port.name for port in ports]
-    for name in stated.keys() - names:
-        raise BadInputError(
-            f"The model has no input {name!r}.", did_you_mean(name, names) or f"It has {', '.join(names)}."
-        )
-    symbols: dict[str | int | None, int] = {}
-    for port in ports:
-        if port.dtype not in (*DTYPES, "object"):
-            raise BadInputError(
-                f"The input {port.name!r} is of type {port.dtype}.", "Only plain tensors can be fed."
-            )
-        if spec := stated.get(port.name):
-            _check_fits(spec, port)
-            symbols |= {
-                old: new
-                for old, new in zip(port.shape or (), spec.shape, strict=False)
-                if isinstance(old, str)
-            }
-    is_open = any(not port.is_static and port.name not in stated for port in ports)
-    seen = array_shapes(recipe.samples, names) if is_open and recipe.samples else {}
-    inputs = [
-        InputSpec(
-            port.name,
-            stated[port.name].shape if port.name in stated else _shape(port, recipe.batch, symbols, seen),
-            port.dtype,
-        )
-        for port in ports
-    ]
-    if recipe.batch and not any(spec.shape[:1] == (recipe.batch,) for spec in inputs):
-        raise BadInputError(
-            f"--batch {recipe.batch} cannot be honoured: "
-            f"the file fixes its inputs as {', '.join(map(str, inputs))}.",
-            "Export the model again with that batch, or with a dynamic one.",
-        )
-    check_input_size(inputs)
-    return inputs
-
-
-def samples_for(
-    model: onnx.ModelProto, inputs: Sequence[InputSpec], recipe: Recipe
-) -> tuple[list[Sample], list[str]]:
-    """The samples, and notes on them."""
-    if recipe.samples:
-        guessed = not recipe.preprocessing and _has_images(recipe.samples) and inputs[0].dtype != "uint8"
-        note = (
-            "The images were normalised as for ImageNet. If the model expects otherwise, give .npy samples."
-        )
-        return read_samples(recipe.samples, inputs, recipe.preprocessing), [note] if guessed else []
-    if any(spec.dtype == "object" for spec in inputs):
-        raise BadInputError(
-            "The model takes strings, which cannot be made up.", "Give real inputs with --samples FILE.npz"
-        )
-    return synthetic_samples(inputs, _index_limits(model.graph)), []
-
-
-def _has_images(path: Path) -> bool:
-    return any(file.suffix.lower() in IMAGE_SUFFIXES for file in sample_files(path))
-
-
-def _check_fits(spec: InputSpec, port: Port) -> None:
-    fits = port.shape is None or (
-        len(port.shape) == len(spec.shape)
-        and all(
-            not isinstance(old, int) or old == new for old, new in zip(port.shape, spec.shape, strict=True)
-        )
-    )
-    if not fits or spec.dtype not in (None, port.dtype):
-        raise BadInputError(
-            f"The input {spec} does not fit the model's {port}.", "Only dynamic sizes can be set."
-        )
-
-
-def _shape(
-    port: Port,
-    batch: int | None,
-    symbols: Mapping[str | int | None, int],
-    seen: Mapping[str, tuple[int, ...]],
-) -> tuple[int, ...]:
-    sample = seen.get(port.name)
-    if port.shape is None and sample is not None:
-        return sample
-    sizes: list[int | None] = []
-    for axis, size in enumerate(port.shape if port.shape is not None else (None, None)):
-        from_end = len(port.shape or ()) - axis
-        from_sample = sample[-from_end] if sample and len(sample) >= from_end else None
-        fallback = (batch or from_sample or 1) if axis == 0 else from_sample
-        sizes.append(size if isinstance(size, int) else symbols.get(size, fallback))
-    if None in sizes:
-        example = "x".join("N" if size is None else str(size) for size in sizes)
-        raise BadInputError(
-            f"The input {port} has dynamic sizes, and a bundle's shapes are static.",
-            f"Fix them with --input {port.name}:{example}, or give --samples.",
-        )
-    return tuple(size for size in sizes if size is not None)
-
-
-def _index_limits(graph: onnx.GraphProto) -> dict[str, int]:
+def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
     """For inputs that index a stored table, such as token ids: the table's length."""
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
     origin = {value.name: value.name for value in graph.input}

@@ -1,7 +1,7 @@
 """Running and exporting a PyTorch module."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,9 @@ import torch
 from convert.arrays import Arrays
 from convert.errors import BadInputError, ConversionError, brief
 from convert.graph.input_spec import InputSpec
+from convert.recipe.types import Preprocessing
+from convert.sources.named_outputs import named_outputs
+from convert.sources.types import Sample, Source, Weights
 
 _TORCHSCRIPT_MAX_OPSET = 20
 _DYNAMO_MIN_OPSET = 18
@@ -26,16 +29,37 @@ class Exportable(torch.nn.Module):
         *,
         by_keyword: bool,
         outputs: Sequence[str] = (),
+        sole_output: str = "logits",
     ) -> None:
         super().__init__()
         self.model = model
         self.inputs = list(inputs)
         self.by_keyword = by_keyword
         self.outputs = outputs  # empty for every tensor that it returns
+        self.sole_output = sole_output
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self._named_outputs(tensors).values())
+
+    def as_source(
+        self, samples: list[Sample], weights: Weights, steps: Preprocessing | None, *, task: str | None,
+        notes: Sequence[str] = (),
+    ) -> Source:  # fmt: skip
+        exporters = self.exporters(samples[0].feed, list(self.run(samples[0].feed)))
+        return Source(
+            f"PyTorch {torch.__version__}", weights, self.inputs, steps, task, samples,
+            self.run, self.trace, self.selections, exporters, list(notes),
+        )  # fmt: skip
+
+    def calibrate(self, samples: Sequence[Sample]) -> None:
+        """Runs several samples as one batch where the model allows it, since statistics need variety."""
+        try:
+            self.run(
+                {name: np.concatenate([each.feed[name] for each in samples[:4]]) for name in samples[0].feed}
+            )
+        except (BadInputError, ValueError):
+            self.run(samples[0].feed)
 
     def run(self, feed: Arrays) -> Arrays:
         try:
@@ -59,7 +83,10 @@ class Exportable(torch.nn.Module):
 
             return record
 
-        hooks = [part.register_forward_hook(recorder(name)) for name, part in self.model.named_modules()]
+        parts = (
+            pair for pair in self.model.named_modules() if not isinstance(pair[1], torch.jit.ScriptModule)
+        )
+        hooks = [part.register_forward_hook(recorder(name)) for name, part in parts]
         try:
             self.run(feed)
         finally:
@@ -82,8 +109,12 @@ class Exportable(torch.nn.Module):
                 warnings.simplefilter("ignore", DeprecationWarning)
                 # Shapes are static, and parity on several samples shows a value frozen by mistake.
                 warnings.simplefilter("ignore", torch.jit.TracerWarning)
+                tensors = self._tensors(example)
+                # The exporter's own tracer cannot enter a module that is TorchScript already.
+                is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules())
+                module = torch.jit.trace(self, tensors, check_trace=False) if is_scripted else self
                 return torch.onnx.export(
-                    self, self._tensors(example), path, input_names=names, output_names=output_names,
+                    module, tensors, path, input_names=names, output_names=output_names,
                     opset_version=opset, verbose=False, **options,
                 )  # fmt: skip
 
@@ -113,13 +144,7 @@ class Exportable(torch.nn.Module):
             )
         else:
             result = self.model(*tensors)
-        if isinstance(result, Mapping):
-            return {
-                name: result[name]
-                for name in self.outputs or result
-                if isinstance(result[name], torch.Tensor)
-            }
-        return {"logits": result}
+        return named_outputs(result, torch.is_tensor, self.outputs, self.sole_output)
 
 
 class _TopKRecorder(torch.overrides.TorchFunctionMode):
@@ -132,7 +157,3 @@ class _TopKRecorder(torch.overrides.TorchFunctionMode):
         if func in (torch.topk, torch.Tensor.topk) and args:
             self.seen += [args[0].numpy().copy(), result.indices.numpy().copy()]
         return result
-
-
-def framework_name() -> str:
-    return f"PyTorch {torch.__version__}"

@@ -12,10 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from convert.sources.types import Weights
-
-SEED = 0
-RANDOM_WEIGHTS = Weights(f"random (seed {SEED})", random=True)
+from convert.sources.types import SEED
 
 
 @contextmanager

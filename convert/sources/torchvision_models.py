@@ -12,20 +12,20 @@ from convert.graph.input_spec import InputSpec
 from convert.recipe.load import is_checkpoint, named_recipes
 from convert.recipe.types import Preprocessing, Recipe
 from convert.sources.checkpoints import (
-    checked_hash,
-    fetch_from_hub,
     fetch_from_torchvision,
     load_strictly,
-    read_state,
+    open_checkpoint,
+    without_prefix,
 )
 from convert.sources.detectors import OneStage, TwoStage, detector_preprocessing, is_one_stage
 from convert.sources.images import PHOTOGRAPHS
 from convert.sources.optical_flow import FRAME_SIZE, FRAME_STEPS, FRAMES, FinalFlow, in_motion
-from convert.sources.pytorch import Exportable, framework_name
-from convert.sources.random_weights import RANDOM_WEIGHTS, condition, seeded
+from convert.sources.pytorch import Exportable
+from convert.sources.random_weights import condition, seeded
 from convert.sources.sample_files import read_samples
 from convert.sources.samples import check_input_size, natural_samples
-from convert.sources.types import Sample, Source, Weights
+from convert.sources.types import RANDOM_WEIGHTS, Sample, Source, Weights
+from convert.sources.weights import checked_hash
 
 _INCEPTION_FAMILY = ("inception_v3", "googlenet")
 _FLOW = "optical flow"
@@ -69,13 +69,13 @@ def open_torchvision(recipe: Recipe) -> Source:
                 )
 
     module = _as_exported(module, task, inputs[0])
-    model = Exportable(module, inputs, by_keyword=False)
-    exporters = model.exporters(samples[0].feed, list(model.run(samples[0].feed)))
-    return Source(
-        framework_name(), weights, inputs, steps, _COMPARED_AS.get(task, task), samples, model.run,
-        model.trace, model.selections, exporters, notes,
-        module.suppression if isinstance(module, OneStage) else None,
-    )  # fmt: skip
+    model = Exportable(module, inputs, by_keyword=False, outputs=recipe.outputs)
+    source = model.as_source(samples, weights, steps, task=_COMPARED_AS.get(task, task), notes=notes)
+    return (
+        dataclasses.replace(source, suppression=module.suppression)
+        if isinstance(module, OneStage)
+        else source
+    )
 
 
 def _as_exported(module: torch.nn.Module, task: str, spec: InputSpec) -> torch.nn.Module:
@@ -180,10 +180,8 @@ def _with_published_weights(recipe: Recipe, published: Any) -> tuple[torch.nn.Mo
 
 
 def _with_checkpoint(recipe: Recipe, arguments: dict[str, Any]) -> tuple[torch.nn.Module, Weights]:
-    origin = recipe.weights or ""
-    path = fetch_from_hub(origin) if origin.startswith("hf:") else Path(origin).expanduser()
-    weights = Weights(origin, checked_hash(path, recipe.weights_sha256))
-    state = read_state(path)
+    state, weights = open_checkpoint(recipe)
+    state = without_prefix(state, ())
     if any(key.startswith("aux_classifier.") for key in state):
         arguments = {**arguments, "aux_loss": True}
     if recipe.source in _INCEPTION_FAMILY:
@@ -193,5 +191,5 @@ def _with_checkpoint(recipe: Recipe, arguments: dict[str, Any]) -> tuple[torch.n
     last, fresh = list(module.state_dict().items())[-1]
     if last in state and state[last].ndim == 1 and state[last].shape != fresh.shape:
         module = _build(recipe, {**arguments, "num_classes": len(state[last])})
-    load_strictly(module, state, origin, recipe.source)
+    load_strictly(module, state, weights.source, recipe.source)
     return module, weights

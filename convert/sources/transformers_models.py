@@ -16,15 +16,16 @@ from PIL import Image
 
 from convert.arrays import Arrays
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
-from convert.graph.input_spec import InputSpec
+from convert.graph.input_spec import SOLE_INPUT, InputSpec
 from convert.hashing import sha256_of
 from convert.recipe.types import Preprocessing, Recipe
 from convert.sources.hub import cannot_fetch, find_on_hub
-from convert.sources.pytorch import Exportable, framework_name
-from convert.sources.random_weights import RANDOM_WEIGHTS, condition, seeded
+from convert.sources.pytorch import Exportable
+from convert.sources.random_weights import condition, seeded
 from convert.sources.sample_files import read_samples
 from convert.sources.samples import Tokenize, check_input_size, natural_samples
-from convert.sources.types import Source, Weights
+from convert.sources.trust import untrusted
+from convert.sources.types import RANDOM_WEIGHTS, Source, Weights
 
 DEFAULT_TOKENS = 128
 _ALTERNATIVES = "Download it where the hub answers, and give its folder: hf:./FOLDER"
@@ -46,16 +47,21 @@ class _Location:
     reference: str
     name: str
     options: dict[str, Any]
+    trusted: bool
 
     def load(self, loader: Any, **options: Any) -> Any:
         try:
-            return loader.from_pretrained(self.name, trust_remote_code=False, **self.options, **options)
+            return loader.from_pretrained(
+                self.name, trust_remote_code=self.trusted, **self.options, **options
+            )
         except ImportError as error:
             raise MissingRequirementError(
                 f"{self.reference} needs another package: {brief(error, 200)}",
                 "Install the package that it names with pip, into the same environment.",
             ) from error
         except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise untrusted(self.reference, "its model is Python code", "choose another model") from error
             if self.options and isinstance(error, OSError):
                 raise cannot_fetch(self.reference, error, _ALTERNATIVES) from error
             raise BadInputError(
@@ -70,7 +76,7 @@ def open_transformers(recipe: Recipe) -> Source:
             f"{recipe.source} brings its own weights.",
             "Leave out --weights, or give hf:./FOLDER as the source.",
         )
-    location = functools.cache(lambda: _locate(recipe.source))
+    location = functools.cache(lambda: _locate(recipe.source, trusted=recipe.trust_code))
     if recipe.weights == "random":
         config = _stated_config(recipe) or location().load(transformers.AutoConfig, **recipe.arguments)
         module, weights = _random_model(recipe.source, config), RANDOM_WEIGHTS
@@ -121,37 +127,31 @@ def open_transformers(recipe: Recipe) -> Source:
     )
 
     # A detector also returns the state of every layer, for training.
-    model = Exportable(module, inputs, by_keyword=True, outputs=() if task else ("logits", "pred_boxes"))
+    model = Exportable(
+        module, inputs, by_keyword=True, outputs=recipe.outputs or (() if task else ("logits", "pred_boxes"))
+    )
     if weights.random:
         calibration = natural_samples([_resized(spec, batch=4) for spec in inputs], steps, tokenize)[0]
         with seeded():
             condition(module, lambda: model.run(calibration.feed), bare_head=task is None)
-    exporters = model.exporters(samples[0].feed, list(model.run(samples[0].feed)))
-    framework = f"{framework_name()}, transformers {transformers.__version__}"
-    return Source(
-        framework,
-        weights,
-        inputs,
-        steps,
-        task,
-        samples,
-        model.run,
-        model.trace,
-        model.selections,
-        exporters,
-        notes,
+    source = model.as_source(samples, weights, steps, task=task, notes=notes)
+    return dataclasses.replace(
+        source, framework=f"{source.framework}, transformers {transformers.__version__}"
     )
 
 
-def _locate(reference: str) -> _Location:
+def _locate(reference: str, *, trusted: bool) -> _Location:
     name = reference.removeprefix("hf:")
     if name.startswith((".", "/", "~")):
         if not (Path(name).expanduser() / "config.json").is_file():
             raise BadInputError(f"{name} holds no config.json.", "Give a folder written by save_pretrained.")
-        return _Location(reference, str(Path(name).expanduser()), {})
+        return _Location(reference, str(Path(name).expanduser()), {}, trusted)
     found = find_on_hub(reference, _WEIGHTS_FILES, _ALTERNATIVES)
     return _Location(
-        reference, found.repository, {"revision": found.revision, "local_files_only": found.cached_only}
+        reference,
+        found.repository,
+        {"revision": found.revision, "local_files_only": found.cached_only},
+        trusted,
     )
 
 
@@ -173,9 +173,13 @@ def _stated_config(recipe: Recipe) -> Any:
 def _architecture(reference: str, config: Any) -> Any:
     name = (config.architectures or ["AutoModel"])[0]
     if not hasattr(transformers, name):
+        # The model's own code, which has been trusted if its config could be read.
+        mapped = getattr(config, "auto_map", {}).items()
+        name = next((auto for auto, code in mapped if str(code).endswith(f".{name}")), name)
+    if not hasattr(transformers, name):
         raise BadInputError(
             f"{reference} is a {name}, which transformers {transformers.__version__} does not have.",
-            "Upgrade transformers; code from the hub is never run.",
+            "Upgrade transformers.",
         )
     config.use_cache = False
     return getattr(transformers, name)
@@ -260,7 +264,7 @@ def _preprocessing(processor: Any, config: Any) -> tuple[Preprocessing, tuple[in
 def _with_stated_shapes(inputs: list[InputSpec], recipe: Recipe) -> list[InputSpec]:
     by_name = {spec.name: spec for spec in inputs}
     for stated in recipe.inputs:
-        own = by_name.get(stated.name)
+        own = inputs[0] if stated.name == SOLE_INPUT and len(inputs) == 1 else by_name.get(stated.name)
         if own is None:
             fix = did_you_mean(stated.name, by_name) or f"Its inputs are {', '.join(by_name)}."
             raise BadInputError(f"{recipe.source} has no input {stated.name!r}.", fix)
@@ -271,7 +275,7 @@ def _with_stated_shapes(inputs: list[InputSpec], recipe: Recipe) -> list[InputSp
             or stated.dtype not in (None, own.dtype)
         ):
             raise BadInputError(f"The input {stated} does not fit {recipe.source}.", f"Write it like {own}.")
-        by_name[stated.name] = dataclasses.replace(own, shape=stated.shape)
+        by_name[own.name] = dataclasses.replace(own, shape=stated.shape)
     return list(by_name.values())
 
 

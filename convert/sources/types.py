@@ -31,6 +31,10 @@ class Weights:
     random: bool = False
 
 
+SEED = 0
+RANDOM_WEIGHTS = Weights(f"random (seed {SEED})", random=True)
+
+
 @dataclass(frozen=True)
 class Source:
     """A framework's model, ready to run and to export."""
@@ -51,3 +55,5 @@ class Source:
     notes: list[str] = field(default_factory=list)
     # The settings of the NMS that was cut off, for the host to apply.
     suppression: dict[str, Any] | None = None
+    # Its framework keeps channels last, so its graph may transpose around each convolution.
+    channels_last: bool = False

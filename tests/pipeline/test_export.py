@@ -118,7 +118,7 @@ def export_module(workdir, monkeypatch):
             model.selections,
             exporters,
         )
-        monkeypatch.setattr(starts, "open_source", lambda _: source)
+        monkeypatch.setattr(starts, "open_source", lambda *_: source)
         return convert.export("module", simplify=False, placement_gate=False, **options)
 
     return export

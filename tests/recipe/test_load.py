@@ -20,9 +20,10 @@ def write(folder, text, name="mine.toml", encoding="utf-8"):
     return folder / name
 
 
-def test_the_classifiers_and_detectors_are_shipped():
-    detectors = ["retinanet_resnet50_fpn", "rtdetr", "ssdlite320_mobilenet_v3_large"]
-    assert sorted(path.stem for path in BUILT_IN.glob("*.toml")) == sorted(SIXTEEN.split() + detectors)
+def test_the_recipes_are_shipped():
+    others = ["retinanet_resnet50_fpn", "rtdetr", "ssdlite320_mobilenet_v3_large"]
+    others += ["keras_efficientnet_b0", "keras_mobilenet_v2", "keras_resnet50"]
+    assert sorted(path.stem for path in BUILT_IN.glob("*.toml")) == sorted(SIXTEEN.split() + others)
 
 
 @pytest.mark.parametrize("name", sorted(set(SIXTEEN.split()) - {"resnet18", "resnet50"}))
@@ -61,6 +62,7 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
             "mean": [0.5],
             "std": [0.2, 0.3, 0.4],
             "stretch": True,
+            "bgr": True,
         },
         "simplify": False,
         "simplify_timeout": 60,
@@ -79,6 +81,10 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
         "cache": False,
         "output": str(folder / "out"),
         "json": True,
+        "outputs": ["logits"],
+        "signature": "predict",
+        "nchw": True,
+        "trust_code": True,
         "random_config": {"model_type": "resnet", "depths": [1, 1]},
     }
 
@@ -130,7 +136,7 @@ def test_a_recipes_batch_applies_to_its_inputs(tmp_path):
         ('simplify = "false"', "true or false"),
         ('precision = "int8"', "one of fp32, fp16"),
         ('precision = "fp32"\nfp16 = true', "contradict"),
-        ("inputs = [[1, 3]]", "text in quotes"),
+        ("inputs = [[1, -3]]", "In inputs: Bad input shape"),
         ("[preprocessing]\nstd = [1, 2]", "one number or three"),
         ("[preprocessing]\nresize = 8\ncrop = 9", "larger than"),
         ('name = "../up"', "without slashes"),
@@ -147,3 +153,49 @@ def test_every_key_is_documented_and_open_to_the_api():
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in page and f"`[{key}]`" not in page] == []
     assert set(KEYS) - set(ExportOptions.__annotations__) == {"source", "precision", "json"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'inputs = ["input:1x3x8x8"]',
+        'inputs = "1x3x8x8"',
+        'inputs = "1X3X8X8"',
+        "inputs = [1, 3, 8, 8]",
+        "inputs = [[1, 3, 8, 8]]",
+        'inputs = ["input:[1, 3, 8, 8]"]',
+        'inputs = [{ name = "input", shape = [1, 3, 8, 8] }]',
+        "[inputs]\ninput = [1, 3, 8, 8]",
+        '[inputs]\ninput = "1x3x8x8"',
+    ],
+)
+def test_shapes_as_people_type_them(tmp_path, line):
+    recipe = read_recipe(write(tmp_path, f'source = "resnet18"\n{line}'))
+    assert list(map(str, recipe.inputs)) == ["input:1x3x8x8"]
+
+
+def test_enumerated_values_in_any_letter_case(tmp_path):
+    text = (
+        'source = "resnet18"\nweights = "Random"\ntarget = "ROCm-7.2"\nallow_warnings = "NMS-padded-output"'
+    )
+    recipe = read_recipe(write(tmp_path, text))
+    assert (recipe.weights, recipe.target, recipe.allow_warnings) == (
+        "random",
+        "rocm-7.2",
+        ("nms-padded-output",),
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "is_path"),
+    [
+        ("a/net.py:build", True),
+        ("model.keras", True),
+        ("./served", True),
+        ("pkg.mod:build", False),
+        ("timm:a.b", False),
+    ],
+)
+def test_a_source_that_is_a_path_is_relative_to_the_recipe(tmp_path, source, is_path):
+    found = read_recipe(write(tmp_path, f'source = "{source}"')).source
+    assert found == (str(tmp_path / source) if is_path else source)

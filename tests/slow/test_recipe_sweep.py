@@ -7,7 +7,14 @@ from convert.recipe.load import BUILT_IN
 pytestmark = pytest.mark.slow
 
 RECIPES = sorted(path.stem for path in BUILT_IN.glob("*.toml"))
-BY_NAME = ["vit_b_16", "swin_t", "lraspp_mobilenet_v3_large", "deeplabv3_resnet50", "raft_small"]
+BY_NAME = [
+    "vit_b_16",
+    "swin_t",
+    "lraspp_mobilenet_v3_large",
+    "deeplabv3_resnet50",
+    "raft_small",
+    "keras:ConvNeXtTiny",
+]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

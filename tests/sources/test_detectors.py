@@ -73,7 +73,8 @@ def test_rtdetr_with_random_weights_needs_no_download(monkeypatch):
 
     monkeypatch.delattr(transformers_models, "find_on_hub")
     source = open_source(
-        with_options(find_recipe("rtdetr"), {"weights": "random", "inputs": ["pixel_values:1x3x160x160"]})
+        with_options(find_recipe("rtdetr"), {"weights": "random", "inputs": ["pixel_values:1x3x160x160"]}),
+        None,
     )
     outputs = source.run(source.samples[0].feed)
     assert {name: array.shape for name, array in outputs.items()} == {

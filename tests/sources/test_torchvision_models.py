@@ -14,7 +14,7 @@ NAME = "shufflenet_v2_x0_5"
 
 
 def source(name=NAME, **options):
-    return open_source(with_options(find_recipe(name), options))
+    return open_source(with_options(find_recipe(name), options), None)
 
 
 def outputs(opened):

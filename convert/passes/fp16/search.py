@@ -18,11 +18,11 @@ _STRETCHES = 40
 # Of the squared error, the share that each round leaves in FP16.
 _LEFT_BY_ROUND = (0.5, 0.2, 0.05, 0.01, 0.0)
 # With a third of the weights in FP32, half of the bytes are FP16. With more it is no FP16 model.
-_MOST_WEIGHTS = 0.33
+_MOST_WEIGHTS = 0.333
 _MOST_WEIGHTS_FOR_MARGIN = 0.025
 _FREE_WEIGHT_BYTES = 64 << 10
 _BIAS_BYTES = 16 << 10
-_SCALAR_BYTES = 16
+_RESERVE = 0.01
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,9 @@ def wider_plans(
     """Ever wider plans. `squared_error_of` tries the model with only those nodes in FP16."""
     stretches = [_Stretch(nodes, squared_error_of(nodes)) for nodes in _cut(candidates)]
     stretches.sort(key=lambda each: each.squared_error / max(each.weights, 1), reverse=True)
+    # Room for the last round, which keeps biases, normalisations and the nodes without weights.
+    reserve = _RESERVE * budget
+    budget -= reserve
     whole = left = sum(each.squared_error for each in stretches)
     for share_left in _LEFT_BY_ROUND:
         wider = plan
@@ -73,9 +76,10 @@ def wider_plans(
                 wider = widened(wider, stretch.nodes, detail)
         if wider != plan:
             yield (plan := wider)
-    weightless = (node for node in candidates if weight_bytes(node) <= _SCALAR_BYTES)
-    if (widest := widened(plan, weightless, "it has no weights")) != plan:
-        yield widest
+    rest = sorted((node for node in candidates if node.name not in plan), key=weight_bytes)
+    spent = itertools.accumulate(map(weight_bytes, rest))
+    if lightest := [node for node, total in zip(rest, spent, strict=True) if total <= budget + reserve]:
+        yield widened(plan, lightest, "it has few weights or none")
 
 
 def _cut(nodes: list[ir.Node]) -> list[list[ir.Node]]:

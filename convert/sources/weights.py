@@ -1,0 +1,21 @@
+"""What holds for the weights of every framework."""
+
+from pathlib import Path
+
+from convert.errors import BadInputError, MissingRequirementError
+from convert.hashing import sha256_of
+
+
+def checked_hash(path: Path, pinned: str | None) -> str:
+    try:
+        digest = sha256_of(path)
+    except OSError as error:
+        raise BadInputError(
+            f"Cannot read the weights {path}: {error.strerror}.", "Check the path."
+        ) from error
+    if pinned and digest != pinned.lower():
+        raise MissingRequirementError(
+            f"The weights in {path} have SHA-256 {digest[:12]}…, but the recipe pins {pinned[:12]}….",
+            "Delete a damaged download and run again, or correct weights_sha256 in the recipe.",
+        )
+    return digest
