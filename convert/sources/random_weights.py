@@ -29,9 +29,9 @@ def condition(
 ) -> None:
     """`bare_head`: many layers without a normalisation follow the backbone, as in a detector."""
     module.eval()
-    # Layers that move boxes, or that start at zero, make small corrections: large ones would be chaotic.
+    # Layers that move boxes or pixels, or that start at zero, make small corrections: large ones would be chaotic.
     deviations = {
-        layer: 0.1 if "bbox" in name or not layer.weight.any() else 1.0
+        layer: 0.1 if "bbox" in name or "flow_head" in name or not layer.weight.any() else 1.0
         for name, layer in module.named_modules()
         if isinstance(layer, nn.Conv2d | nn.Linear)
     }

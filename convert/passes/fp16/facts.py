@@ -92,8 +92,9 @@ def is_float_node(node: ir.Node) -> bool:
     )
 
 
-def weight_bytes(node: ir.Node) -> int:
-    tensors = (constant_of(value) for value in floats(node.inputs))
+def weight_bytes(*nodes: ir.Node) -> int:
+    """A weight that several of them read counts once."""
+    tensors = map(constant_of, {value for node in nodes for value in floats(node.inputs)})
     return sum(4 * math.prod(tensor.shape.numpy()) for tensor in tensors if tensor is not None)
 
 

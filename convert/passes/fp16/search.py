@@ -32,7 +32,7 @@ class _Stretch:
 
     @property
     def weights(self) -> int:
-        return sum(map(weight_bytes, self.nodes))
+        return weight_bytes(*self.nodes)
 
 
 def search_space(facts: Facts, plan: Plan, *, fails: bool) -> tuple[list[ir.Node], float]:
@@ -40,9 +40,9 @@ def search_space(facts: Facts, plan: Plan, *, fails: bool) -> tuple[list[ir.Node
 
     Unless the model `fails`, a wider margin is all there is to gain, which is not worth large weights.
     """
-    total = sum(map(weight_bytes, facts.nodes))
+    total = weight_bytes(*facts.nodes)
     free = [node for node in facts.nodes if node.name not in plan]
-    by_rules = total - sum(map(weight_bytes, free))
+    by_rules = weight_bytes(*(node for node in facts.nodes if node.name in plan))
     share = _MOST_WEIGHTS * total - by_rules if fails else _MOST_WEIGHTS_FOR_MARGIN * total
     budget = max(share, _FREE_WEIGHT_BYTES)
     largest = budget if fails or total <= budget else _BIAS_BYTES
@@ -64,21 +64,22 @@ def wider_plans(
     stretches.sort(key=lambda each: each.squared_error / max(each.weights, 1), reverse=True)
     # Room for the last round, which keeps biases, normalisations and the nodes without weights.
     reserve = _RESERVE * budget
-    budget -= reserve
+    kept: list[ir.Node] = []
     whole = left = sum(each.squared_error for each in stretches)
     for share_left in _LEFT_BY_ROUND:
         wider = plan
         while stretches and left > share_left * whole:
-            if (stretch := stretches.pop(0)).weights <= budget and stretch.squared_error:
-                budget -= stretch.weights
+            stretch = stretches.pop(0)
+            if stretch.squared_error and weight_bytes(*kept, *stretch.nodes) <= budget - reserve:
+                kept += stretch.nodes
                 left -= stretch.squared_error
                 detail = f"its stretch alone in FP16 gives a mean error of {stretch.squared_error**0.5:.1e}"
                 wider = widened(wider, stretch.nodes, detail)
         if wider != plan:
             yield (plan := wider)
     rest = sorted((node for node in candidates if node.name not in plan), key=weight_bytes)
-    spent = itertools.accumulate(map(weight_bytes, rest))
-    if lightest := [node for node, total in zip(rest, spent, strict=True) if total <= budget + reserve]:
+    room, spent = budget - weight_bytes(*kept), itertools.accumulate(map(weight_bytes, rest))
+    if lightest := [node for node, total in zip(rest, spent, strict=True) if total <= room]:
         yield widened(plan, lightest, "it has few weights or none")
 
 

@@ -56,3 +56,15 @@ def test_the_search_finds_where_an_error_is_made_not_where_it_shows(tmp_path):
     assert result.passed
     assert kept(result).keys() == {"m", "t1"}
     assert result.manifest["fp16"]["weight_share"] >= 0.5
+
+
+def test_a_weight_that_many_nodes_share_counts_once(tmp_path):
+    """Keeping one of its readers keeps all of it, which is more than the search may."""
+    steps = "  ".join(f"t{n + 1} = MatMul(t{n}, w)" for n in range(1, 8))
+    w = np.linalg.qr(normal(160, 160))[0]
+    model = build(
+        f"g (float[2,160] x) => (float[2,160] t8) {{ m = MatMul(x, w)  t1 = Sub(m, offset)  {steps} }}",
+        w=w, offset=np.full(160, 300, np.float32) @ w,
+    )  # fmt: skip
+    result = optimize(tmp_path, model, {"x": 300 + normal(2, 160)}, fp16=True)
+    assert (result.passed, result.manifest["fp16"]["weight_share"]) == (False, 1)
