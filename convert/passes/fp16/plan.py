@@ -90,15 +90,20 @@ def joined(facts: Facts, plan: Mapping[str, KeptNode]) -> Plan:
     kept.update(added)
     for node in reversed(facts.nodes):
         before, after = sides(node)
-        between = all(other is None or other in kept for other in before) and any(
-            other in kept for other in after
-        )
-        if between and node not in kept and not is_heavy(node):
+        is_fed_fp32 = all(other is None or other in kept for other in before)
+        # A difference of FP32 values loses fewer digits when its one Cast comes after it.
+        is_difference = node.op_type == "Sub" and any(other is not None for other in before)
+        if (
+            is_fed_fp32
+            and (is_difference or kept.intersection(after))
+            and node not in kept
+            and not is_heavy(node)
+        ):
             kept.add(node)
             added.append(node)
     if kept == float_nodes:
         return dict(plan)  # the user asked for FP16: saving Casts must not undo all of it
     return {
         **plan,
-        **{node.name or "": kept_node(node, "joined", "lies between FP32 nodes") for node in added},
+        **{node.name or "": kept_node(node, "joined", "adjoins FP32 nodes") for node in added},
     }

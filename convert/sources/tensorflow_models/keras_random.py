@@ -36,10 +36,10 @@ def condition(network: Any, run_in_training_mode: Callable[[], Any]) -> None:
         del layer.call
 
 
-def _rescaling(layer: Any) -> Callable[[Any], Any]:
+def _rescaling(layer: Any) -> Callable[..., Any]:
     own_call = layer.call
 
-    def call(inputs: Any) -> Any:
+    def call(inputs: Any, **_: Any) -> Any:
         activation, layer.activation = layer.activation, None
         signal = np.std(own_call(inputs) - own_call(inputs * 0))
         layer.activation = activation

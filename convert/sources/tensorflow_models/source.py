@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convert.arrays import Arrays
-from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError
+from convert.errors import BadInputError, ConversionError, MissingRequirementError
 from convert.graph.input_spec import InputSpec
 from convert.processes import run_worker
 from convert.recipe.types import Preprocessing, Recipe
@@ -43,10 +43,10 @@ def open_tensorflow(recipe: Recipe, scratch: Path) -> Source | None:
         run_worker([sys.executable, "-P", "-m", f"{__package__}.worker", folder])
     except ConversionError as error:
         raise ConversionError(
-            f"TensorFlow failed on {recipe.source}: {error.cause.rstrip('.')}.",
+            f"TensorFlow stopped on {recipe.source}: {error.cause.rstrip('.')}.",
             "If it was killed, the machine lacks memory. --verbose shows its output.",
         ) from error
-    answer: Answer | ConvertError | OSError | None = pickle.loads((folder / ANSWER).read_bytes())
+    answer: Answer | Exception | None = pickle.loads((folder / ANSWER).read_bytes())
     if isinstance(answer, Exception):
         raise answer
     if answer is None:

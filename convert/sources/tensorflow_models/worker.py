@@ -12,7 +12,7 @@ from pathlib import Path
 
 import onnx
 
-from convert.errors import BadInputError, ConvertError, require
+from convert.errors import BadInputError, ConversionError, ConvertError, brief, require
 from convert.graph.input_spec import InputSpec
 from convert.graph.signature import set_shape
 from convert.recipe.types import DEFAULT_OPSET, Recipe
@@ -69,9 +69,16 @@ def main(folder: Path) -> None:
     answer: object
     try:
         answer = convert_and_run(pickle.loads((folder / REQUEST).read_bytes()), folder / MODEL)
-    except (ConvertError, OSError) as error:
+    except Exception as error:
         traceback.print_exc()
-        answer = error
+        # The main process cannot unpickle TensorFlow's own errors.
+        answer = (
+            error
+            if isinstance(error, ConvertError | MemoryError | OSError)
+            else ConversionError(
+                f"TensorFlow failed: {type(error).__name__}: {brief(error)}", "--verbose shows the traceback."
+            )
+        )
     (folder / ANSWER).write_bytes(pickle.dumps(answer))
 
 

@@ -211,3 +211,14 @@ def test_a_missing_fp16_kernel_is_the_reason_on_that_target_only(tmp_path, targe
         opset=13, w=W, box=np.array([[1, 1, 5, 6]], np.float32), image=np.array([0]),
     )  # fmt: skip
     assert kept(optimize(tmp_path, model, fp16=True, target=target)) == {"y": reason}
+
+
+def test_a_difference_of_kept_coordinates_is_taken_before_the_cast(tmp_path):
+    model = build(
+        """g (float[2,8] x) => (float[2,8] y, float[2,8] pixel) {
+            moved = Add(x, origin)  pixel = Floor(moved)
+            motion = Sub(moved, origin)  y = MatMul(motion, w) }""",
+        w=W, origin=1000.0,
+    )  # fmt: skip
+    result = optimize(tmp_path, model, fp16=True)
+    assert (kept(result)["motion"], result.manifest["fp16"]["search_rounds"]) == ("joined", 0)
