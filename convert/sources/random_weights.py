@@ -29,7 +29,7 @@ def condition(
 ) -> None:
     """`bare_head`: many layers without a normalisation follow the backbone, as in a detector."""
     module.eval()
-    # Layers that move boxes or pixels, or that start at zero, make small corrections: large ones would be chaotic.
+    # Layers that move boxes or pixels, or start at zero, make small corrections: large ones are chaotic.
     deviations = {
         layer: 0.1 if "bbox" in name or "flow_head" in name or not layer.weight.any() else 1.0
         for name, layer in module.named_modules()
