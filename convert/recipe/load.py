@@ -62,7 +62,7 @@ def read_recipe(path: Path) -> Recipe:
         fix = "Put text in plain quotes, and a path with backslashes in 'single quotes'."
         raise BadInputError(f"{path} is not valid TOML: {error}.", fix) from error
     version = table.pop("format", RECIPE_FORMAT)
-    if version != RECIPE_FORMAT:
+    if str(version) != str(RECIPE_FORMAT):
         fix = f"This release reads format {RECIPE_FORMAT}; a later format needs a later release of convert."
         raise BadInputError(f"{path} has recipe format {version!r}.", fix)
     try:

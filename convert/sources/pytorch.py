@@ -67,7 +67,9 @@ class Exportable(torch.nn.Module):
                 return {
                     name: output.numpy() for name, output in self._named_outputs(self._tensors(feed)).items()
                 }
-        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        except (BadInputError, MemoryError):
+            raise
+        except Exception as error:  # a user's forward raises anything
             raise BadInputError(
                 f"The model does not accept {', '.join(map(str, self.inputs))}: {brief(error, 200)}",
                 "Correct --input or --samples, or leave them out to use the model's own.",

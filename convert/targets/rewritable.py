@@ -21,6 +21,7 @@ CONDITIONS = {
 # MIGraphX takes these for Microsoft's operators of the same names.
 MISREAD = ("Attention", "RotaryEmbedding")
 _MISSING = (Reason.OP_NOT_LISTED, Reason.NO_KERNEL)
+_TYPE_FAULTS = (Reason.NO_PROVIDER, Reason.NO_KERNEL_FOR_TYPE, Reason.PARSER_REJECTS)
 _REMOVED = (
     *_MISSING,
     Reason.MODE_NOT_SUPPORTED,
@@ -34,8 +35,10 @@ _REMOVED = (
 )
 
 
-def with_rewrite_advice(op: str, code: str, fix: str) -> str:
-    if op in CONDITIONS and code in _REMOVED:
+def with_rewrite_advice(op: str, code: str, detail: str, fix: str) -> str:
+    if code in _TYPE_FAULTS and ("double" in detail or "float64" in detail):
+        condition = "nothing needs its float64 digits"
+    elif op in CONDITIONS and code in _REMOVED:
         condition = CONDITIONS[op]
     elif (code in _MISSING or (op in MISREAD and code == Reason.PARSER_REJECTS)) and has_function_body(op):
         condition = "the target takes the operators of its ONNX function body"

@@ -209,3 +209,11 @@ def test_the_same_file_gives_the_same_bytes(tmp_path, process):
     for folder in ("one", "two"):
         assert process("optimize", source, "--no-simplify", "--target", MIGRAPHX, "-o", folder).code == 0
     assert (tmp_path / "one/model.onnx").read_bytes() == (tmp_path / "two/model.onnx").read_bytes()
+
+
+def test_stray_float64_is_narrowed_where_no_provider_takes_it(tmp_path):
+    model = between_convs("s = Shrink(a)  wide = Cast<to=11>(s)  wave = Cos(wide)  b = Cast<to=1>(wave)")
+    before = convert.audit(save(model, tmp_path / "before.onnx"), target=MIGRAPHX)
+    assert (before.outcome, "convert optimize rewrites it" in before.failures[0]) == ("fails", True)
+    result = rewrite(tmp_path, model)
+    assert (result.passed, rewritten_ops(result)) == (True, ["Shrink", "Cos"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
 from torchvision import models
 
 import convert
@@ -173,12 +174,41 @@ def test_a_file_that_would_run_code_is_refused(workdir, kind):
     assert not (workdir / "written.txt").exists()
 
 
-def test_the_hubs_own_code_is_refused(workdir):
-    (workdir / "remote").mkdir()
-    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
-    (workdir / "remote/config.json").write_text(json.dumps(config))
+REMOTE = """
+import transformers
+
+class Config(transformers.PretrainedConfig):
+    model_type = "own"
+
+class Model(transformers.PreTrainedModel):
+    config_class = Config
+
+    def __init__(self, config):
+        import torch
+        super().__init__(config)
+        self.conv = torch.nn.Conv2d(3, 2, 3)
+        self.post_init()
+
+    def forward(self, pixel_values):
+        return {"features": self.conv(pixel_values)}
+"""
+
+
+def test_the_hubs_own_code_runs_only_when_trusted(workdir, process, monkeypatch):
+    (folder := workdir / "remote").mkdir()
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "own", "architectures": ["Model"], "auto_map": classes})
+    )
+    (folder / "own.py").write_text(REMOTE)
+    save_file(
+        {"conv.weight": torch.ones(2, 3, 3, 3), "conv.bias": torch.ones(2)}, folder / "model.safetensors"
+    )
+    (workdir / "own.toml").write_text('source = "hf:./remote"\n[preprocessing]\ncrop = 16')
     with pytest.raises(convert.BadInputError, match=r"would run code.*--trust-code"):
-        convert.export("hf:./remote")
+        convert.export("own.toml")
+    monkeypatch.setenv("HF_MODULES_CACHE", str(workdir / "modules"))
+    assert process("export", "own.toml", "--trust-code", "--no-simplify").code == 0
 
 
 def test_a_checkpoint_as_the_source_says_what_is_missing(workdir):

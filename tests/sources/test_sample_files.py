@@ -64,6 +64,7 @@ def rotated(path):
         ("print.tiff", lambda path: Image.fromarray(GRADIENT).convert("CMYK").save(path)),
         ("deep.png", lambda path: Image.fromarray(GRADIENT.astype(np.uint16) * 257).save(path)),
         ("phone.png", rotated),
+        ("web.WebP", lambda path: Image.fromarray(GRADIENT).save(path, lossless=True)),
     ],
 )
 def test_images_as_people_save_them_give_the_same_pixels(tmp_path, name, write):
