@@ -1,17 +1,20 @@
 """Placement before and after: python benchmarks/rewrites.py [MODEL...]
 
 Before is the model as PyTorch exports it by default. After is `convert optimize` on that file, in FP32
-and FP16. Prints the README's table, and exits 1 unless every model passes. Needs the hub.
+and FP16. For torchvision's detectors, which only TorchScript exports, after is `convert export`.
+Prints the README's table, and exits 1 unless every model passes. Needs the hub.
 """
 
 import contextlib
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+import torchvision
 
 import convert
 from convert.recipe.load import find_recipe, with_options
@@ -28,6 +31,7 @@ MODELS = {
     "RAFT-small": ("raft_small", "random"),
     "DeepLabV3": ("deeplabv3_resnet50", "random"),
 }
+DETECTORS = {"SSDlite": "ssdlite320_mobilenet_v3_large", "RetinaNet": "retinanet_resnet50_fpn"}
 _OUTCOMES = {"gpu": "all on the GPU", "cpu": "all on the CPU", "fails": "does not load"}
 
 
@@ -47,26 +51,39 @@ def export_with_defaults(name: str, folder: Path) -> tuple[Path, Path]:
     return model, samples
 
 
+def export_detector(name: str, folder: Path) -> Path:
+    module = torchvision.models.get_model(DETECTORS[name], weights_backbone=None).eval()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, (torch.rand(1, 3, 320, 320),), folder / "default.onnx", dynamo=False)
+    return folder / "default.onnx"
+
+
 def placement(audit: convert.AuditResult) -> str:
     on_cpu = sum(node.placement == "cpu" for node in audit.nodes)
     return _OUTCOMES.get(audit.outcome, f"{on_cpu} nodes on the CPU")
 
 
 def measure(name: str, folder: Path) -> bool:
-    model, samples = export_with_defaults(name, folder)
+    if name in DETECTORS:
+        model, mend = (
+            export_detector(name, folder),
+            partial(convert.export, DETECTORS[name], weights="random"),
+        )
+    else:
+        model, samples = export_with_defaults(name, folder)
+        mend = partial(convert.optimize, model, samples=samples)
     before = convert.audit(model, target=TARGET)
-    fp32, fp16 = (
-        convert.optimize(model, samples=samples, target=TARGET, fp16=half, output=folder / f"fp16-{half}")
-        for half in (False, True)
+    fp32, fp16 = (mend(target=TARGET, fp16=half, output=folder / f"fp16-{half}") for half in (False, True))
+    causes = ", ".join(f"{cause.count} × {cause.op}" for cause in before.causes[:2]) + ", …" * bool(
+        before.causes[2:]
     )
-    causes = ", ".join(f"{cause.count} × {cause.op}" for cause in before.causes) or "none"
     after = " / ".join(dict.fromkeys(placement(result.audit) for result in (fp32, fp16)))
     errors = [
         f"{max(output.relative_error for output in result.parity.outputs):.0e}"
         + ("" if result.passed else " FAILED")
         for result in (fp32, fp16)
     ]
-    label = name + ("*" if MODELS[name][1] else "")
+    label = name + ("*" if name in DETECTORS or MODELS[name][1] else "")
     cells = [label, placement(before), causes, after, *errors, f"{fp16.manifest['fp16']['weight_share']:.0%}"]
     print(f"| {' | '.join(cells)} |", flush=True)
     return fp32.passed and fp16.passed
@@ -76,7 +93,7 @@ if __name__ == "__main__":
     print("| Model | Before | Cause | After | FP32 error | FP16 error | Weight bytes in FP16 |")
     print("|---|---|---|---|---|---|---|")
     passed = []
-    for chosen in sys.argv[1:] or MODELS:
+    for chosen in sys.argv[1:] or [*MODELS, *DETECTORS]:
         with tempfile.TemporaryDirectory() as temporary:
             passed.append(measure(chosen, Path(temporary)))
     sys.exit(not all(passed))

@@ -9,6 +9,7 @@ import onnx
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tf2onnx import optimizer, tf_loader, tfonnx
+from tf2onnx.graph import Node
 
 from convert.errors import ConversionError, brief
 from convert.graph.walk import all_nodes
@@ -18,6 +19,16 @@ _NEWEST_OPSET = 18
 # Keras marks grouped convolutions with these, which keeps their calls from being inlined.
 _BARS_INLINING = ("_XlaMustCompile", "_noinline")
 _OTHER_WAY = "Replace it in the model, or end the graph before it with --output-name."
+
+
+def _update_without_leak(node: Any, *arguments: Any, **options: Any) -> None:
+    """Each pass copies a node's weights into its proto anew, and protobuf frees only whole protos."""
+    if node.is_const():
+        node._op = onnx.NodeProto(name=node.name, op_type=node.type, domain=node.domain)
+    _update_proto(node, *arguments, **options)
+
+
+_update_proto, Node.update_proto = Node.update_proto, _update_without_leak
 
 
 def function_to_onnx(
