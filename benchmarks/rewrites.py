@@ -65,21 +65,18 @@ def placement(audit: convert.AuditResult) -> str:
 
 def measure(name: str, folder: Path) -> bool:
     if name in DETECTORS:
-        model, mend = (
-            export_detector(name, folder),
-            partial(convert.export, DETECTORS[name], weights="random"),
-        )
+        model = export_detector(name, folder)
+        mend = partial(convert.export, DETECTORS[name], weights="random")
     else:
         model, samples = export_with_defaults(name, folder)
         mend = partial(convert.optimize, model, samples=samples)
     before = convert.audit(model, target=TARGET)
     fp32, fp16 = (mend(target=TARGET, fp16=half, output=folder / f"fp16-{half}") for half in (False, True))
-    causes = ", ".join(f"{cause.count} × {cause.op}" for cause in before.causes[:2]) + ", …" * bool(
-        before.causes[2:]
-    )
+    causes = ", ".join(f"{cause.count} × {cause.op}" for cause in before.causes[:2])
+    causes += ", …" if before.causes[2:] else ""
     after = " / ".join(dict.fromkeys(placement(result.audit) for result in (fp32, fp16)))
     errors = [
-        f"{max(output.relative_error for output in result.parity.outputs):.0e}"
+        f"{max(output.relative_error for output in result.parity.outputs):.1e}"
         + ("" if result.passed else " FAILED")
         for result in (fp32, fp16)
     ]

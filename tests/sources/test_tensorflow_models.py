@@ -143,3 +143,8 @@ def test_a_truncated_file(files, workdir, name):
     (workdir / name).write_bytes((files / name).read_bytes()[:700])
     with pytest.raises(convert.BadInputError, match="cannot load"):
         convert.export(name)
+
+
+def test_the_same_source_gives_the_same_bytes(files, workdir):
+    first, second = (convert.export(files / "exported", output=name, **QUICK) for name in ("one", "two"))
+    assert first.model.read_bytes() == second.model.read_bytes()

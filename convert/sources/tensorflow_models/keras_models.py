@@ -65,6 +65,8 @@ def from_application(recipe: Recipe) -> Model:
 
 
 def from_file(path: Path, recipe: Recipe) -> Model:
+    if recipe.weights == "random":
+        raise BadInputError(f"{path} brings its own weights.", "Leave out --weights.")
     try:
         config = _config_of(path)
         if not recipe.trust_code and (layer := _CODE_LAYER.search(config)):
