@@ -66,13 +66,13 @@ def convert_safely(
         others = {node.name or "" for node in set(facts.nodes).difference(half)}
         return first.squared_error_of(convert_to_fp16(source, others, fp16_io=False))
 
-    candidates, budget = search_space(facts, plan, fails=first.fails)
+    space = search_space(facts, plan, fails=first.fails)
     if not first.fails:
-        utmost = judge(converted(widened(plan, candidates, ""), 0).model)
+        utmost = judge(converted(widened(plan, space.nodes, ""), 0).model)
         if utmost and utmost.error > _WORTH_A_SEARCH * first.error:
             return by_rules
     tried = [(first, by_rules)]
-    for wider in wider_plans(plan, candidates, budget, squared_error_of):
+    for wider in wider_plans(plan, space, squared_error_of):
         result = converted(wider, len(tried))
         if (shortfall := judge(result.model)) is None:
             return result

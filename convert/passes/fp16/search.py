@@ -15,6 +15,7 @@ from convert.passes.fp16.facts import Facts, weight_bytes
 from convert.passes.fp16.plan import Plan, kept_node
 
 _STRETCHES = 40
+_STRETCHES_FOR_MARGIN = 6
 # Of the squared error, the share that each round leaves in FP16.
 _LEFT_BY_ROUND = (0.5, 0.2, 0.05, 0.01, 0.0)
 # With a third of the weights in FP32, half of the bytes are FP16. With more it is no FP16 model.
@@ -35,18 +36,23 @@ class _Stretch:
         return weight_bytes(*self.nodes)
 
 
-def search_space(facts: Facts, plan: Plan, *, fails: bool) -> tuple[list[ir.Node], float]:
-    """The nodes that the search may keep, and how many bytes of weights.
+@dataclass(frozen=True)
+class SearchSpace:
+    nodes: list[ir.Node]
+    weight_bytes: float
+    stretches: int
 
-    Unless the model `fails`, a wider margin is all there is to gain, which is not worth large weights.
-    """
+
+def search_space(facts: Facts, plan: Plan, *, fails: bool) -> SearchSpace:
+    """Unless the model `fails`, a wider margin is all there is to gain: not worth large weights, or long."""
     total = weight_bytes(*facts.nodes)
-    free = [node for node in facts.nodes if node.name not in plan]
     by_rules = weight_bytes(*(node for node in facts.nodes if node.name in plan))
     share = _MOST_WEIGHTS * total - by_rules if fails else _MOST_WEIGHTS_FOR_MARGIN * total
     budget = max(share, _FREE_WEIGHT_BYTES)
-    largest = budget if fails or total <= budget else _BIAS_BYTES
-    return [node for node in free if weight_bytes(node) <= largest], budget
+    is_thorough = fails or total <= budget
+    largest = budget if is_thorough else _BIAS_BYTES
+    nodes = [node for node in facts.nodes if node.name not in plan and weight_bytes(node) <= largest]
+    return SearchSpace(nodes, budget, _STRETCHES if is_thorough else _STRETCHES_FOR_MARGIN)
 
 
 def widened(plan: Plan, nodes: Iterable[ir.Node], detail: str) -> Plan:
@@ -55,12 +61,12 @@ def widened(plan: Plan, nodes: Iterable[ir.Node], detail: str) -> Plan:
 
 def wider_plans(
     plan: Plan,
-    candidates: list[ir.Node],
-    budget: float,
+    space: SearchSpace,
     squared_error_of: Callable[[Collection[ir.Node]], float],
 ) -> Iterator[Plan]:
     """Ever wider plans. `squared_error_of` tries the model with only those nodes in FP16."""
-    stretches = [_Stretch(nodes, squared_error_of(nodes)) for nodes in _cut(candidates)]
+    budget = space.weight_bytes
+    stretches = [_Stretch(nodes, squared_error_of(nodes)) for nodes in _cut(space.nodes, space.stretches)]
     stretches.sort(key=lambda each: each.squared_error / max(each.weights, 1), reverse=True)
     # Room for the last round, which keeps biases, normalisations and the nodes without weights.
     reserve = _RESERVE * budget
@@ -77,17 +83,17 @@ def wider_plans(
                 wider = widened(wider, stretch.nodes, detail)
         if wider != plan:
             yield (plan := wider)
-    rest = sorted((node for node in candidates if node.name not in plan), key=weight_bytes)
+    rest = sorted((node for node in space.nodes if node.name not in plan), key=weight_bytes)
     room, spent = budget - weight_bytes(*kept), itertools.accumulate(map(weight_bytes, rest))
     if lightest := [node for node, total in zip(rest, spent, strict=True) if total <= room]:
         yield widened(plan, lightest, "it has few weights or none")
 
 
-def _cut(nodes: list[ir.Node]) -> list[list[ir.Node]]:
+def _cut(nodes: list[ir.Node], count: int) -> list[list[ir.Node]]:
     """Into stretches of about equal size, by nodes and by weights."""
-    if len(nodes) <= _STRETCHES:
+    if len(nodes) <= count:
         return [[node] for node in nodes]
     total = sum(map(weight_bytes, nodes)) or 1
     ends = itertools.accumulate(weight_bytes(node) / total + 1 / len(nodes) for node in nodes)
-    groups = itertools.groupby(zip(ends, nodes, strict=True), lambda pair: int(pair[0] / 2 * _STRETCHES))
+    groups = itertools.groupby(zip(ends, nodes, strict=True), lambda pair: int(pair[0] / 2 * count))
     return [[node for _, node in group] for _, group in groups]
