@@ -51,7 +51,7 @@ def _beside(recipe: Path, source: str) -> str:
         return f"hf:{(recipe.parent / source[3:]).absolute()}"
     place, colon, name = source.rpartition(":") if ".py:" in source else (source, "", "")
     path = recipe.parent / Path(place).expanduser()
-    is_path = ":" not in place and (not place.isidentifier() or (path / "saved_model.pb").is_file())
+    is_path = ":" not in place and (not is_bare_name(place) or (path / "saved_model.pb").is_file())
     return f"{path}{colon}{name}" if is_path else source
 
 
@@ -99,6 +99,10 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
             for spec in recipe.inputs
         )
     return _consistent(dataclasses.replace(recipe, **values))
+
+
+def is_bare_name(source: str) -> bool:
+    return not any(mark in source for mark in "./:")
 
 
 def is_checkpoint(weights: str | None) -> bool:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from convert.errors import BadInputError, require
+from convert.recipe.load import is_bare_name
 from convert.recipe.types import Recipe
 from convert.sources import user_code
 from convert.sources.tensorflow_models.source import open_tensorflow
@@ -26,7 +27,7 @@ def open_source(recipe: Recipe, scratch: Path) -> Source:
         return _from_pytorch(recipe)
     if user_code.is_callable(source):
         return _from_callable(recipe, scratch)
-    if source.isidentifier() and not (path / "saved_model.pb").is_file():
+    if is_bare_name(source) and not (path / "saved_model.pb").is_file():
         return _from_pytorch(recipe)
     _check_is_model(source, path)
     return _from_pytorch(recipe) if suffix in _PYTORCH_FILES else _from_tensorflow(recipe, scratch)
@@ -91,7 +92,7 @@ def _from_pytorch(recipe: Recipe) -> Source:
         from convert.sources.timm_models import open_timm
 
         return open_timm(recipe)
-    if recipe.source.isidentifier():
+    if is_bare_name(recipe.source):
         require("torchvision", "torch")
         from convert.sources.torchvision_models import open_torchvision
 

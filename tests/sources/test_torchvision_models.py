@@ -86,7 +86,7 @@ def test_fine_tuned_checkpoints_as_training_scripts_save_them(tmp_path, trained,
         (lambda model, path: None, "No such file"),
         (lambda model, path: path.write_bytes(b""), "Cannot read the weights"),
         (lambda model, path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
-        (lambda model, path: torch.save(model, path), "holds Python objects"),
+        (lambda model, path: torch.save(model, path), "a pickle of torchvision.*--trust-code"),
         (lambda model, path: torch.save([1, 2], path), "holds no state dict"),
         (
             lambda model, path: torch.save(dict(list(model.state_dict().items())[1:]), path),
