@@ -26,5 +26,7 @@ def test_passes_with_random_weights(name, precision, tmp_path):
     assert result.audit.outcome == "gpu"
     assert result.manifest["notes"] == [], "no exporter and no simplification was given up"
     assert [entry.version for entry in onnx.load(result.model).opset_import] == [17]
-    assert precision == "fp32" or result.manifest["fp16"]["weight_share"] > 0.95
+    # RAFT needs the FP16 search, which promises half.
+    least_share = 0.5 if name == "raft_small" else 0.95
+    assert precision == "fp32" or result.manifest["fp16"]["weight_share"] > least_share
     result.model.unlink()  # the whole sweep would leave gigabytes behind

@@ -96,7 +96,8 @@ def why_left(model, reason="op-not-listed", node="node"):
 
 def assert_same(model, feed, want=None, tolerance=2e-5, **options):
     want = want or expected(model, feed)
-    assume(all(array.size for array in want))
+    if not all(array.size for array in want):
+        assume(False)
     if any(array.dtype == np.float16 for array in feed.values()):
         tolerance = tolerance and 1e-2
     for got, wanted in zip(rewritten(model, feed, **options), want, strict=True):
