@@ -13,7 +13,6 @@ import onnx_ir as ir
 
 from convert.graph.store import StoredModel, append_bytes, is_large
 
-CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 MOVES_VALUES = frozenset(
     {
         "Cast",

@@ -7,9 +7,10 @@ HEAD_BYTES = 512
 _EXPORT = "Export it to ONNX first."
 _DOWNLOAD = "The download went wrong: fetch the file itself, not the page that shows it."
 
+LFS_POINTER = b"version https://git-lfs"
 # (pattern at the start of the file, what the file is, what to do)
 _SIGNATURES = (
-    (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with: git lfs pull"),
+    (LFS_POINTER, "a Git LFS pointer", "Fetch the real file with: git lfs pull"),
     (rb"PK\x03\x04.*(data\.pkl|/data/|constants\.pkl)", "a PyTorch checkpoint", _EXPORT),
     (rb"PK\x03\x04", "a zip archive, such as a PyTorch or Keras file", "Unpack it, or export it to ONNX."),
     (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch checkpoint", _EXPORT),

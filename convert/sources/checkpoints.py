@@ -19,7 +19,7 @@ from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub
 from convert.sources.trust import untrusted
 from convert.sources.types import Weights
 from convert.sources.user_code import prefer_folder
-from convert.sources.weights import checked_hash
+from convert.sources.weights import checked_hash, read_head
 
 _ALTERNATIVES = (
     "Use --weights FILE with a checkpoint, --weights hf:ORG/NAME, "
@@ -75,10 +75,7 @@ def open_checkpoint(recipe: Recipe) -> tuple[dict[str, torch.Tensor], Weights]:
 
 
 def read_saved(path: Path, *, trusted: bool) -> Any:
-    with path.open("rb") as file:
-        head = file.read(64)
-    if head.startswith(b"version https://git-lfs"):
-        raise BadInputError(f"{path} is a Git LFS pointer, not the weights.", "Fetch them with: git lfs pull")
+    head = read_head(path, "weights")
     safetensors = require("safetensors.torch", "torch")
     try:
         if head[8:9] == b"{":

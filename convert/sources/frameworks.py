@@ -11,6 +11,7 @@ from convert.recipe.types import Recipe
 from convert.sources import user_code
 from convert.sources.tensorflow_models.source import open_tensorflow
 from convert.sources.types import Source
+from convert.sources.weights import read_head
 
 _TENSORFLOW_FILES = (".keras", ".h5", ".hdf5", ".pb", ".tflite")
 _PYTORCH_FILES = (".pt2", ".pt", ".pth", ".ts", ".torchscript", ".ckpt", ".bin", ".safetensors")
@@ -63,14 +64,11 @@ def _check_is_model(source: str, path: Path) -> None:
             "a SavedModel's folder, or a .pt2, .pt, .keras, .h5, .pb or .tflite file.",
         )
     try:
-        with path.open("rb") as file:
-            head = file.read(64)
+        head = read_head(path, "model")
     except OSError as error:
         raise BadInputError(f"Cannot read {source}: {error.strerror}.", "Check the path.") from error
     if not head:
         raise BadInputError(f"{source} is empty.", "Save or copy it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise BadInputError(f"{source} is a Git LFS pointer, not the model.", "Fetch it with: git lfs pull")
 
 
 def _from_tensorflow(recipe: Recipe, scratch: Path) -> Source:

@@ -20,6 +20,7 @@ from convert.sources.input_shapes import static_inputs
 from convert.sources.own_modules import open_module
 from convert.sources.trust import untrusted
 from convert.sources.types import Source, Weights
+from convert.sources.weights import has_own_weights
 
 _CODE_MEMBERS = ("/aotinductor/", "/custom_obj_", "/opaque_obj_")
 # torch hands each size's formula to eval. An honest one holds only constructors and symbols' names.
@@ -33,7 +34,7 @@ _FORCE_SAFE_LOAD = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 def open_saved(recipe: Recipe) -> Source:
     path = Path(recipe.source).expanduser()
     if recipe.weights:
-        raise BadInputError(f"{path} brings its own weights.", "Leave out --weights.")
+        raise has_own_weights(path)
     members = _members(path)
     weights = Weights(path.name, sha256_of(path))
     if path.suffix.lower() == ".pt2" or any(name.endswith("archive_format") for name in members):

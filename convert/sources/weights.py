@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from convert.errors import BadInputError, MissingRequirementError
+from convert.graph.formats import LFS_POINTER
 from convert.hashing import sha256_of
 
 
@@ -19,3 +20,16 @@ def checked_hash(path: Path, pinned: str | None) -> str:
             "Delete a damaged download and run again, or correct weights_sha256 in the recipe.",
         )
     return digest
+
+
+def has_own_weights(path: Path) -> BadInputError:
+    return BadInputError(f"{path} brings its own weights.", "Leave out --weights.")
+
+
+def read_head(path: Path, what: str) -> bytes:
+    """The first bytes of a file that is no Git LFS pointer."""
+    with path.open("rb") as file:
+        head = file.read(64)
+    if head.startswith(LFS_POINTER):
+        raise BadInputError(f"{path} is a Git LFS pointer, not the {what}.", "Fetch it with: git lfs pull")
+    return head

@@ -26,7 +26,7 @@ from convert.sources.tensorflow_models.keras_random import condition
 from convert.sources.tensorflow_models.model import Model, from_function, port_of
 from convert.sources.trust import untrusted
 from convert.sources.types import RANDOM_WEIGHTS, SEED, Weights
-from convert.sources.weights import checked_hash
+from convert.sources.weights import checked_hash, has_own_weights
 
 _CODE_LAYER = re.compile(r'"class_name": *"(Lambda|TFSMLayer|TorchModuleWrapper)"')
 _CHANNELS = 3
@@ -66,7 +66,7 @@ def from_application(recipe: Recipe) -> Model:
 
 def from_file(path: Path, recipe: Recipe) -> Model:
     if recipe.weights == "random":
-        raise BadInputError(f"{path} brings its own weights.", "Leave out --weights.")
+        raise has_own_weights(path)
     try:
         config = _config_of(path)
         if not recipe.trust_code and (layer := _CODE_LAYER.search(config)):

@@ -23,6 +23,7 @@ from convert.sources.tensorflow_models.conversion import lite_to_onnx
 from convert.sources.tensorflow_models.model import Model, from_function, port_of
 from convert.sources.trust import untrusted
 from convert.sources.types import Weights
+from convert.sources.weights import has_own_weights
 
 _DEFAULT_SIGNATURE = "serving_default"
 _RUNS_CODE = {"EagerPyFunc", "PyFunc", "PyFuncStateless", "WriteFile"}
@@ -41,7 +42,7 @@ def load(recipe: Recipe) -> Model | None:
     if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
         return keras_models.from_file(path, recipe)
     if recipe.weights:
-        raise BadInputError(f"{path} brings its own weights.", "Leave out --weights.")
+        raise has_own_weights(path)
     if path.is_dir():
         return _saved_model(path, recipe)
     return (_lite if path.suffix.lower() == ".tflite" else _frozen_graph)(path, recipe)
