@@ -6,38 +6,50 @@ from typing import TYPE_CHECKING, Any
 # Importing a subpackage binds its name here, once. Doing so now lets the function `audit` keep the name.
 importlib.import_module("convert.audit")
 
-from convert.api import audit, export, optimize, validate  # noqa: E402
+from convert.api import audit, bench, doctor, export, optimize, run, validate  # noqa: E402
 from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError  # noqa: E402
 from convert.version import __version__  # noqa: E402
 
 if TYPE_CHECKING:
     from convert.audit.result import AuditResult
+    from convert.pipeline.benchmarking import BenchResult
+    from convert.pipeline.inference import RunResult
     from convert.pipeline.results import ConversionResult, ParityResult, ValidationResult
+    from convert.runtime.doctor.findings import DoctorResult
 
 __all__ = [
     "AuditResult",
     "BadInputError",
+    "BenchResult",
     "ConversionError",
     "ConversionResult",
     "ConvertError",
+    "DoctorResult",
     "MissingRequirementError",
     "ParityResult",
+    "RunResult",
     "ValidationResult",
     "__version__",
     "audit",
+    "bench",
+    "doctor",
     "export",
     "optimize",
+    "run",
     "validate",
 ]
+
+_RESULT_MODULES = {
+    "AuditResult": "audit.result",
+    "BenchResult": "pipeline.benchmarking",
+    "DoctorResult": "runtime.doctor.findings",
+    "RunResult": "pipeline.inference",
+    **dict.fromkeys(("ConversionResult", "ParityResult", "ValidationResult"), "pipeline.results"),
+}
 
 
 def __getattr__(name: str) -> Any:
     """The result types import onnx, which `convert --help` should not wait for."""
-    if name not in __all__:
+    if name not in _RESULT_MODULES:
         raise AttributeError(f"module 'convert' has no attribute {name!r}")
-    return getattr(
-        importlib.import_module(
-            "convert.audit.result" if name == "AuditResult" else "convert.pipeline.results"
-        ),
-        name,
-    )
+    return getattr(importlib.import_module(f"convert.{_RESULT_MODULES[name]}"), name)

@@ -10,16 +10,53 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from convert.pipeline.progress import Progress, Timeline
+
 if TYPE_CHECKING:
     from convert.audit.result import AuditResult
+    from convert.pipeline.benchmarking import BenchResult
+    from convert.pipeline.inference import RunResult
     from convert.pipeline.results import ConversionResult, ValidationResult
-    from convert.pipeline.run import Progress
+    from convert.runtime.doctor.findings import DoctorResult
 
 StrPath = str | os.PathLike[str]
 
 
-class ValidateOptions(TypedDict, total=False):
-    """Recipe keys (docs/recipes.md) that bear on a comparison."""
+class DeviceOptions(TypedDict, total=False):
+    """Recipe keys (docs/recipes.md) that say where a model runs."""
+
+    runtime: StrPath | None
+    device: int | None
+    provider_timeout: float | None
+
+
+class SessionOptions(DeviceOptions, total=False):
+    require_gpu: bool | None
+    provider_options: Mapping[str, Any] | None
+
+
+class ProviderOptions(SessionOptions, total=False):
+    provider: str | None
+    cache: bool | None
+
+
+class BenchOptions(SessionOptions, total=False):
+    inputs: Sequence[str] | None
+    batch: int | None
+    trust_code: bool | None
+
+
+class RunOptions(ProviderOptions, total=False):
+    inputs: Sequence[str] | None
+    batch: int | None
+    preprocessing: Mapping[str, Any] | None
+    task: str | None
+    labels: StrPath | None
+    output: StrPath | None
+
+
+class ValidateOptions(ProviderOptions, total=False):
+    """Recipe keys that bear on a comparison."""
 
     inputs: Sequence[str] | None
     batch: int | None
@@ -27,8 +64,8 @@ class ValidateOptions(TypedDict, total=False):
     preprocessing: Mapping[str, Any] | None
     task: str | None
     tolerances: Mapping[str, float] | None
-    provider: str | None
-    runtime: StrPath | None
+    allow_cpu: Sequence[str] | None
+    placement_gate: bool | None
 
 
 class OptimizeOptions(ValidateOptions, total=False):
@@ -44,10 +81,8 @@ class OptimizeOptions(ValidateOptions, total=False):
     fp16_io: bool | None
     keep_fp32: Sequence[str] | None
     target: str | None
-    allow_cpu: Sequence[str] | None
     allow_warnings: Sequence[str] | None
-    placement_gate: bool | None
-    cache: bool | None
+    labels: StrPath | None
     output: StrPath | None
 
 
@@ -62,6 +97,7 @@ class ExportOptions(OptimizeOptions, total=False):
     outputs: Sequence[str] | None
     signature: str | None
     nchw: bool | None
+    reference_device: str | None
     trust_code: bool | None
 
 
@@ -97,21 +133,86 @@ def audit(
     inputs: Sequence[str] = (),
     allow_cpu: Sequence[str] = (),
     allow_warnings: Sequence[str] = (),
+    live: bool = False,
+    **options: Unpack[ProviderOptions],
 ) -> AuditResult:
-    """Predict where each node of an ONNX file, or of a bundle's model, runs on an AMD target."""
-    from convert.pipeline.auditing import audit_model
+    """Predict where each node of an ONNX file, or of a bundle's model, runs on an AMD target.
+
+    With `live`, ask the provider that the `options` name instead.
+    """
+    from convert.pipeline.auditing import audit_model, refuse_live_options
     from convert.recipe.keys import parse_options
 
     lists = parse_options({"inputs": inputs, "allow_cpu": allow_cpu, "allow_warnings": allow_warnings})
-    return audit_model(os.fspath(model), target=target, **lists)
+    if not live:
+        refuse_live_options(options)
+        return audit_model(os.fspath(model), target=target, **lists)
+
+    from convert.pipeline.live import audit_live, live_backend
+    from convert.recipe.load import settings_from
+
+    return audit_live(
+        os.fspath(model), live_backend(settings_from({**options, **lists, "target": target})), Timeline()
+    )
 
 
 def validate(
-    model: StrPath, *, against: StrPath | None = None, **options: Unpack[ValidateOptions]
+    model: StrPath,
+    *,
+    against: StrPath | None = None,
+    record: bool = True,
+    progress: Progress | None = None,
+    **options: Unpack[ValidateOptions],
 ) -> ValidationResult:
-    """Replay a bundle against its stored reference or, with `against`, compare two ONNX files."""
+    """Replay a bundle and `record` the result in it or, with `against`, compare two ONNX files."""
     from convert.pipeline.validation import validate_bundle, validate_pair
 
     if against is None:
-        return validate_bundle(Path(model), options)
-    return validate_pair(Path(model), Path(against), options)
+        return validate_bundle(Path(model), options, progress, record=record)
+    return validate_pair(Path(model), Path(against), options, progress)
+
+
+def bench(
+    *models: StrPath,
+    providers: Sequence[str] = (),
+    runs: int = 100,
+    warmup: int = 10,
+    seconds: float = 10.0,
+    framework: bool = True,
+    progress: Progress | None = None,
+    **options: Unpack[BenchOptions],
+) -> list[BenchResult]:
+    """Time bundles or ONNX files on each provider and, with `framework`, a bundle's source too."""
+    from convert.pipeline.benchmarking import Bench, Effort, bench_backends
+    from convert.recipe.load import settings_from
+
+    settings = settings_from(options)
+    timer = Bench(settings, bench_backends(settings, providers), Effort(runs, warmup, seconds), framework)
+    return [timer.measure(os.fspath(model), Timeline(progress)) for model in models]
+
+
+def run(
+    model: StrPath,
+    *files: StrPath,
+    top: int = 5,
+    threshold: float = 0.5,
+    progress: Progress | None = None,
+    **options: Unpack[RunOptions],
+) -> RunResult:
+    """Run a bundle or an ONNX file on pictures, array files, or folders of them."""
+    from convert.pipeline.inference import run_model
+    from convert.recipe.load import settings_from
+
+    paths = [Path(file) for file in files]
+    return run_model(
+        Path(model), paths, settings_from(options), Timeline(progress), top=top, threshold=threshold
+    )
+
+
+def doctor(*, progress: Progress | None = None, **options: Unpack[DeviceOptions]) -> DoctorResult:
+    """Examine this machine's driver, ROCm and ONNX Runtime. It changes nothing."""
+    from convert.recipe.load import settings_from
+    from convert.runtime.doctor.examine import examine
+
+    with (timeline := Timeline(progress)).stage("examine"):
+        return examine(settings_from(options), timeline.waiting)

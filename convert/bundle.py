@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 from convert.arrays import Arrays, load_arrays, save_arrays
 from convert.errors import BadInputError, brief
+from convert.folders import locked, swap_in
 from convert.hashing import sha256_of
 from convert.processes import scratch_folder
 
@@ -26,7 +27,10 @@ MODEL, MANIFEST, INPUTS, REFERENCE, REPORT = (
 )
 SELECTIONS = "selections.npz"
 _MEMBERS = frozenset({MODEL, f"{MODEL}.data", MANIFEST, INPUTS, REFERENCE, REPORT, SELECTIONS})
+_SCRATCH = ".convert-"
 _DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+
+Manifest = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def staging_folder(folder: Path) -> Iterator[Path]:
     """An empty folder on the destination's file system, gone again unless it is published."""
     parent = folder.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(parent, prefix=".convert-") as scratch:
+    with scratch_folder(parent, prefix=_SCRATCH) as scratch:
         (scratch / "bundle").mkdir()  # mkdtemp's own mode would hide the bundle from other users
         yield scratch / "bundle"
 
@@ -79,17 +83,21 @@ def publish(staged: Path, folder: Path) -> None:
     for path in staged.iterdir():
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    _check_replaceable(folder)
-    # Outside the staging folder, so that a kill between the two renames loses nothing.
-    old = folder.with_name(f"{staged.parent.name}.old")
-    replaces = folder.exists()
-    try:
-        if replaces:
-            folder.rename(old)
-        staged.rename(folder)
-    finally:
-        if old.exists():
-            old.rename(staged.parent / "old" if folder.exists() else folder)
+    with locked(folder.parent):
+        _check_replaceable(folder)
+        swap_in(staged, folder)
+
+
+def amend(folder: Path, change: Callable[[Manifest], Manifest], render: Callable[[Manifest], str]) -> None:
+    """Rewrites the manifest and the report, each in one step. Concurrent amendments all take effect."""
+    folder = folder.resolve()
+    with locked(folder.parent), scratch_folder(folder, prefix=_SCRATCH) as staged:
+        with reading_manifest(folder):
+            describe(staged, change(read_manifest(folder)), render)
+        for name in (MANIFEST, REPORT):
+            with (staged / name).open("rb") as file:
+                os.fsync(file.fileno())
+            (staged / name).replace(folder / name)
 
 
 def write_samples(
@@ -123,11 +131,28 @@ def describe_files(staged: Path) -> dict[str, dict[str, Any]]:
     }
 
 
-def write_manifest(staged: Path, manifest: dict[str, Any]) -> None:
+def describe(staged: Path, manifest: Manifest, render: Callable[[Manifest], str]) -> None:
+    """Writes the manifest, and the report that is drawn from it."""
     (staged / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    (staged / REPORT).write_text(render(manifest), encoding="utf-8", errors="backslashreplace")
 
 
-def read_bundle(folder: Path) -> Bundle:
+@contextmanager
+def reading_manifest(folder: Path) -> Iterator[None]:
+    """For a block that takes a manifest's fields for granted."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise BadInputError(
+            f"The manifest of {folder} is damaged: {brief(error)}.", "Export the bundle anew."
+        ) from error
+
+
+def is_bundle(folder: Path) -> bool:
+    return _read_manifest(folder) is not None
+
+
+def read_manifest(folder: Path) -> Manifest:
     manifest = _read_manifest(folder)
     if manifest is None:
         raise BadInputError(
@@ -139,6 +164,11 @@ def read_bundle(folder: Path) -> Bundle:
             f"{folder} has bundle format {manifest['bundle_format']}.",
             f"This release reads format {BUNDLE_FORMAT}; upgrade convert.",
         )
+    return manifest
+
+
+def read_bundle(folder: Path) -> Bundle:
+    manifest = read_manifest(folder)
     fix = "Copy the whole bundle again, or export it anew."
     try:
         for name in sorted({MODEL, INPUTS, REFERENCE} | (_MEMBERS & manifest["files"].keys())):
@@ -172,7 +202,7 @@ def _check_replaceable(folder: Path) -> None:
     fix = "Choose another folder with -o, or move that one away."
     if not folder.is_dir():
         raise BadInputError(f"{folder} is a file; a bundle is a folder.", fix)
-    names = {path.name for path in folder.iterdir()} - _DESKTOP_LITTER
+    names = {path.name for path in folder.iterdir() if not path.name.startswith(_SCRATCH)} - _DESKTOP_LITTER
     if names and _read_manifest(folder) is None:
         raise BadInputError(f"{folder} exists and is not a bundle, so it is not overwritten.", fix)
     if foreign := sorted(names - _MEMBERS):

@@ -1,6 +1,7 @@
 """Errors that a user can act on. Each carries its exit code, its cause and its fix."""
 
 import difflib
+import errno
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
@@ -38,6 +39,27 @@ class ConversionError(ConvertError):
     """The input is sound, but a stage could not handle it."""
 
     exit_code = 4
+
+
+def as_convert_error(error: Exception) -> ConvertError:
+    if isinstance(error, ConvertError):
+        return error
+    if is_disk_full(error):
+        return MissingRequirementError(
+            "The disk is full.",
+            "Free some space, or choose other disks with -o and TMPDIR.",
+        )
+    if isinstance(error, MemoryError):
+        return MissingRequirementError("Out of memory.", "Use a smaller batch or input, or a larger machine.")
+    # Python would exit 1 here, which a pipeline reads as "done, and a check failed".
+    return ConversionError(
+        f"Unexpected {type(error).__name__}: {brief(error)}",
+        "This is a bug in convert. Run again with --verbose and report the traceback.",
+    )
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """Scratch folders and worker processes that do not outlive this process, however it ends."""
 
-import ctypes
 import logging
 import os
 import shutil
@@ -8,24 +7,41 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from convert.errors import ConversionError
 
-_PR_SET_PDEATHSIG = 1
+Command = Sequence[str | Path]
+
+_BARE_PYTHON = (sys.executable, "-I", "-S", "-c")
 # Standard input closes when the parent ends, by SIGKILL too.
 _JANITOR = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+# prctl(PR_SET_PDEATHSIG, SIGKILL) survives exec. As a preexec_fn it would need a fork of this large process.
+_DIE_WITH_PARENT = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); "
+    "os.getppid() == int(sys.argv[1]) and os.execvp(sys.argv[2], sys.argv[2:])"
+)
+_WATCH_SECONDS = 1.0
+
+
+class TimeLimitError(ConversionError):
+    """A worker was stopped."""
 
 
 @contextmanager
 def scratch_folder(parent: Path | None = None, prefix: str = "convert-") -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-    command = [sys.executable, "-I", "-S", "-c", _JANITOR, str(folder)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+        [*_BARE_PYTHON, _JANITOR, folder],
+        stdin=subprocess.PIPE,
+        stdout=quiet,
+        stderr=quiet,
+        start_new_session=True,
     ) as janitor:
         try:
             yield folder
@@ -34,35 +50,51 @@ def scratch_folder(parent: Path | None = None, prefix: str = "convert-") -> Iter
             janitor.kill()
 
 
-def run_worker(command: Sequence[str | Path], *, seconds: float | None = None) -> None:
+@contextmanager
+def started(command: Command, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """A program that ends, with all that it has started, at the end of the block or of the calling thread."""
+    if sys.platform == "linux":
+        command = [*_BARE_PYTHON, _DIE_WITH_PARENT, str(os.getpid()), *command]
+    options.setdefault("stdin", subprocess.DEVNULL)
+    with subprocess.Popen(command, process_group=0, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def run_worker(command: Command, *, seconds: float | None = None) -> None:
     """Run a program to its end. Raises ConversionError with its last words when it fails or hangs."""
-    parent = os.getpid()
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    with tempfile.TemporaryFile() as log, started(command, stdout=log, stderr=log) as process:
+        finish(process, log, seconds=seconds)
 
-    def die_with_parent() -> None:
-        assert prctl is not None
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
 
-    try:
-        run = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-            preexec_fn=die_with_parent if prctl else None,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise ConversionError(f"it did not finish in {seconds:g} s") from error
-    if run.stdout:
-        logging.getLogger("convert").info("%s", run.stdout.rstrip())
-    if run.returncode < 0:
-        raise ConversionError(f"it died of {signal.Signals(-run.returncode).name}")
-    if run.returncode:
-        raise ConversionError(
-            (run.stdout.strip().splitlines() or [f"it exited with {run.returncode}"])[-1][:300]
-        )
+def finish(
+    process: subprocess.Popen[bytes],
+    log: IO[bytes],
+    *,
+    seconds: float | None = None,
+    watch: Callable[[float], None] | None = None,
+) -> None:
+    """Wait for a worker that writes to `log`. `watch` gets the time so far, about once a second."""
+    start = time.monotonic()
+    while process.poll() is None:
+        spent = time.monotonic() - start
+        if seconds and spent >= seconds:
+            raise TimeLimitError(f"it did not finish in {seconds:g} s")
+        if watch and spent >= _WATCH_SECONDS:
+            watch(spent)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(min(_WATCH_SECONDS, seconds - spent) if seconds else _WATCH_SECONDS)
+    log.seek(0)
+    if output := log.read().decode(errors="replace").strip():
+        logging.getLogger("convert").info("%s", output)
+    if process.returncode:
+        raise ConversionError(how_it_ended(process.returncode, output))
+
+
+def how_it_ended(code: int, output: str = "") -> str:
+    if code < 0:
+        return f"it died of {signal.Signals(-code).name}"
+    return (output.splitlines() or [f"it exited with {code}"])[-1][:300]

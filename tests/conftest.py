@@ -1,10 +1,13 @@
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
+
+from tests.amd.runtimes import amd_runtime
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -19,6 +22,27 @@ class Outcome:
     @property
     def json(self):
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, and leaves none behind."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("CONVERT_CACHE_DIR", str(folder))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Gives the interpreter of an AMD provider, and puts the stand-in libraries on the path."""
+
+    def prepare(provider):
+        runtime = amd_runtime(provider)
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(runtime.libraries))
+        return runtime
+
+    return prepare
 
 
 @pytest.fixture

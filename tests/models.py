@@ -93,3 +93,18 @@ def assert_refused(outcome, code, *phrases):
     assert "Traceback" not in outcome.err
     for phrase in phrases:
         assert phrase in outcome.err
+
+
+def copying():
+    """The ROCm provider runs a Reshape by copying memory, which is all that its stand-in libraries can do."""
+    return build("g (float[2,6] x) => (float[2,2,3] y) { y = Reshape(x, shape) }", shape=np.int64([2, 2, 3]))
+
+
+def half_declined(op="Shrink"):
+    """Neither MIGraphX nor, for Hardmax, the ROCm provider takes the node in the middle."""
+    return build(
+        f"""g (float[2,6] x) => (float[12] y) {{
+            r = Reshape(x, wide)  middle = {op}(r)  y = Reshape(middle, flat) }}""",
+        wide=np.int64([3, 4]),
+        flat=np.int64([12]),
+    )

@@ -37,14 +37,22 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def predict(skeleton: Skeleton, path: Path, target: Target, inputs: Sequence[InputSpec] = ()) -> Prediction:
-    protos = list(all_nodes(skeleton.model.graph))
     try:
         session = simulate(skeleton.model, path, target, inputs)
     except UnloadableError as error:
-        return _refused(skeleton, protos, error.finding)
-    harmless = shape_arithmetic(session.graph)
+        return refused(skeleton, error.finding)
     # A node can be fatal and gone: the runtime checks the file before it removes anything.
-    nodes = dict.fromkeys([*session.graph.all_nodes(), *session.fatal])
+    return describe(
+        session, skeleton, inputs, list(dict.fromkeys([*session.graph.all_nodes(), *session.fatal]))
+    )
+
+
+def describe(
+    session: Session, skeleton: Skeleton, inputs: Sequence[InputSpec], nodes: Sequence[Node]
+) -> Prediction:
+    """`nodes` are those of the session that have a place, or that stop the model."""
+    protos = list(all_nodes(skeleton.model.graph))
+    harmless = shape_arithmetic(session.graph)
     verdicts = {node: verdict_on(session, node, node not in harmless) for node in nodes}
     outcome = _outcome(verdicts)
     in_file = by_origin(session, verdicts, protos)
@@ -92,7 +100,8 @@ def _gpu_share(verdicts: dict[Node, Verdict]) -> float:
     return sum(amount for amount, placement in work if placement != "cpu") / total if total else 0.0
 
 
-def _refused(skeleton: Skeleton, protos: Sequence[onnx.NodeProto], why: Finding) -> Prediction:
+def refused(skeleton: Skeleton, why: Finding) -> Prediction:
+    protos = list(all_nodes(skeleton.model.graph))
     verdicts = [Verdict("fails", why)]
     return Prediction(
         outcome="fails",

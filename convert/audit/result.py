@@ -1,10 +1,10 @@
 """What an audit returns. Each field has the same name in the JSON."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Outcome = Literal["gpu", "split", "cpu", "fails"]
-Placement = Literal["migraphx", "rocm", "cpu", "folded", "fails"]
+Placement = Literal["migraphx", "rocm", "cuda", "cpu", "folded", "fails"]
 
 SCHEMA = 1
 
@@ -78,6 +78,32 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """A node that a live provider placed otherwise than predicted."""
+
+    node: str
+    op: str
+    predicted: Placement
+    observed: Placement
+    reason: str
+    """The prediction's."""
+
+
+@dataclass(frozen=True)
+class Live:
+    """How an observed placement compares with the prediction."""
+
+    agrees: bool
+    predicted_outcome: Outcome
+    predicted_partitions: int
+    differences: tuple[Difference, ...]
+    runtime: dict[str, Any]
+    """The versions and the GPU."""
+    options: dict[str, Any]
+    """For each provider, its options as the session reports them."""
+
+
+@dataclass(frozen=True)
 class AuditResult(Prediction):
     """A prediction for one model and one target, and the placement check's verdict on it."""
 
@@ -91,6 +117,8 @@ class AuditResult(Prediction):
     """One sentence: the verdict and its consequence."""
     failures: tuple[str, ...]
     """One line for each reason why the check failed, with what to do. Empty when it passed."""
+    live: Live | None = None
+    """Only beside an observed placement."""
 
     @property
     def passed(self) -> bool:
@@ -115,4 +143,6 @@ class AuditResult(Prediction):
             "dragged": [dict(vars(cause)) for cause in self.dragged],
             "warnings": [dict(vars(warning)) for warning in self.warnings],
             "nodes": [dict(vars(node)) for node in self.nodes],
+            "live": self.live
+            and asdict(self.live) | {"differences": list(map(asdict, self.live.differences))},
         }

@@ -7,9 +7,12 @@ from typing import Any
 import click
 
 from convert.cli.audit import audit_command
+from convert.cli.bench import bench_command
+from convert.cli.doctor import doctor_command
 from convert.cli.export import export_command
 from convert.cli.listing import list_command
 from convert.cli.optimize import optimize_command
+from convert.cli.run import run_command
 from convert.cli.validate import validate_command
 from convert.version import __version__
 
@@ -37,7 +40,16 @@ def cli() -> None:
     """
 
 
-for command in (export_command, optimize_command, audit_command, validate_command, list_command):
+for command in (
+    export_command,
+    optimize_command,
+    audit_command,
+    validate_command,
+    bench_command,
+    run_command,
+    doctor_command,
+    list_command,
+):
     cli.add_command(command)
 
 

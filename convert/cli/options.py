@@ -24,42 +24,102 @@ def switch(name: str, help: str) -> Decorator:
     return click.option(f"--{name}/--no-{name}", name.replace("-", "_"), default=None, help=help)
 
 
-comparison_options = _together(
+runtime_option = click.option(
+    "--runtime", metavar="PYTHON", help="Run the provider in this interpreter. It needs only ONNX Runtime."
+)
+device_option = click.option("--device", type=int, metavar="N", help="The GPU to use.  [default: 0]")
+timeout_option = click.option(
+    "--provider-timeout",
+    type=float,
+    metavar="SECONDS",
+    help="Stop a provider that compiles or runs for longer.  [default: 1800]",
+)
+device_options = _together(
+    runtime_option,
+    device_option,
+    switch("require-gpu", "Fail, rather than run on the CPU alone."),
     click.option(
-        "--input",
-        "inputs",
+        "--provider-option",
+        "provider_options",
         multiple=True,
-        metavar="NAME:1x3x224x224[:DTYPE]",
-        help="An input's static shape. Repeatable.",
+        metavar="KEY=VALUE",
+        help="An option of the GPU provider, such as exhaustive_tune=1. Repeatable.",
     ),
-    click.option("--batch", type=int, metavar="N", help="The batch size.  [default: 1]"),
+    timeout_option,
+)
+provider_options = _together(
+    click.option("--provider", metavar="P", help="auto, migraphx, rocm, cuda or cpu.  [default: auto]"),
+    device_options,
+    switch("cache", "Reuse earlier stages and compiled programs.  [default: on]"),
+)
+
+input_option = click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="NAME:1x3x224x224[:DTYPE]",
+    help="An input's static shape. Repeatable.",
+)
+batch_option = click.option("--batch", type=int, metavar="N", help="The batch size.  [default: 1]")
+shape_options = _together(input_option, batch_option)
+task_option = click.option(
+    "--task",
+    metavar="TASK",
+    help="What the outputs are: classification, segmentation, detection or features.",
+)
+labels_option = click.option(
+    "--labels", metavar="FILE", help="The names of the classes: one a line, or JSON."
+)
+
+report_options = _together(
+    click.option("--junit", metavar="FILE", help="Also write the result as JUnit XML."),
+    click.option("--markdown", metavar="FILE", help="Also write the result as Markdown."),
+)
+_checking_options = _together(
     click.option(
         "--samples", metavar="PATH", help="Images, .npy or .npz files to use in place of the built-in inputs."
     ),
-    click.option(
-        "--task",
-        metavar="TASK",
-        help="How to compare outputs: classification, segmentation, detection or features.",
-    ),
+    task_option,
     click.option(
         "--tolerance",
         type=float,
         metavar="X",
         help="The limit on max|difference| / max|reference|.  [default: 1e-4, FP16 2e-2]",
     ),
-    click.option(
-        "--provider", metavar="P", help="Where parity runs: auto, cpu, migraphx or rocm.  [default: auto]"
-    ),
-    click.option(
-        "--runtime",
-        metavar="PYTHON",
-        help="The interpreter that has AMD's ONNX Runtime, if this one has not.",
-    ),
+    provider_options,
+    report_options,
     json_option,
     verbose_option,
 )
+comparison_options = _together(shape_options, _checking_options)
 
-pipeline_options = _together(
+placement_options = _together(
+    click.option(
+        "--allow-cpu", multiple=True, metavar="OP", help="Let this operator stay on the CPU. Repeatable."
+    ),
+    switch("placement-gate", "Fail when the placement check does.  [default: on]"),
+)
+source_options = _together(
+    click.option(
+        "--weights",
+        metavar="W",
+        help="A torchvision name (DEFAULT), hf:ORG/NAME, a checkpoint file, or random.",
+    ),
+    click.option(
+        "--exporter", metavar="E", help="auto, torchscript or dynamo.  [default: auto, which tries both]"
+    ),
+    click.option(
+        "--output-name", "outputs", multiple=True, metavar="NAME", help="Export only this output. Repeatable."
+    ),
+    click.option("--signature", metavar="NAME", help="A SavedModel's signature.  [default: serving_default]"),
+    switch("nchw", "Make a TensorFlow model's image inputs channels-first."),
+    switch("trust-code", "Load files that run code: pickles, Keras Lambda layers, the hub's Python."),
+    click.option(
+        "--reference-device", metavar="D", help="Where PyTorch computes the reference: cpu, cuda or cuda:N."
+    ),
+)
+# Without the batch size and the folder, which mean something else to `batch`.
+conversion_options = _together(
     switch("fp16", "Convert to FP16, and keep in FP32 what needs it."),
     click.option(
         "--fp16-mode", metavar="MODE", help="safe, or plain for onnxconverter-common's blanket conversion."
@@ -80,9 +140,7 @@ pipeline_options = _together(
     click.option("--target", metavar="T", help="The AMD runtime to convert for; see `convert list`."),
     switch("simplify", "Simplify the graph with onnxsim.  [default: on]"),
     switch("rewrite", "Replace the nodes that the target does not take.  [default: on]"),
-    click.option(
-        "--allow-cpu", multiple=True, metavar="OP", help="Let this operator stay on the CPU. Repeatable."
-    ),
+    placement_options,
     click.option(
         "--allow-warning",
         "allow_warnings",
@@ -90,12 +148,16 @@ pipeline_options = _together(
         metavar="CODE",
         help="Accept this audit warning. Repeatable.",
     ),
-    switch("placement-gate", "Fail when the placement check does.  [default: on]"),
-    switch("cache", "Allow reuse of earlier stage results. This release stores none."),
+    labels_option,
+    input_option,
+    _checking_options,
+)
+pipeline_options = _together(
     click.option(
         "--output", "-o", metavar="DIR", help="The bundle's folder.  [default: artifacts/NAME-PRECISION]"
     ),
-    comparison_options,
+    batch_option,
+    conversion_options,
 )
 
 

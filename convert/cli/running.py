@@ -5,17 +5,22 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from convert.cli.output import print_json, report_error
+from convert.cli.output import ReportFiles, print_json, report_error
 from convert.errors import EXIT_CHECK_FAILED
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from convert.pipeline.run import Progress, Stage
+    from convert.pipeline.progress import Progress, Stage
+
+
+# In a log, a wait is first mentioned after this many seconds, and then at this interval.
+_FIRST_MENTION, _NEXT_MENTION = 2, 30
 
 
 def run_and_exit(
@@ -25,27 +30,37 @@ def run_and_exit(
     model: str,
     as_json: bool,
     verbose: bool,
+    reports: ReportFiles | None = None,
+    if_failed: int = EXIT_CHECK_FAILED,
 ) -> NoReturn:
     from convert.report.terminal import console
 
-    if verbose:
-        logger = logging.getLogger("convert")
-        logger.addHandler(logging.StreamHandler())
-        logger.setLevel(logging.INFO)
+    reports = reports or ReportFiles("")
     try:
-        with _libraries_silenced(verbose) as stderr, _progress_lines(stderr, spinner=not verbose) as progress:
+        reports.prepare()
+        with quietly(verbose) as progress:
             result = work(progress)
     except Exception as error:
-        sys.exit(report_error(error, model=model, as_json=as_json, verbose=verbose))
+        sys.exit(
+            reports.finish(report_error(error, model=model, as_json=as_json, verbose=verbose, to=reports))
+        )
+    reports.results.append(result)
     if as_json:
         print_json(result)
     if not (as_json and result["passed"]):
         show(result, console(stderr=as_json))
-    sys.exit(0 if result["passed"] else EXIT_CHECK_FAILED)
+    sys.exit(reports.finish(0 if result["passed"] else if_failed))
 
 
 @contextmanager
-def _libraries_silenced(verbose: bool) -> Iterator[TextIO]:
+def quietly(verbose: bool) -> Iterator[Progress]:
+    """Within it, standard error shows the stages and nothing else, unless `verbose`."""
+    with silenced(verbose) as stderr, _progress_lines(stderr, spinner=not verbose) as progress:
+        yield progress
+
+
+@contextmanager
+def silenced(verbose: bool) -> Iterator[TextIO]:
     """Yields the real standard error. By descriptor, since much of the noise comes from C++."""
 
     def point(stdout: int, stderr: int) -> None:
@@ -61,9 +76,14 @@ def _libraries_silenced(verbose: bool) -> Iterator[TextIO]:
     ):
         noise = stderr if verbose else nowhere
         point(noise.fileno(), noise.fileno())
+        logger, handler = logging.getLogger("convert"), logging.StreamHandler(stderr)
+        if verbose:
+            logger.addHandler(handler)
+            logger.setLevel(logging.INFO)
         try:
             yield stderr
         finally:
+            logger.removeHandler(handler)
             point(stdout.fileno(), stderr.fileno())
 
 
@@ -79,14 +99,21 @@ def _progress_lines(stream: TextIO, *, spinner: bool) -> Iterator[Progress]:
     terminal.file = stream
     live = Live(console=terminal, transient=True, redirect_stdout=False, redirect_stderr=False)
 
+    mention = 0.0
+
     def report(stage: Stage) -> None:
-        if stage.seconds is None:
-            live.update(Spinner("dots", stage.name))
-        else:
-            line = Text.assemble(
-                f"{stage.name:<9}", (f"{stage.seconds:5.1f} s  ", "dim"), printable("; ".join(stage.changes))
-            )
-            terminal.print(line, soft_wrap=True)
+        nonlocal mention
+        text = printable("; ".join(stage.changes))
+        if stage.seconds is not None:
+            took = " cached  " if stage.cached else f"{stage.seconds:5.1f} s  "
+            terminal.print(Text.assemble(f"{stage.name:<9}", (took, "dim"), text), soft_wrap=True)
+        elif live.is_started:
+            live.update(Spinner("dots", Text(f"{stage.name:<9}{text}")))
+        elif not text:
+            mention = time.monotonic() + _FIRST_MENTION
+        elif time.monotonic() >= mention:
+            mention = time.monotonic() + _NEXT_MENTION
+            terminal.print(f"{stage.name:<9}    …    {text}", soft_wrap=True)
 
     if spinner and terminal.is_terminal:
         live.start()

@@ -29,6 +29,16 @@ def placement_failures(
     return _cpu_failures(prediction, allow_cpu) + _warning_failures(prediction, allow_warnings)
 
 
+def off_gpu_failures(seen: Prediction, allow_cpu: Collection[str], *, gated: bool) -> list[str]:
+    """Why a run does not count as one on the GPU. Nothing can allow a run that did no work there."""
+    if seen.outcome == "fails":
+        return placement_failures(seen)
+    stranded = _cpu_failures(seen, allow_cpu) if gated else []
+    if not any(node.real_work and node.placement not in ("cpu", "folded") for node in seen.nodes):
+        return ["The provider took none of the work, and the whole model ran on the CPU.", *stranded]
+    return stranded
+
+
 def summarise(prediction: Prediction, target: str, failures: Sequence[str]) -> str:
     placed = Counter(node.placement for node in prediction.nodes)
     on_cpu, running = placed["cpu"], len(prediction.nodes) - placed["folded"]

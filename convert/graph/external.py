@@ -34,6 +34,11 @@ def missing_external_data(model: onnx.ModelProto, path: Path) -> list[str]:
     return list(missing)
 
 
+def data_locations(model: onnx.ModelProto, path: Path) -> list[Path]:
+    external = (tensor for tensor in all_tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL)
+    return [_locate(location, path) for location in sorted({_extent(tensor, path)[0] for tensor in external})]
+
+
 def read_small_tensor(tensor: onnx.TensorProto, path: Path) -> bytes | None:
     """The bytes of an external tensor, or None when they are large or cannot be read."""
     location, offset, length = _extent(tensor, path)

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from convert.errors import BadInputError
-from convert.graph.external import missing_external_data
+from convert.graph.external import data_locations, missing_external_data
 from convert.graph.formats import HEAD_BYTES, recognise
 from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
 from convert.graph.walk import subgraphs
@@ -44,6 +44,11 @@ def read_skeleton(path: str | Path) -> Skeleton:
             f"{path} cannot be read: {reason}.", "Check the path and its permissions."
         ) from None
     return Skeleton(model, missing_external_data(model, path))
+
+
+def files_of(path: Path) -> list[Path]:
+    """A model's file, and those of its data files that are there."""
+    return [path, *filter(Path.is_file, data_locations(read_skeleton(path).model, path))]
 
 
 def past_limit(path: str | Path, error: LimitError) -> BadInputError:

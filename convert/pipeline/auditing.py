@@ -1,18 +1,18 @@
 """Audit a file: read it, predict its placement, and judge that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from convert.audit.predict import predict
-from convert.audit.result import AuditResult
+from convert.audit.result import AuditResult, Prediction
 from convert.audit.rewrite_advice import advised
+from convert.errors import BadInputError
 from convert.gate.placement import check_warning_codes, placement_failures, summarise
 from convert.graph.input_spec import InputSpec
 from convert.graph.limits import LimitError
 from convert.graph.skeleton import past_limit, read_skeleton
-from convert.targets.registry import get_target
-
-__all__ = ["AuditResult", "audit_model", "audit_targets"]
+from convert.targets.registry import Target, get_target
 
 
 def audit_model(
@@ -45,27 +45,42 @@ def audit_targets(
     """As `audit_model`, for several targets, reading the file once."""
     chosen = [get_target(name) for name in targets]
     check_warning_codes(allow_warnings)
-    file = _model_file(Path(path))
+    file = model_file(Path(path))
     skeleton = read_skeleton(file)
     for target in chosen:
         try:
             prediction = predict(skeleton, file, target, inputs)
         except LimitError as error:
             raise past_limit(file, error) from None
-        prediction = prediction if rewritten else advised(prediction)
-        failures = placement_failures(prediction, frozenset(allow_cpu), frozenset(allow_warnings))
-        yield AuditResult(
-            **vars(prediction),
-            model=str(path),
-            target=target.name,
-            basis="predicted",
-            evidence=target.evidence,
-            summary=summarise(prediction, target.name, failures),
-            failures=tuple(failures),
+        yield judged(prediction, path, target, allow_cpu, allow_warnings, rewritten=rewritten)
+
+
+def judged(
+    prediction: Prediction, path: str | Path, target: Target, allow_cpu: Sequence[str],
+    allow_warnings: Sequence[str], *, rewritten: bool,
+) -> AuditResult:  # fmt: skip
+    prediction = prediction if rewritten else advised(prediction)
+    failures = placement_failures(prediction, frozenset(allow_cpu), frozenset(allow_warnings))
+    return AuditResult(
+        **vars(prediction),
+        model=str(path),
+        target=target.name,
+        basis="predicted",
+        evidence=target.evidence,
+        summary=summarise(prediction, target.name, failures),
+        failures=tuple(failures),
+    )
+
+
+def refuse_live_options(options: Mapping[str, Any]) -> None:
+    if stated := [key for key, value in options.items() if value is not None and key != "cache"]:
+        flag = stated[0].replace("_", "-").removesuffix("s")
+        raise BadInputError(
+            f"--{flag} applies only to a live audit.", "Add --live, or choose a build with --target."
         )
 
 
-def _model_file(path: Path) -> Path:
+def model_file(path: Path) -> Path:
     try:
         return path / "model.onnx" if (path / "model.onnx").is_file() else path
     except OSError:

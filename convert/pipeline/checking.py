@@ -1,13 +1,11 @@
-"""The parity check as the commands use it: on the CPU always, and on an AMD GPU where there is one."""
+"""The parity check as the commands use it, and its run on the CPU."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 from convert.arrays import Arrays
-from convert.errors import MissingRequirementError
 from convert.gate.parity import ParityFailure, differences, uninformative
 from convert.graph.store import StoredModel
 from convert.parity.evaluate import evaluate
@@ -15,18 +13,14 @@ from convert.parity.measure import OutputParity, Reference, measure
 from convert.parity.selections import NearTie, steered, take_near_ties, with_choices
 from convert.parity.typed import uses_fp16
 from convert.pipeline.results import Diagnosis, ParityResult
-from convert.recipe.types import Recipe, Tolerances
+from convert.recipe.types import Tolerances
 from convert.report.units import format_share
 from convert.runtime.cpu import RunError
-from convert.runtime.gpu import GpuRun, providers_to_try, run_on_gpu
 from convert.sources.types import Sample
 
 Runner = Callable[[StoredModel, Sequence[Sample]], Sequence[Arrays]]
 
 _INFORM = "Give --samples on which the model has something to say, and check that its weights are trained."
-_ON_GPU_ONLY = (
-    "The same file passes on the CPU. Try another --provider or ROCm release, and see the audit's warnings."
-)
 
 
 @dataclass(frozen=True)
@@ -81,50 +75,17 @@ class Checker:
         return next(sample for sample in self.reference.samples if sample.name == failure.sample)
 
 
-def check_parity(
-    model: StoredModel,
-    file: Path,
-    checker: Checker,
-    recipe: Recipe,
-    diagnose: Callable[[Comparison], Diagnosis],
+def check_on_cpu(
+    model: StoredModel, checker: Checker, diagnose: Callable[[Comparison], Diagnosis]
 ) -> ParityResult:
-    """`model` is the content of `file`."""
-    emulated = uses_fp16(model.proto)
     comparison = checker.compare(model)
     diagnosis = diagnose(comparison) if comparison.differences else None
-    on_cpu = _result(checker, comparison, "cpu", "emulated" if emulated else "cpu", diagnosis)
-    if not (providers := providers_to_try(recipe.provider, recipe.runtime)):
-        return on_cpu
-
-    def on_gpu(path: Path, samples: Sequence[Sample]) -> GpuRun:
-        return run_on_gpu(path, [sample.feed for sample in samples], providers, recipe.runtime, model.folder)
-
-    try:
-        run = on_gpu(file, checker.reference.samples)
-    except MissingRequirementError as error:
-        if recipe.provider != "auto" or recipe.runtime:
-            raise
-        return dataclasses.replace(on_cpu, notes=[*on_cpu.notes, f"This machine has an AMD GPU. {error}"])
-    except RunError as error:
-        failure = ParityFailure("provider-failed", "", None, error.cause)
-        observed = _result(
-            checker, Comparison([], [failure], comparison.tolerance), providers[0], "observed", None
-        )
-    else:
-        seen = checker.compare(
-            model, run.outputs, lambda other, samples: on_gpu(other.save(), samples).outputs
-        )
-        observed = _result(checker, seen, run.provider, "observed", None)
-    # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
-    if not on_cpu.passed:
-        return dataclasses.replace(observed, passed=False, diagnosis=on_cpu.diagnosis, on_cpu=on_cpu)
-    blamed = Diagnosis(
-        "provider", None, f"The fault appears only on the {observed.provider} provider.", _ON_GPU_ONLY
+    return parity_result(
+        checker, comparison, "cpu", "emulated" if uses_fp16(model.proto) else "cpu", diagnosis
     )
-    return dataclasses.replace(observed, diagnosis=None if observed.passed else blamed, on_cpu=on_cpu)
 
 
-def _result(
+def parity_result(
     checker: Checker,
     comparison: Comparison,
     provider: str,

@@ -18,18 +18,21 @@ from convert.graph.walk import opset_of
 from convert.graph.write import write_model
 from convert.parity.typed import uses_fp16
 from convert.passes.pin import check_opset
-from convert.pipeline.checking import check_parity
+from convert.pipeline.checking import check_on_cpu
 from convert.pipeline.diagnosis import diagnose_stages
 from convert.pipeline.manifest import Passes, build_manifest
+from convert.pipeline.observing import with_provider
+from convert.pipeline.progress import Progress, Timeline
 from convert.pipeline.results import ConversionResult
 from convert.pipeline.rewriting import rewrite_stage
-from convert.pipeline.run import Progress, Run
+from convert.pipeline.run import Run
 from convert.pipeline.stages import changed_results, fp16_stage, pin_stage, simplify_stage
 from convert.pipeline.starts import Start, start_from_file, start_from_framework
 from convert.processes import scratch_folder
 from convert.recipe.types import DEFAULT_OPSET, Recipe
 from convert.report.html import render_html
-from convert.runtime.gpu import providers_to_try
+from convert.runtime.providers import Backend, choose_backend
+from convert.sources.labels import read_labels
 from convert.targets.registry import get_target
 
 
@@ -44,29 +47,31 @@ def optimize_file(path: Path, recipe: Recipe, progress: Progress | None = None) 
 
 def _convert(recipe: Recipe, begin: Callable[[Run], Start], progress: Progress | None) -> ConversionResult:
     # Whatever can be refused at once is, before minutes of work.
-    target = get_target(None if recipe.target == "auto" else recipe.target)
+    backend = choose_backend(recipe)
+    target = get_target(backend.target if recipe.target == "auto" else recipe.target)
     if recipe.opset:
         check_opset(recipe.opset, target)
     check_warning_codes(recipe.allow_warnings)
-    providers_to_try(recipe.provider, recipe.runtime)
     batch = recipe.batch or _batch_of([spec.shape for spec in recipe.inputs])
     bundle.check_destination(_folder(recipe, recipe.precision, batch, random=recipe.weights == "random"))
+    labels = read_labels(recipe.labels) if recipe.labels else None
     require("onnxruntime", "cpu")
 
     with scratch_folder() as scratch:
-        run = Run(recipe, target, scratch, progress)
+        run = Run(recipe, target, scratch, Timeline(progress))
         start = begin(run)
+        start = dataclasses.replace(start, labels=labels or start.labels)
         model = simplify_stage(run, start) if recipe.simplify else start.model
         model, opset, rewrites = rewrite_stage(run, model, partial(changed_results, start))
         model = pin_stage(run, model, opset)
         fp32_bytes, fp16 = model.size, None
         if recipe.precision == "fp16":
             model, fp16 = fp16_stage(run, model, start.checker)
-        return _check_and_write(run, start, model, opset, Passes(rewrites, fp16, fp32_bytes))
+        return _check_and_write(run, start, model, opset, Passes(rewrites, fp16, fp32_bytes), backend)
 
 
 def _check_and_write(
-    run: Run, start: Start, model: StoredModel, opset: int, passes: Passes
+    run: Run, start: Start, model: StoredModel, opset: int, passes: Passes, backend: Backend
 ) -> ConversionResult:
     recipe = run.recipe
     precision = "fp16" if uses_fp16(model.proto) else recipe.precision
@@ -85,8 +90,9 @@ def _check_and_write(
         with run.stage("parity") as changes:
             history = [*run.history[:-1], (run.history[-1][0], written)]
             diagnose = partial(diagnose_stages, history, start.trace, start.checker, recipe)
-            parity = check_parity(written, file, start.checker, recipe, diagnose)
+            parity = check_on_cpu(written, start.checker, diagnose)
             changes.append(f"{len(parity.samples)} samples against {parity.reference}")
+        parity = with_provider(parity, written, file, start.checker, backend, run.timeline)
         passed = parity.passed and (audit.passed or not recipe.placement_gate)
         reference = start.checker.reference
         bundle.write_samples(
@@ -96,10 +102,7 @@ def _check_and_write(
             run, start, written, passed=passed, precision=precision, audit=audit, parity=parity,
             passes=passes, files=bundle.describe_files(staged),
         )  # fmt: skip
-        bundle.write_manifest(staged, manifest)
-        (staged / bundle.REPORT).write_text(
-            render_html(manifest), encoding="utf-8", errors="backslashreplace"
-        )
+        bundle.describe(staged, manifest, render_html)
         folder = folder if passed else bundle.failed_folder(folder)
         bundle.publish(staged, folder)
     path = folder / bundle.MODEL

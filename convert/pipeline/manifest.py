@@ -67,6 +67,7 @@ def build_manifest(
         "outputs": [port.to_json() for port in outputs_of(model.proto)],
         "layout_transposes": _layout_transposes(model) if start.channels_last else None,
         "nms": start.suppression,
+        "labels": start.labels,
         "weights": dataclasses.asdict(start.weights),
         "exporter": start.exporter,
         "size": {
@@ -77,11 +78,12 @@ def build_manifest(
         "recipe": recipe.to_json(),
         "versions": _versions(("keras", "tf2onnx") if start.channels_last else ()),
         "files": files,
-        "stages": [dataclasses.asdict(stage) for stage in run.stages],
+        "stages": [dataclasses.asdict(stage) for stage in run.timeline.stages],
         "rewrites": passes.rewrites,
         "fp16": passes.fp16,
         "parity": parity.to_json(),
         "audit": audit.to_json(),
+        "validations": [],
     }
 
 

@@ -28,7 +28,7 @@ class ParityResult:
     passed: bool
     provider: str
     basis: Literal["cpu", "emulated", "observed"]
-    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `observed`: run on an AMD provider."""
+    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `observed`: run on a GPU provider."""
     fp16_emulated: bool
     reference: str
     tolerance: float
@@ -42,6 +42,10 @@ class ParityResult:
     near_ties: list[NearTie]
     on_cpu: "ParityResult | None" = None
     """Beside an observed result, the CPU's. Both must pass."""
+    runtime: dict[str, Any] | None = None
+    """For a run on a provider or under --runtime: the versions, the GPU and the provider's options."""
+    placement: dict[str, Any] | None = None
+    """For a run on a GPU: where the provider put the nodes."""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -71,6 +75,8 @@ class ValidationResult:
     model: Path
     random_weights: bool
     parity: ParityResult
+    recorded: bool = False
+    """The result was added to the bundle's manifest."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,5 +84,6 @@ class ValidationResult:
             "model": str(self.model),
             "passed": self.passed,
             "random_weights": self.random_weights,
+            "recorded": self.recorded,
             "parity": self.parity.to_json(),
         }

@@ -1,28 +1,16 @@
 """The state of one conversion: its settings, its scratch folder, and what its stages have done."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from convert.audit.result import AuditResult
 from convert.graph.store import StoredModel
 from convert.passes.runner import PassResult
-from convert.pipeline.auditing import AuditResult, audit_model
+from convert.pipeline.auditing import audit_model
+from convert.pipeline.progress import Timeline
 from convert.recipe.types import Recipe
 from convert.targets.registry import Target
-
-
-@dataclass
-class Stage:
-    """`seconds` is None while the stage runs."""
-
-    name: str
-    seconds: float | None = None
-    changes: list[str] = field(default_factory=list)
-
-
-Progress = Callable[[Stage], None]
 
 
 @dataclass
@@ -30,21 +18,13 @@ class Run:
     recipe: Recipe
     target: Target
     scratch: Path
-    progress: Progress | None
-    stages: list[Stage] = field(default_factory=list)
+    timeline: Timeline
     notes: list[str] = field(default_factory=list)
     # The model after each stage that may have changed its results.
     history: list[tuple[str, StoredModel]] = field(default_factory=list)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[list[str]]:
-        """Times a stage and reports it; the stage adds its changes to the list."""
-        stage, start = Stage(name), time.perf_counter()
-        self._report(stage)
-        yield stage.changes
-        stage.seconds = round(time.perf_counter() - start, 2)
-        self.stages.append(stage)
-        self._report(stage)
+    def stage(self, name: str) -> AbstractContextManager[list[str]]:
+        return self.timeline.stage(name)
 
     def audit(self, file: Path) -> AuditResult:
         recipe = self.recipe
@@ -60,7 +40,3 @@ class Run:
         self.notes += result.notes
         self.history.append((stage, result.model))
         return result.model
-
-    def _report(self, stage: Stage) -> None:
-        if self.progress:
-            self.progress(stage)

@@ -30,7 +30,7 @@ from convert.pipeline.diagnosis import Trace, trace_of
 from convert.pipeline.run import Run
 from convert.recipe.types import DEFAULT_OPSET, Preprocessing, Recipe
 from convert.runtime.cpu import RunError, check_loads
-from convert.sources.frameworks import open_source
+from convert.sources.frameworks import on_device, open_source
 from convert.sources.input_shapes import static_inputs
 from convert.sources.onnx_file import index_limits
 from convert.sources.own_samples import own_samples
@@ -51,12 +51,13 @@ class Start:
     exporter: str | None = None
     suppression: dict[str, Any] | None = None
     channels_last: bool = False
+    labels: list[str] | None = None
 
 
 def start_from_framework(run: Run) -> Start:
     recipe = run.recipe
     with run.stage("load") as changes:
-        source = open_source(recipe, run.scratch)
+        source = on_device(open_source(recipe, run.scratch), recipe.reference_device)
         expected = [source.run(sample.feed) for sample in source.samples]
         run.notes += source.notes
         changes.append(f"{recipe.source}, weights {source.weights.source.partition('@')[0]}")
@@ -193,6 +194,7 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
         exporter,
         source.suppression,
         source.channels_last,
+        source.labels,
     )
 
 

@@ -2,29 +2,38 @@
 
 import dataclasses
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from convert import bundle
-from convert.errors import BadInputError, brief
+from convert.errors import BadInputError
 from convert.graph.signature import Port, inputs_of
 from convert.graph.store import load_model
 from convert.parity.measure import Reference
 from convert.parity.traits import traits_of
 from convert.passes.pin import pin_inputs
-from convert.pipeline.checking import Checker, check_parity
+from convert.pipeline.checking import Checker, check_on_cpu
 from convert.pipeline.diagnosis import diagnose_pair
-from convert.pipeline.results import Diagnosis, ValidationResult
+from convert.pipeline.observing import with_provider
+from convert.pipeline.progress import Progress, Timeline
+from convert.pipeline.results import Diagnosis, ParityResult, ValidationResult
 from convert.pipeline.run import Run
 from convert.pipeline.starts import check_file_loads, has_random_weights, open_onnx, start_from_file
 from convert.processes import scratch_folder
-from convert.recipe.load import with_options
+from convert.recipe.load import stored_recipe, with_options
 from convert.recipe.types import Recipe
-from convert.runtime.cpu import RunError
+from convert.report.html import render_html
+from convert.runtime.cpu import RunError, borrowing_from
+from convert.runtime.providers import choose_backend
 from convert.sources.types import Sample
 from convert.targets.registry import get_target
+from convert.version import __version__
 
+MOST_VALIDATIONS = 50
+
+_STORED_SETTINGS = ("tolerances", "task", "allow_cpu", "placement_gate")
 _REPLAY = Diagnosis(
     None,
     None,
@@ -33,45 +42,71 @@ _REPLAY = Diagnosis(
 )
 
 
-def validate_bundle(folder: Path, options: Mapping[str, Any]) -> ValidationResult:
+def validate_bundle(
+    folder: Path, options: Mapping[str, Any], progress: Progress | None = None, *, record: bool = True
+) -> ValidationResult:
     if options.get("samples") or options.get("inputs") or options.get("batch"):
         raise BadInputError(
             "A bundle is replayed on its own inputs.", "To use others, compare two files with --against."
         )
     stored = bundle.read_bundle(folder)
     manifest, file = stored.manifest, folder / bundle.MODEL
-    try:
-        settings = {key: manifest["recipe"][key] for key in ("tolerances", "task")}
-        settings["tolerances"] = {
-            key: value for key, value in settings["tolerances"].items() if value is not None
-        }
+    with bundle.reading_manifest(folder):
+        recipe = stored_recipe(manifest["recipe"], _STORED_SETTINGS)
         described = zip(manifest["parity"]["samples"], stored.feeds, strict=True)
         samples = [
             Sample(sample["name"], sample["kind"], feed, sample.get("nan_only", False))
             for sample, feed in described
         ]
         name, random = manifest["parity"]["reference"], manifest["weights"]["random"]
-    except (LookupError, TypeError, AttributeError) as error:
-        raise BadInputError(
-            f"The manifest of {folder} is damaged: {brief(error)}.", "Export the bundle anew."
-        ) from error
-    recipe = with_options(with_options(Recipe(folder.name, str(file)), settings), options)
-    with scratch_folder() as scratch:
+    recipe = with_options(recipe, options)
+    backend = choose_backend(recipe)
+    with scratch_folder() as scratch, borrowing_from(backend):
         model = load_model(file, scratch)
+        check_file_loads(model, file)
         reference = Reference(samples, stored.reference, traits_of(model), recipe.task, stored.selections)
         checker = Checker(reference, f"{name}, as stored", recipe.tolerances)
-        check_file_loads(model, file)
-        parity = check_parity(model, file, checker, recipe, lambda _: _REPLAY)
-    return ValidationResult(parity.passed, file, random, parity)
+        on_cpu = check_on_cpu(model, checker, lambda _: _REPLAY)
+        parity = with_provider(on_cpu, model, file, checker, backend, Timeline(progress))
+    problem = _record(stored, parity) if record else None
+    if problem:
+        parity = dataclasses.replace(
+            parity, notes=[*parity.notes, f"The result is not added to the bundle: {problem}."]
+        )
+    return ValidationResult(parity.passed, file, random, parity, recorded=record and not problem)
 
 
-def validate_pair(path: Path, against: Path, options: Mapping[str, Any]) -> ValidationResult:
+def _record(stored: bundle.Bundle, parity: ParityResult) -> str | None:
+    """Why it could not be done, if so. A read-only bundle is validated all the same."""
+    entry = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "convert": __version__,
+        "passed": parity.passed,
+        "parity": parity.to_json(),
+    }
+
+    def add(manifest: dict[str, Any]) -> dict[str, Any]:
+        if manifest["files"] != stored.manifest["files"]:
+            raise BadInputError("another run has replaced it")
+        return manifest | {"validations": [*manifest.get("validations", []), entry][-MOST_VALIDATIONS:]}
+
+    try:
+        bundle.amend(stored.folder, add, render_html)
+    except (OSError, BadInputError) as error:
+        return (getattr(error, "strerror", None) or str(error)).rstrip(".")
+    return None
+
+
+def validate_pair(
+    path: Path, against: Path, options: Mapping[str, Any], progress: Progress | None = None
+) -> ValidationResult:
     path, against = (
         side / bundle.MODEL if (side / bundle.MODEL).is_file() else side for side in (path, against)
     )
     recipe = with_options(Recipe(path.stem, str(path)), options)
-    with scratch_folder() as scratch:
-        run = Run(recipe, get_target(None), scratch, None)
+    backend = choose_backend(recipe)
+    with scratch_folder() as scratch, borrowing_from(backend):
+        run = Run(recipe, get_target(None), scratch, Timeline())
         model = open_onnx(path, scratch, run.notes)
         # The model's own static shapes serve where the reference's are dynamic.
         stated = {spec.name for spec in recipe.inputs}
@@ -93,11 +128,10 @@ def validate_pair(path: Path, against: Path, options: Mapping[str, Any]) -> Vali
             start.checker, reference=dataclasses.replace(start.checker.reference, traits=traits)
         )
         try:
-            parity = check_parity(
-                model, path, checker, recipe, partial(diagnose_pair, model, start.model, checker)
-            )
+            on_cpu = check_on_cpu(model, checker, partial(diagnose_pair, model, start.model, checker))
         except RunError as error:
             raise BadInputError(f"{path}: {error.cause}", "Check --input and --samples.") from error
+        parity = with_provider(on_cpu, model, path, checker, backend, Timeline(progress))
         parity = dataclasses.replace(parity, notes=[*run.notes, *parity.notes])
         return ValidationResult(parity.passed, path, has_random_weights(model), parity)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -134,6 +135,25 @@ def _provider(value: Any) -> str:
     return str(_choice(*PROVIDERS)(str(value).lower().removesuffix("executionprovider")))
 
 
+def _provider_options(value: Any) -> dict[str, Any]:
+    """A table, or the command line's KEY=VALUE texts."""
+    pairs = (
+        value.items()
+        if isinstance(value, Mapping)
+        else [text.split("=", 1) for text in _list_of(_text)(value)]
+    )
+    if not all(len(pair) == 2 and _is_text(pair[0]) and isinstance(pair[1], str | int) for pair in pairs):
+        raise ValueError("KEY=VALUE, or a table of numbers, flags and text")
+    return {key.strip(): setting for key, setting in pairs}
+
+
+def _reference_device(value: Any) -> str:
+    """PyTorch calls an AMD GPU `cuda` too."""
+    if not (found := re.fullmatch(r"cpu|(?:cuda|gpu|rocm|hip)(:\d{1,3})?", _lowercase(value))):
+        raise ValueError("cpu, cuda or cuda:N")
+    return "cpu" if found[0] == "cpu" else f"cuda{found[1] or ''}"
+
+
 _text = _checked("text in quotes, and not empty", _is_text, str)
 _path = _checked("a path in quotes", _is_text, lambda value: Path(value).expanduser())
 _flag = _checked("true or false", lambda value: isinstance(value, bool))
@@ -160,10 +180,10 @@ KEYS: dict[str, Parser] = {
     "weights": lambda value: "random" if _text(value).lower() == "random" else _text(value),
     "target": _lowercase,
     "allow_warnings": _list_of(_lowercase),
-    **dict.fromkeys(("nchw", "trust_code"), _flag),
+    **dict.fromkeys(("nchw", "trust_code", "require_gpu"), _flag),
     **dict.fromkeys(("fp16", "fp16_io", "simplify", "rewrite", "placement_gate", "cache", "json"), _flag),
     **dict.fromkeys(("keep_fp32", "allow_cpu", "outputs"), _list_of(_text)),
-    **dict.fromkeys(("samples", "output"), _path),
+    **dict.fromkeys(("samples", "output", "labels"), _path),
     **dict.fromkeys(("batch", "opset"), _count),
     "name": _checked(
         "a name without slashes",
@@ -179,10 +199,13 @@ KEYS: dict[str, Parser] = {
     "inputs": _inputs,
     "task": _choice(*TASKS),
     "exporter": _choice(*EXPORTERS),
-    "simplify_timeout": _positive,
+    **dict.fromkeys(("simplify_timeout", "provider_timeout"), _positive),
     "precision": _choice("fp32", "fp16"),
     "fp16_mode": _choice(*FP16_MODES),
     "provider": _provider,
+    "provider_options": _provider_options,
+    "device": _checked("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
+    "reference_device": _reference_device,
     "preprocessing": lambda table: _parse_table(table, _PREPROCESSING_KEYS, "preprocessing."),
     "tolerances": lambda table: _parse_table(table, _TOLERANCE_KEYS, "tolerances."),
 }

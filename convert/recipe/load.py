@@ -2,7 +2,7 @@
 
 import dataclasses
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,7 @@ def read_recipe(path: Path) -> Recipe:
     except BadInputError as error:
         raise BadInputError(f"{path}: {error.cause}", error.fix) from error
     # Paths in a recipe are relative to the recipe, so it works from any folder.
-    for key in ("samples", "output"):
+    for key in ("samples", "output", "labels"):
         if key in values:
             values[key] = path.parent / values[key]
     if is_checkpoint(values.get("weights")):
@@ -99,6 +99,23 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
             for spec in recipe.inputs
         )
     return _consistent(dataclasses.replace(recipe, **values))
+
+
+def settings_from(options: Mapping[str, Any]) -> Recipe:
+    """For a command that converts nothing."""
+    return with_options(Recipe("", ""), options)
+
+
+def stored_recipe(stored: Mapping[str, Any], keys: Collection[str]) -> Recipe:
+    """These keys of the recipe in a manifest. A manifest is data: name only keys that are safe to follow."""
+    table = {
+        key: {inner: each for inner, each in value.items() if each is not None}
+        if isinstance(value, dict)
+        else value
+        for key, value in stored.items()
+        if key in keys and value not in ([], {})
+    }
+    return with_options(Recipe(str(stored["name"]), str(stored["source"])), table)
 
 
 def is_bare_name(source: str) -> bool:

@@ -11,7 +11,7 @@ RECIPE_FORMAT = 1
 DEFAULT_OPSET = 17
 EXPORTERS = ("auto", "torchscript", "dynamo")
 FP16_MODES = ("safe", "plain")
-PROVIDERS = ("auto", "cpu", "migraphx", "rocm")
+PROVIDERS = ("auto", "cpu", "migraphx", "rocm", "cuda")
 TASKS = ("classification", "segmentation", "detection", "features")
 
 
@@ -78,6 +78,12 @@ class Recipe:
     nchw: bool = False
     trust_code: bool = False
     random_config: Mapping[str, Any] = field(default_factory=dict)
+    device: int = 0
+    require_gpu: bool = False
+    provider_options: Mapping[str, Any] = field(default_factory=dict)
+    provider_timeout: float = 1800.0
+    reference_device: str = "cpu"
+    labels: Path | None = None
 
     def to_json(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:

@@ -52,7 +52,12 @@ def _report(audit: Record, everything: bool) -> Iterator[Line]:
     yield _BLANK
     if audit["outcome"] != "fails":
         yield from ((0, Text(f"{label:<24}{figure}")) for label, figure in _figures(audit))
-    yield 0, Text(f"{audit['basis'].capitalize()} without a GPU, by rules {audit['evidence']}.", "dim")
+    if audit["live"]:
+        from convert.report.summary import live_lines
+
+        yield from ((0 if at < 2 else 2, Text(printable(line))) for at, line in enumerate(live_lines(audit)))
+    else:
+        yield 0, Text(f"Predicted without a GPU, by rules {audit['evidence']}.", "dim")
 
 
 def _section(title: str, entries: list[list[Line]], everything: bool) -> Iterator[Line]:

@@ -28,7 +28,7 @@ def render_html(manifest: Json) -> str:
     )
     verdict = (
         '<span class="pass">passed</span>'
-        if manifest["passed"]
+        if not failed_checks(manifest)
         else f'<span class="fail">failed {failed_checks(manifest)}</span>'
     )
     parts = [

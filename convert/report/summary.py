@@ -46,8 +46,9 @@ def conversion_sections(manifest: Json) -> list[Section]:
         *_layout(manifest),
         *_suppression(manifest["nms"]),
         *_rewrites(manifest["rewrites"]),
-        _placement(manifest["audit"], gated=manifest["recipe"]["placement_gate"]),
+        placement_section(manifest["audit"], gated=manifest["recipe"]["placement_gate"]),
         *parity_sections(manifest["parity"]),
+        *_validations(manifest.get("validations", [])),
         Section("Size", None, [_size(manifest)]),
     ]
     return sections + _notes([*manifest["notes"], *manifest["parity"]["notes"]])
@@ -66,13 +67,70 @@ def parity_sections(parity: Json) -> list[Section]:
     return sections
 
 
+def live_lines(audit: Json) -> list[str]:
+    """All that a report of a wrong prediction needs."""
+    live = audit["live"]
+    lines = [f"Observed on {runtime_text(live['runtime'])}."]
+    if live["agrees"]:
+        return [*lines, f"The prediction for {audit['target']} agrees."]
+    lines += [
+        f"The prediction of convert {live['runtime']['convert']} for {audit['target']} differs. "
+        "Please report these lines:",
+        f"outcome: predicted {live['predicted_outcome']}, observed {audit['outcome']}; "
+        f"partitions: predicted {live['predicted_partitions']}, observed {audit['partitions']}",
+    ]
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for each in live["differences"]:
+        groups.setdefault((each["op"], each["predicted"], each["reason"], each["observed"]), []).append(
+            each["node"]
+        )
+    return lines + [
+        f"{len(nodes):,} × {op}: predicted {was}{f' [{reason}]' if reason else ''}, "
+        f"observed {now}; first at {nodes[0]}"
+        for (op, was, reason, now), nodes in groups.items()
+    ]
+
+
+def runtime_text(runtime: Json) -> str:
+    gpu = f", {runtime['gpu']} ({runtime['gfx']}), device {runtime['device']}" if runtime["gpu"] else ""
+    providers = " and ".join(runtime["providers"])
+    return f"{providers} in ONNX Runtime {runtime['onnxruntime']}, Python {runtime['python']}{gpu}"
+
+
+def standing_validations(entries: list[Json]) -> list[Json]:
+    """The latest on each provider, GPU and release: a pass on the CPU does not undo a failure on a GPU."""
+
+    def place(parity: Json) -> tuple[Any, ...]:
+        runtime = parity.get("runtime") or {}
+        return parity["provider"], runtime.get("gfx"), runtime.get("onnxruntime")
+
+    return list({place(entry["parity"]): entry for entry in entries}.values())
+
+
 def failed_checks(manifest: Json) -> str:
     placement = manifest["recipe"]["placement_gate"] and not manifest["audit"]["passed"]
+    later = not all(entry["passed"] for entry in standing_validations(manifest.get("validations", [])))
     return " and ".join(
         name
-        for name, failed in (("placement", placement), ("parity", not manifest["parity"]["passed"]))
+        for name, failed in (
+            ("placement", placement),
+            ("parity", not manifest["parity"]["passed"]),
+            ("validation", later),
+        )
         if failed
     )
+
+
+def _validations(entries: list[Json]) -> list[Section]:
+    sections = []
+    for entry in standing_validations(entries):
+        parity = entry["parity"]
+        shown = parity if parity["failures"] or entry["passed"] else parity["on_cpu"]
+        advice = [parity["diagnosis"]["fix"]] if parity["diagnosis"] else []
+        sections.append(
+            Section("Validation", entry["passed"], [entry["time"], *_parity_lines(shown), *advice])
+        )
+    return sections
 
 
 def _layout(manifest: Json) -> list[Section]:
@@ -111,10 +169,14 @@ def _rewrites(rewrites: Json | None) -> list[Section]:
     return [Section("Rewrites", None, lines)]
 
 
-def _placement(audit: Json, *, gated: bool) -> Section:
+def placement_section(audit: Json, *, gated: bool) -> Section:
     lines = [
         audit["summary"],
-        f"{audit['basis']} for {audit['target']}; its rules are {audit['evidence']}",
+        *(
+            live_lines(audit)
+            if audit.get("live")
+            else [f"predicted for {audit['target']}; its rules are {audit['evidence']}"]
+        ),
         *audit["failures"],
     ]
     lines += [
@@ -131,7 +193,10 @@ def _parity_lines(parity: Json) -> list[str]:
     kinds = [sample["kind"] for sample in parity["samples"]]
     counts = ", ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
     lines = [
-        _BASES[parity["basis"]].format(provider=parity["provider"]),
+        _BASES[parity["basis"]].format(provider=parity["provider"])
+        + ", not on an AMD GPU" * (parity["provider"] == "cuda"),
+        *([runtime_text(parity["runtime"])] if parity.get("runtime") else []),
+        *([_seen_placement(parity["placement"])] if parity.get("placement") else []),
         f"against {parity['reference']}, on {counts}",
     ]
     for output in parity["outputs"]:
@@ -150,6 +215,14 @@ def _parity_lines(parity: Json) -> list[str]:
     for failure in parity["failures"]:
         lines.append(": ".join(filter(None, [failure["code"], failure["output"], failure["detail"]])))
     return lines
+
+
+def _seen_placement(placement: Json) -> str:
+    count = len(placement["on_cpu"])
+    text = {"gpu": "every node on the GPU", "fails": "unknown", "cpu": "every node on the CPU"}.get(
+        placement["outcome"], f"{count:,} {'node' if count == 1 else 'nodes'} on the CPU"
+    )
+    return f"observed placement: {text}" + ("" if placement["agrees"] else ", which is not as predicted")
 
 
 def _count(count: int, kind: str) -> str:

@@ -4,7 +4,7 @@ import re
 
 from rich.console import Console
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\u2028\u2029\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,10 @@
 """Running a model on the CPU provider, node for node as the file states it."""
 
+import importlib.util
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -9,32 +12,51 @@ import numpy as np
 import onnx
 
 from convert.arrays import Arrays
-from convert.errors import ConversionError, brief, require
+from convert.errors import ConversionError, require
 from convert.graph.store import StoredModel
-from convert.runtime.gpu_worker import run_session
+from convert.runtime.child.sessions import open_literally, run_session
+from convert.runtime.jobs import Answer, ask_child, without_paths
+from convert.runtime.providers import Backend
+
+_lender: ContextVar[Backend | None] = ContextVar("lender", default=None)
 
 
 class RunError(ConversionError):
     """ONNX Runtime could not load or run a model."""
 
 
+@contextmanager
+def borrowing_from(backend: Backend) -> Iterator[None]:
+    """An install that has no ONNX Runtime uses that of --runtime within this block."""
+    is_needed = backend.settings.runtime and not importlib.util.find_spec("onnxruntime")
+    token = _lender.set(backend if is_needed else None)
+    try:
+        yield
+    finally:
+        _lender.reset(token)
+
+
 def runtime_version() -> str:
-    return str(require("onnxruntime", "cpu").__version__)
+    lender = _lender.get()
+    return str(lender.facts["version"] if lender else require("onnxruntime", "cpu").__version__)
 
 
 def run_on_cpu(model: StoredModel, feeds: Iterable[Mapping[str, np.ndarray]]) -> Iterator[Arrays]:
+    if lender := _lender.get():
+        yield from _borrowed(lender, model.save(), list(feeds)).outputs
+        return
     session = _session(model.save())
     for feed in feeds:
         try:
             outputs = run_session(session, feed)
         except Exception as error:
-            raise RunError(f"ONNX Runtime cannot run the model: {_without_paths(error)}") from error
+            raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
         yield outputs
 
 
 def check_loads(path: Path) -> None:
     """`onnx.checker` passes FP16 graphs that the runtime cannot load, so ask the runtime."""
-    _session(path)
+    _output_types(path)
 
 
 def runtime_types(model: StoredModel, names: list[str]) -> dict[str, int]:
@@ -42,31 +64,30 @@ def runtime_types(model: StoredModel, names: list[str]) -> dict[str, int]:
     probe = model.copy()
     probe.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     matches = {
-        out.name: re.fullmatch(r"tensor\((\w+)\)", out.type) for out in _session(probe.save()).get_outputs()
+        name: re.fullmatch(r"tensor\((\w+)\)", kind) for name, kind in _output_types(probe.save()).items()
     }
     return {
         name: onnx.TensorProto.DataType.Value(match[1].upper()) for name in names if (match := matches[name])
     }
 
 
+def _output_types(path: Path) -> dict[str, str]:
+    if lender := _lender.get():
+        return _borrowed(lender, path).facts["types"]
+    return {port.name: port.type for port in _session(path).get_outputs()}
+
+
 def _session(path: Path) -> Any:
     ort = require("onnxruntime", "cpu")
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    # The CPU's fusions say nothing about a GPU, and some of them change results.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # File order: the default order may run the range scan's reductions last, with every tensor kept alive.
-    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-    options.enable_mem_pattern = False
-    # A few runs do not repay a second, repacked copy of the weights, nor idle threads that spin.
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        return open_literally(ort, str(path))
     except Exception as error:
-        raise RunError(f"ONNX Runtime cannot load the model: {_without_paths(error)}") from error
+        raise RunError(f"ONNX Runtime cannot load the model: {without_paths(str(error))}") from error
 
 
-def _without_paths(error: Exception) -> str:
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:", "", str(error))
-    return brief(Exception(re.sub(r"/\S+\.(?:cc|h):\d+ (?:[^(\n]*\([^)]*\)(?: const)? )?", "", text)))
+def _borrowed(lender: Backend, path: Path, feeds: Sequence[Mapping[str, np.ndarray]] = ()) -> Answer:
+    request = lender.request("run", path) | {"literal": True}
+    answer = ask_child(lender.python, request, feeds, seconds=lender.settings.provider_timeout)
+    if answer.error:
+        raise RunError(f"ONNX Runtime {runtime_version()} cannot run the model: {answer.error}")
+    return answer

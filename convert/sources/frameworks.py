@@ -1,5 +1,6 @@
 """From a recipe to its source. Frameworks are imported only here, and only when needed."""
 
+import dataclasses
 import importlib.util
 import shlex
 import sys
@@ -32,6 +33,14 @@ def open_source(recipe: Recipe, scratch: Path) -> Source:
         return _from_pytorch(recipe)
     _check_is_model(source, path)
     return _from_pytorch(recipe) if suffix in _PYTORCH_FILES else _from_tensorflow(recipe, scratch)
+
+
+def on_device(source: Source, device: str) -> Source:
+    """A source whose outputs are computed there. It is exported from the CPU all the same."""
+    if device == "cpu":
+        return source
+    assert source.compute_on, "refused when it was opened"
+    return dataclasses.replace(source, framework=f"{source.framework} on {source.compute_on(device)}")
 
 
 def torchvision_models() -> dict[str, str]:

@@ -38,12 +38,9 @@ def image_row(path: Path, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
     """One row of the input's batch. A uint8 input gets the pixels as they are."""
     axis = channel_axis(spec)
     assert axis is not None
-    height, width = spec.shape[2:] if axis == 1 else spec.shape[1:3]
-    image = _open(path).convert("RGB" if spec.shape[axis] == 3 else "L")
-    scale = max(width / image.width, height / image.height) * steps.resize / steps.crop
-    spare_x, spare_y = max(0, image.width - width / scale) / 2, max(0, image.height - height / scale) / 2
-    window = None if steps.stretch else (spare_x, spare_y, image.width - spare_x, image.height - spare_y)
-    resized = image.resize((width, height), Image.Resampling[steps.interpolation.upper()], window)
+    image = open_image(path).convert("RGB" if spec.shape[axis] == 3 else "L")
+    size = image_size(spec)
+    resized = image.resize(size, Image.Resampling[steps.interpolation.upper()], window_of(image, size, steps))
     pixels = np.atleast_3d(np.asarray(resized))
     pixels = pixels[..., ::-1] if steps.bgr else pixels
     if spec.dtype != "uint8":
@@ -56,7 +53,25 @@ def image_row(path: Path, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
     return (pixels.transpose(2, 0, 1) if axis == 1 else pixels).astype(spec.dtype or "float32", order="C")
 
 
-def _open(path: Path) -> Image.Image:
+def image_size(spec: InputSpec) -> tuple[int, int]:
+    """Width and height."""
+    height, width = spec.shape[2:] if channel_axis(spec) == 1 else spec.shape[1:3]
+    return width, height
+
+
+def window_of(
+    image: Image.Image, size: tuple[int, int], steps: Preprocessing
+) -> tuple[float, float, float, float]:
+    """The part of the image that becomes an input of that size."""
+    if steps.stretch:
+        return 0, 0, image.width, image.height
+    width, height = size
+    scale = max(width / image.width, height / image.height) * steps.resize / steps.crop
+    spare_x, spare_y = max(0, image.width - width / scale) / 2, max(0, image.height - height / scale) / 2
+    return spare_x, spare_y, image.width - spare_x, image.height - spare_y
+
+
+def open_image(path: Path) -> Image.Image:
     try:
         with (
             warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),

@@ -13,6 +13,7 @@ from convert.errors import BadInputError, ConversionError, brief
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Preprocessing
 from convert.sources.named_outputs import named_outputs
+from convert.sources.torch_devices import find_device, in_full_precision
 from convert.sources.types import Sample, Source, Weights
 
 _TORCHSCRIPT_MAX_OPSET = 20
@@ -37,6 +38,7 @@ class Exportable(torch.nn.Module):
         self.by_keyword = by_keyword
         self.outputs = outputs  # empty for every tensor that it returns
         self.sole_output = sole_output
+        self.reference_device = self.now_on = torch.device("cpu")
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -44,13 +46,18 @@ class Exportable(torch.nn.Module):
 
     def as_source(
         self, samples: list[Sample], weights: Weights, steps: Preprocessing | None, *, task: str | None,
-        notes: Sequence[str] = (),
+        notes: Sequence[str] = (), labels: list[str] | None = None,
     ) -> Source:  # fmt: skip
         exporters = self.exporters(samples[0].feed, list(self.run(samples[0].feed)))
         return Source(
             f"PyTorch {torch.__version__}", weights, self.inputs, steps, task, samples,
             self.run, self.trace, self.selections, exporters, list(notes),
+            labels=labels, compute_on=self.compute_on,
         )  # fmt: skip
+
+    def compute_on(self, device: str) -> str:
+        self.reference_device, name = find_device(device)
+        return name
 
     def calibrate(self, samples: Sequence[Sample]) -> None:
         """Runs several samples as one batch where the model allows it, since statistics need variety."""
@@ -63,13 +70,17 @@ class Exportable(torch.nn.Module):
 
     def run(self, feed: Arrays) -> Arrays:
         try:
-            with torch.no_grad():
-                return {
-                    name: output.numpy() for name, output in self._named_outputs(self._tensors(feed)).items()
-                }
+            with torch.no_grad(), in_full_precision(self.reference_device):
+                outputs = self._named_outputs(self._tensors(feed, self.reference_device))
+                return {name: output.numpy(force=True) for name, output in outputs.items()}
         except (BadInputError, MemoryError):
             raise
         except Exception as error:  # a user's forward raises anything
+            if self.reference_device.type != "cpu":
+                raise ConversionError(
+                    f"The model does not run on {self.reference_device}: {brief(error, 200)}",
+                    "Leave out --reference-device.",
+                ) from error
             raise BadInputError(
                 f"The model does not accept {', '.join(map(str, self.inputs))}: {brief(error, 200)}",
                 "Correct --input or --samples, or leave them out to use the model's own.",
@@ -81,7 +92,9 @@ class Exportable(torch.nn.Module):
         def recorder(name: str) -> Callable[..., None]:
             def record(_module: Any, _inputs: Any, output: Any) -> None:
                 if isinstance(output, torch.Tensor):
-                    seen.append((f"{name}#{len(seen)}", output.numpy().copy()))  # in-place activations follow
+                    seen.append(
+                        (f"{name}#{len(seen)}", output.numpy(force=True).copy())
+                    )  # in-place activations follow
 
             return record
 
@@ -111,7 +124,7 @@ class Exportable(torch.nn.Module):
                 warnings.simplefilter("ignore", DeprecationWarning)
                 # Shapes are static, and parity on several samples shows a value frozen by mistake.
                 warnings.simplefilter("ignore", torch.jit.TracerWarning)
-                tensors = self._tensors(example)
+                tensors = self._tensors(example, torch.device("cpu"))
                 # The exporter's own tracer cannot enter a module that is TorchScript already.
                 is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules())
                 module = torch.jit.trace(self, tensors, check_trace=False) if is_scripted else self
@@ -136,8 +149,11 @@ class Exportable(torch.nn.Module):
 
         return {"torchscript": torchscript, "dynamo": dynamo}
 
-    def _tensors(self, feed: Arrays) -> tuple[torch.Tensor, ...]:
-        return tuple(torch.tensor(feed[spec.name]) for spec in self.inputs)
+    def _tensors(self, feed: Arrays, device: torch.device) -> tuple[torch.Tensor, ...]:
+        """Takes the model there too."""
+        if device != self.now_on:
+            self.to(device).now_on = device
+        return tuple(torch.tensor(feed[spec.name], device=device) for spec in self.inputs)
 
     def _named_outputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         if self.by_keyword:
@@ -157,5 +173,5 @@ class _TopKRecorder(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func in (torch.topk, torch.Tensor.topk) and args:
-            self.seen += [args[0].numpy().copy(), result.indices.numpy().copy()]
+            self.seen += [each.numpy(force=True).copy() for each in (args[0], result.indices)]
         return result

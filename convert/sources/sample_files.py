@@ -46,6 +46,24 @@ def read_samples(
     ]
 
 
+def read_feeds(file: Path, inputs: Sequence[InputSpec]) -> list[Arrays]:
+    """Every sample of an array file, in its order. The last batch is filled up from the first rows."""
+    feeds, rows = _read_file(file, inputs, None, None)
+    batch = inputs[0].shape[0] if rows else 1
+    _check_count(file, len(feeds) + len(rows) // batch)
+    if not (feeds := [*feeds, *(batch_from(rows, start, inputs) for start in range(0, len(rows), batch))]):
+        raise BadInputError(f"{file} holds no sample.", "Give at least one.")
+    return feeds
+
+
+def check_takes_pictures(file: Path, inputs: Sequence[InputSpec]) -> None:
+    if len(inputs) != 1 or not channel_axis(inputs[0]):
+        raise BadInputError(
+            f"{file} cannot feed a model that takes {', '.join(map(str, inputs))}.",
+            "Give an .npz file keyed by input name.",
+        )
+
+
 def sample_files(path: Path, *, with_text: bool = False) -> list[Path]:
     suffixes = (*IMAGE_SUFFIXES, *_ARRAY_SUFFIXES, *([".txt"] if with_text else []))
     texts = ".txt files with one text a line, " if with_text else ""
@@ -89,11 +107,7 @@ def _read_file(
         lines = [line for line in read_text(file, "text file").split("\n") if line.strip()]
         _check_count(file, len(lines) // inputs[0].shape[0])
         return [], [tokenize(line.strip()) for line in lines]
-    if len(inputs) != 1 or not channel_axis(inputs[0]):
-        raise BadInputError(
-            f"{file} cannot feed a model that takes {', '.join(map(str, inputs))}.",
-            "Give an .npz file keyed by input name.",
-        )
+    check_takes_pictures(file, inputs)
     return [], [{inputs[0].name: image_row(file, inputs[0], steps or Preprocessing())}]
 
 

@@ -49,7 +49,15 @@ def open_timm(recipe: Recipe) -> Source:
         if weights.random:
             condition(module, lambda: model.calibrate(samples))
     task = "classification" if getattr(module, "num_classes", 0) else "features"
-    return model.as_source(samples, weights, steps, task=task)
+    return model.as_source(samples, weights, steps, task=task, labels=_labels(recipe, module))
+
+
+def _labels(recipe: Recipe, module: Any) -> list[str] | None:
+    config = module.pretrained_cfg
+    is_as_published = recipe.weights in (None, "DEFAULT") and "num_classes" not in recipe.arguments
+    if not (is_as_published and (config.get("tag") or "").endswith("in1k") and config["num_classes"] == 1000):
+        return None
+    return [text.partition(",")[0] for text in timm.data.ImageNetInfo().label_descriptions()]
 
 
 def _inputs(recipe: Recipe, channels: int, size: tuple[int, int]) -> list[InputSpec]:

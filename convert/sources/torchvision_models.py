@@ -70,12 +70,28 @@ def open_torchvision(recipe: Recipe) -> Source:
 
     module = _as_exported(module, task, inputs[0])
     model = Exportable(module, inputs, by_keyword=False, outputs=recipe.outputs)
-    source = model.as_source(samples, weights, steps, task=_COMPARED_AS.get(task, task), notes=notes)
+    source = model.as_source(
+        samples,
+        weights,
+        steps,
+        task=_COMPARED_AS.get(task, task),
+        notes=notes,
+        labels=_labels(recipe, published),
+    )
     return (
         dataclasses.replace(source, suppression=module.suppression)
         if isinstance(module, OneStage)
         else source
     )
+
+
+def _labels(recipe: Recipe, published: Any) -> list[str] | None:
+    """timm's names of weights end in the data set that they were last trained on."""
+    if (recipe.weights or "").startswith("hf:timm/") and (recipe.weights or "").partition("@")[0].endswith(
+        "in1k"
+    ):
+        published = models.ResNet50_Weights.DEFAULT
+    return published.meta.get("categories") if published else None
 
 
 def _as_exported(module: torch.nn.Module, task: str, spec: InputSpec) -> torch.nn.Module:

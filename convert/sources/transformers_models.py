@@ -134,7 +134,9 @@ def open_transformers(recipe: Recipe) -> Source:
         calibration = natural_samples([_resized(spec, batch=4) for spec in inputs], steps, tokenize)[0]
         with seeded():
             condition(module, lambda: model.run(calibration.feed), bare_head=task is None)
-    source = model.as_source(samples, weights, steps, task=task, notes=notes)
+    names = {} if task == "features" else module.config.id2label or {}
+    labels = [str(names.get(index, index)) for index in range(max(names, default=-1) + 1)]
+    source = model.as_source(samples, weights, steps, task=task, notes=notes, labels=labels or None)
     return dataclasses.replace(
         source, framework=f"{source.framework}, transformers {transformers.__version__}"
     )

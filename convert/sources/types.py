@@ -57,3 +57,7 @@ class Source:
     suppression: dict[str, Any] | None = None
     # Its framework keeps channels last, so its graph may transpose around each convolution.
     channels_last: bool = False
+    # The name of each class, where the weights come with them.
+    labels: list[str] | None = None
+    # Makes `run`, `trace` and `selections` compute on a device of the framework's, and returns its name.
+    compute_on: Callable[[str], str] | None = None

@@ -34,6 +34,9 @@ class Reason(StrEnum):
     KERNEL_REJECTS = "kernel-rejects"
     CONTROL_FLOW_REJECTED = "control-flow-rejected"
 
+    NOT_PREDICTED = "not-predicted"
+    PROVIDER_FAILED = "provider-failed"
+
 
 class Hazard(StrEnum):
     """What a warning is about."""

@@ -43,6 +43,13 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
     folder = Path(__file__).parent.parent / "released"
     stated = read_recipe(folder / "recipe-format-1.toml").to_json()
     assert stated == {
+        # The defaults of the keys that are younger than the file.
+        "device": 0,
+        "require_gpu": False,
+        "provider_options": {},
+        "provider_timeout": 1800,
+        "reference_device": "cpu",
+        "labels": None,
         "format": 1,
         "name": "pets",
         "source": "resnet18",

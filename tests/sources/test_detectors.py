@@ -1,29 +1,16 @@
-import numpy as np
 import pytest
 import torch
-from torchvision import models, ops
+from torchvision import models
 
 import convert
 from convert.graph.input_spec import InputSpec
+from convert.predictions.nms import suppressed
 from convert.recipe.load import find_recipe, with_options
 from convert.sources.detectors import OneStage, detector_preprocessing
 from convert.sources.frameworks import open_source
 from convert.sources.random_weights import condition, seeded
 
 SSDLITE, RETINANET = "ssdlite320_mobilenet_v3_large", "retinanet_resnet50_fpn"
-
-
-def suppressed(boxes, scores, nms):
-    """What docs/detection.md tells a host to do."""
-    rows, labels = torch.nonzero(scores > nms["score_threshold"], as_tuple=True)
-    if nms["background_class"] is not None:
-        rows, labels = (each[labels != nms["background_class"]] for each in (rows, labels))
-    levels = torch.bucketize(rows, torch.tensor(np.cumsum(nms["rows_per_level"])), right=True)
-    groups, found = labels if nms["candidates_per"] == "class" else levels, scores[rows, labels]
-    order = found.argsort(descending=True)
-    best = torch.cat([order[groups[order] == group][: nms["candidates"]] for group in groups.unique()])
-    best = best[ops.batched_nms(boxes[rows[best]], found[best], labels[best], nms["iou_threshold"])]
-    return boxes[rows[best]][: nms["max_detections"]], found[best][: nms["max_detections"]]
 
 
 @pytest.mark.parametrize(("name", "side"), [(SSDLITE, 320), (RETINANET, 128), ("fcos_resnet50_fpn", 128)])
@@ -37,9 +24,11 @@ def test_the_recorded_nms_gives_torchvisions_own_detections(name, side):
         steps, cut = detector_preprocessing(name), OneStage(model, InputSpec("input", (1, 3, side, side)))
         mean, std = (torch.tensor(each)[:, None, None] for each in (steps.mean, steps.std))
         outputs = cut((images[:1] - mean) / std)
-    boxes, scores = suppressed(outputs["boxes"][0], outputs["scores"][0], cut.suppression)
-    assert len(boxes) > 10
-    torch.testing.assert_close((boxes, scores), (want["boxes"], want["scores"]))
+    boxes, scores = outputs["boxes"][0], outputs["scores"][0]
+    rows, classes = suppressed(boxes.numpy(), scores.numpy(), cut.suppression)
+    assert len(rows) > 10
+    torch.testing.assert_close((boxes[rows], scores[rows, classes]), (want["boxes"], want["scores"]))
+    assert classes.tolist() == want["labels"].tolist()
 
 
 @pytest.mark.parametrize("name", [SSDLITE, RETINANET])

@@ -35,8 +35,12 @@ class Answer:
 def open_tensorflow(recipe: Recipe, scratch: Path) -> Source | None:
     """None when a callable returns no TensorFlow model."""
     _check_installed()
-    if recipe.exporter != "auto":
-        raise BadInputError("--exporter applies only to PyTorch models.", "Leave it out.")
+    for flag, is_given in (
+        ("exporter", recipe.exporter != "auto"),
+        ("reference-device", recipe.reference_device != "cpu"),
+    ):
+        if is_given:
+            raise BadInputError(f"--{flag} applies only to PyTorch models.", "Leave it out.")
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / REQUEST).write_bytes(pickle.dumps(recipe))
     try:

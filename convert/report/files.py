@@ -1,0 +1,40 @@
+"""Reports for CI, as files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from convert.errors import BadInputError
+from convert.folders import replacing
+from convert.report.junit import render_junit
+from convert.report.markdown import render_markdown
+from convert.report.suites import suites_of
+from convert.report.summary import Json
+
+_NOT_REPORTS = (
+    ".onnx",
+    ".data",
+    ".toml",
+    ".npz",
+    ".npy",
+    ".json",
+    ".py",
+    ".pt",
+    ".pth",
+    ".pt2",
+    ".keras",
+    ".h5",
+)
+
+
+def write_reports(command: str, results: Sequence[Json], junit: Path | None, markdown: Path | None) -> None:
+    suites = suites_of(results)
+    for flag, path, render in (("--junit", junit, render_junit), ("--markdown", markdown, render_markdown)):
+        if path is None:
+            continue
+        # As when the flag is taken for a switch: convert audit --markdown a.onnx b.onnx
+        if path.suffix.lower() in _NOT_REPORTS or path.is_dir():
+            raise BadInputError(
+                f"{flag} names the file to write, which {path} is not.", "Give a .xml or .md file."
+            )
+        with replacing(path) as partial:
+            partial.write_text(render(command, suites), encoding="utf-8")

@@ -1,0 +1,118 @@
+"""The jobs. Each adds to FOLDER/result.json as it goes, so that a crash leaves what was seen before it."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from . import surroundings
+
+
+class Job:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
+        self.result: dict[str, Any] = {}
+
+    def tell(self, **facts: Any) -> None:
+        self.result.update(facts)
+        (self.folder / "next.json").write_text(json.dumps(self.result))
+        (self.folder / "next.json").replace(self.folder / "result.json")
+
+    def feeds(self) -> Any:
+        import numpy as np
+
+        return (np.load(self.folder / f"in-{index}.npz") for index in range(self.request["feeds"]))
+
+
+def describe(job: Job) -> Any:
+    job.tell(
+        phase="importing",
+        python=platform.python_version(),
+        executable=sys.executable,
+        packages=surroundings.packages(),
+    )
+    import onnxruntime as ort
+
+    from .sessions import installed_providers, plugin_module
+
+    job.tell(
+        version=ort.__version__,
+        folder=str(Path(ort.__file__).parent),
+        installed=installed_providers(ort),
+        plugin=plugin_module(),
+    )
+    return ort
+
+
+def start(job: Job) -> None:
+    """Starts those of the wanted providers that are installed, on a model of one node."""
+    ort = describe(job)
+    from .sessions import open_session
+
+    providers = [name for name in job.request["providers"] if name in job.result["installed"]]
+    job.tell(phase="starting", providers=providers)
+    if providers:
+        open_session(ort, {**job.request, "providers": providers})
+        libraries = surroundings.loaded_libraries()
+        job.tell(libraries=libraries, **surroundings.gpu_of(job.request["device"], libraries))
+
+
+def run(job: Job) -> None:
+    import numpy as np
+
+    from .sessions import run_session
+
+    session, options = _compile(job)
+    names = []
+    for index, feed in enumerate(job.feeds()):
+        outputs = run_session(session, feed, options)
+        np.savez(job.folder / f"out-{index}.npz", *outputs.values())
+        names.append(list(outputs))
+    job.tell(names=names)
+
+
+def measure(job: Job) -> None:
+    from .sessions import typed_feed
+    from .timing import time_calls
+
+    session, options = _compile(job)
+    feed = typed_feed(session, next(job.feeds()))
+    job.tell(**time_calls(lambda: session.run(None, feed, options), **job.request["effort"]))
+
+
+def _compile(job: Job) -> tuple[Any, Any]:
+    import onnxruntime as ort
+
+    from .sessions import open_literally, open_session
+
+    job.tell(phase="compiling")
+    begun = time.perf_counter()
+    literal = job.request.get("literal")
+    session = open_literally(ort, job.request["model"]) if literal else open_session(ort, job.request)
+    job.tell(
+        phase="running",
+        load_seconds=time.perf_counter() - begun,
+        options=session.get_provider_options(),
+        types={port.name: port.type for port in session.get_outputs()},
+    )
+    quiet = ort.RunOptions()
+    quiet.log_severity_level = 3
+    return session, quiet
+
+
+def main(folder: Path) -> None:
+    job = Job(folder)
+    job.tell(phase="importing")
+    try:
+        {"describe": describe, "start": start, "run": run, "measure": measure}[job.request["job"]](job)
+        job.tell(phase="done")
+    except Exception as error:
+        job.tell(error=str(error) or type(error).__name__)
+    sys.stdout.flush()
+    os._exit(0)  # GPU libraries can crash or hang while they unload

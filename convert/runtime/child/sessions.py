@@ -1,0 +1,141 @@
+"""Sessions that run on the providers that were asked for, or raise."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from .options import cache_options, cache_variables, spelled
+
+CPU = "CPUExecutionProvider"
+BUILT_IN = {
+    "migraphx": "MIGraphXExecutionProvider",
+    "rocm": "ROCMExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+}
+PLUGIN_MODULES = ("onnxruntime_ep_migraphx", "onnxruntime_ep_amdgpu")
+_NUMPY_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(string)": object}
+
+
+def run_session(session: Any, feed: Any, options: Any = None) -> dict[str, np.ndarray]:
+    """Outputs by name. The members of a sequence become `NAME[0]`, `NAME[1]`, …"""
+    outputs = {}
+    values = session.run(None, typed_feed(session, feed), options)
+    for port, value in zip(session.get_outputs(), values):
+        members = {f"{port.name}[{i}]": v for i, v in enumerate(value)} if isinstance(value, list) else {}
+        for name, member in (members or {port.name: [] if value is None else value}).items():
+            array = np.asarray(
+                [member[key] for key in sorted(member)] if isinstance(member, dict) else member
+            )
+            outputs[name] = array.astype(str) if array.dtype == object else array
+    return outputs
+
+
+def typed_feed(session: Any, feed: Any) -> dict[str, np.ndarray]:
+    with np.errstate(over="ignore"):
+        return {
+            port.name: np.asarray(feed[port.name], _NUMPY_TYPES.get(port.type))
+            for port in session.get_inputs()
+        }
+
+
+def open_literally(ort: Any, model: str) -> Any:
+    """On the CPU, node for node as the file states it."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    # The CPU's fusions say nothing about a GPU, and some of them change results.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # File order: the default order may run the range scan's reductions last, with every tensor kept alive.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    # A few runs do not repay a second, repacked copy of the weights, nor idle threads that spin.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # the share of a job in a batch
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+    return ort.InferenceSession(model, options, providers=[CPU])
+
+
+def installed_providers(ort: Any) -> list[str]:
+    """What was compiled in or can be plugged in. That says nothing about whether it loads."""
+    found = {name for name, full in BUILT_IN.items() if full in ort.get_available_providers()}
+    return [name for name in BUILT_IN if name in found or (name == "migraphx" and plugin_module())]
+
+
+def plugin_module() -> str | None:
+    # The packages of these names on PyPI only reserve them.
+    modules = (importlib.import_module(name) for name in PLUGIN_MODULES if importlib.util.find_spec(name))
+    return next((module.__name__ for module in modules if hasattr(module, "get_library_paths")), None)
+
+
+def open_session(ort: Any, request: dict[str, Any]) -> Any:
+    """With the optimisations of a server, unless `basic` asks for only those that precede placement."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 0  # no other source of the placement is in every release
+    options.logid = request["log_id"]
+    if request.get("basic"):
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    version = tuple(int(part) for part in re.findall(r"\d+", ort.__version__)[:2])
+    folder = request.get("compiled")
+    cached = cache_options(folder, version) if folder else {}
+    os.environ.update(cache_variables(folder, version) if folder else {})
+    try:
+        return _open(ort, request, options, version, cached)
+    except RuntimeError as error:
+        if "option: migraphx_model_cache_dir" not in str(error):
+            raise
+        return _open(ort, request, options, version, {})  # the first wheels for ROCm 6.4 may predate it
+
+
+def _open(
+    ort: Any, request: dict[str, Any], options: Any, version: tuple[int, ...], cached: dict[str, str]
+) -> Any:
+    wanted = []
+    plugin = plugin_module() if request["providers"][:1] == ["migraphx"] else None
+    for index, provider in enumerate(request["providers"]):
+        given = {
+            **({} if plugin else {"device_id": request["device"]}),
+            **(cached if provider == "migraphx" else {}),
+            **(request["options"] if index == 0 else {}),
+        }
+        wanted.append((BUILT_IN[provider], spelled(provider, given, version, bool(plugin))))
+    if plugin:
+        name, devices = _plugged_in(ort, plugin)
+        if request["device"] >= len(devices):
+            raise RuntimeError(f"{plugin} finds {len(devices)} GPUs, so no device {request['device']}")
+        options.add_provider_for_devices([devices[request["device"]]], wanted[0][1])
+        names, providers = [name], None
+    else:
+        names, providers = [name for name, _ in wanted], [*wanted, CPU]
+    session = _strict(ort)(request["model"], options, providers=providers)
+    # A provider whose libraries are missing is dropped without an exception.
+    if dropped := [name for name in names if name not in session.get_providers()]:
+        raise RuntimeError(f"{dropped[0]} was dropped, and the session fell back to the CPU")
+    return session
+
+
+def _strict(ort: Any) -> Any:
+    """The constructor retries on the CPU after any error. Before 1.23, no argument stops that."""
+
+    class Session(ort.InferenceSession):
+        _enable_fallback = property(lambda _: False, lambda _, value: None)
+
+    return Session
+
+
+@functools.lru_cache(maxsize=None)
+def _plugged_in(ort: Any, module_name: str) -> tuple[str, list[Any]]:
+    with contextlib.suppress(ImportError):
+        importlib.import_module("migraphx")  # ROCm 10.0's plugin finds its libraries only through this
+    module = importlib.import_module(module_name)
+    for name, path in zip(module.get_ep_names(), module.get_library_paths()):
+        ort.register_execution_provider_library(name, path)
+    name = module.get_ep_names()[0]
+    return name, [device for device in ort.get_ep_devices() if device.ep_name == name]

@@ -1,0 +1,85 @@
+"""Loading, running and timing a model on a backend. MIGraphX's compiled programs are kept between runs."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from convert.arrays import Arrays
+from convert.cache import open_cache
+from convert.graph.skeleton import files_of
+from convert.hashing import digest_of, sha256_of
+from convert.processes import scratch_folder
+from convert.runtime.child.options import SINGLE_PROGRAM
+from convert.runtime.jobs import Answer, ask_child
+from convert.runtime.providers import Backend
+
+# Gets a line that says what is being waited for.
+Waiting = Callable[[str], None]
+
+_COMPILER_VARIABLES = ("ORT_MIGRAPHX_", "MIGRAPHX_", "HSA_OVERRIDE_")
+
+
+def execute(
+    backend: Backend,
+    model: Path,
+    feeds: Sequence[Arrays] = (),
+    *,
+    basic: bool = False,
+    waiting: Waiting | None = None,
+) -> Answer:
+    """Without feeds it only loads the model. With `basic`, the placement names the file's own nodes."""
+    request = backend.request("run", model) | {"basic": basic}
+    if "migraphx" not in backend.providers or not backend.settings.cache or not backend.facts.get("gfx"):
+        return _ask(backend, request, feeds, waiting)
+    cache, key = open_cache(), _compiled_key(backend, model, feeds)
+    with scratch_folder() as folder:
+        reused = cache.fetch(key, folder) is not None
+        answer = _ask(backend, request | {"compiled": str(folder)}, feeds, waiting)
+        programs = [path for path in folder.iterdir() if path.is_file()]
+        # Releases that write one file write every partition over it.
+        is_whole = answer.placement and (
+            answer.placement.partitions == 1 or folder / SINGLE_PROGRAM not in programs
+        )
+        if answer.error:
+            cache.drop(key)
+        elif programs and is_whole and not reused:
+            cache.store(key, {}, programs)
+    return dataclasses.replace(answer, facts=answer.facts | {"compiled_before": reused})
+
+
+def time_model(
+    backend: Backend, model: Path, feed: Arrays, effort: Mapping[str, float], waiting: Waiting | None = None
+) -> Answer:
+    """Never from the cache: the time to compile is one of the figures."""
+    return _ask(backend, backend.request("measure", model) | {"effort": dict(effort)}, [feed], waiting)
+
+
+def _ask(
+    backend: Backend, request: dict[str, Any], feeds: Sequence[Arrays], waiting: Waiting | None
+) -> Answer:
+    limit = backend.settings.provider_timeout
+
+    def watch(phase: str, spent: float) -> None:
+        doing = "MIGraphX is compiling" if (phase, backend.name) == ("compiling", "migraphx") else None
+        doing = doing or f"the {backend.name} provider is {'running' if phase == 'running' else 'loading'}"
+        if waiting:
+            waiting(f"{doing} the model: {spent:.0f} s of at most {limit:g} s")
+
+    answer = ask_child(backend.python, request, feeds, seconds=limit, watch=watch)
+    if answer.timed_out:
+        return dataclasses.replace(answer, error=f"{answer.error}; --provider-timeout allows more")
+    return answer
+
+
+def _compiled_key(backend: Backend, model: Path, feeds: Sequence[Arrays]) -> str:
+    """The provider names a program after the graph alone, and would serve it for other weights too."""
+    return digest_of(
+        "compiled",
+        [sha256_of(path) for path in files_of(model)],
+        [{name: array.shape for name, array in feed.items()} for feed in feeds[:1]],
+        [backend.facts.get(fact) for fact in ("gpu", "gfx", "version", "libraries", "providers")],
+        dict(backend.settings.provider_options),
+        {name: value for name, value in os.environ.items() if name.startswith(_COMPILER_VARIABLES)},
+    )

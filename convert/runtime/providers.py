@@ -1,0 +1,140 @@
+"""Which providers a command runs on. One that was asked for starts, or the command stops."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from convert.errors import BadInputError, MissingRequirementError
+from convert.recipe.types import Recipe
+from convert.runtime.jobs import Answer, ask_child, find_interpreter
+from convert.targets.installed import Package, installed_target
+
+AMD_PROVIDERS = ("migraphx", "rocm")
+NO_PLACEMENT = "the provider's log does not say where the nodes are"
+_DRIVER = Path("/dev/kfd")
+_LEAST_START_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An interpreter, and the GPU providers that have started in it, in the order in which they choose."""
+
+    settings: Recipe
+    providers: tuple[str, ...] = ()
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.providers[0] if self.providers else "cpu"
+
+    @property
+    def is_own_cpu(self) -> bool:
+        return not self.providers and not self.settings.runtime
+
+    @property
+    def python(self) -> str:
+        return find_interpreter(self.settings.runtime)
+
+    @property
+    def target(self) -> str | None:
+        """The name of its AMD build."""
+        listed = self.facts.get("packages")
+        return installed_target(None if listed is None else [Package(**each) for each in listed])
+
+    def request(self, job: str, model: Path) -> dict[str, Any]:
+        return {
+            "job": job,
+            "model": str(model.absolute()),
+            "providers": list(self.providers),
+            "device": self.settings.device,
+            "options": dict(self.settings.provider_options),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "onnxruntime": self.facts.get("version"),
+            "python": self.facts.get("python"),
+            "build": self.target,
+            "providers": list(self.providers) or ["cpu"],
+            "device": self.settings.device if self.providers else None,
+            "gpu": self.facts.get("gpu"),
+            "gfx": self.facts.get("gfx"),
+        }
+
+
+def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
+    """`auto` takes every AMD provider that is installed, and the CPU only when there is none.
+
+    This interpreter's own CPU is taken on trust, and has no facts, unless it is to be `described`.
+    """
+    if settings.require_gpu and settings.provider == "cpu":
+        raise BadInputError("--require-gpu contradicts --provider cpu.", "Leave out one of them.")
+    wanted = {"auto": AMD_PROVIDERS, "cpu": ()}.get(settings.provider, (settings.provider,))
+    is_likely = settings.provider != "auto" or _DRIVER.exists() or installed_target()
+    must_ask = described or settings.runtime or (wanted and is_likely)
+    backend = start_providers(settings, wanted) if must_ask else Backend(settings)
+    if not backend.providers and (settings.require_gpu or settings.provider not in ("auto", "cpu")):
+        raise _not_installed(backend, wanted, "A GPU is required, but the" if settings.require_gpu else "The")
+    if not backend.providers and settings.device:
+        raise BadInputError(
+            f"--device {settings.device} names a GPU, but this runs on the CPU.", "Leave it out."
+        )
+    return backend
+
+
+def start_providers(settings: Recipe, wanted: tuple[str, ...]) -> Backend:
+    """Those of them that are installed."""
+    import onnx
+
+    backend = Backend(settings, wanted)
+    with tempfile.TemporaryDirectory() as folder:
+        text = '<ir_version: 8, opset_import: ["": 17]> start (float[2] x) => (float[2] y) { y = Relu(x) }'
+        onnx.save(onnx.parser.parse_model(text), model := Path(folder, "start.onnx"))
+        seconds = max(settings.provider_timeout, _LEAST_START_SECONDS)
+        answer = ask_child(backend.python, backend.request("start", model), seconds=seconds)
+    if answer.error:
+        raise _does_not_start(settings, answer)
+    return Backend(settings, tuple(answer.facts["providers"]), answer.facts)
+
+
+def _not_installed(
+    backend: Backend, wanted: tuple[str, ...], opening: str = "The"
+) -> MissingRequirementError:
+    version = backend.facts.get("version")
+    return MissingRequirementError(
+        f"{opening} {' or '.join(wanted)} provider is not available: "
+        + (f"ONNX Runtime {version} was built without it." if version else "no AMD runtime is installed."),
+        "Install a build that has it (convert doctor names AMD's), or name its Python with --runtime.",
+    )
+
+
+def took_no_work(backend: Backend, answer: Answer) -> str | None:
+    """Why a run on a GPU provider was none."""
+    if not backend.providers or (answer.placement and answer.placement.providers - {"cpu"}):
+        return None
+    return "the provider left every node to the CPU" if answer.placement else NO_PLACEMENT
+
+
+def idle_gpu_notes(backend: Backend) -> list[str]:
+    if backend.providers or backend.settings.provider == "cpu" or not _DRIVER.exists():
+        return []
+    return ["This machine has an AMD GPU, but ONNX Runtime has no provider for it: see convert doctor."]
+
+
+def _does_not_start(settings: Recipe, answer: Answer) -> MissingRequirementError:
+    doctor = f"convert doctor{f' --runtime {settings.runtime}' if settings.runtime else ''}"
+    if "version" not in answer.facts:
+        return MissingRequirementError(
+            f"ONNX Runtime is not available in {find_interpreter(settings.runtime)}: {answer.error}.",
+            f"{doctor} gives the command. For the CPU alone: pip install 'onnx-amd-convert[cpu]'",
+        )
+    fix = f"Run {doctor} for the fix, or use --provider cpu."
+    if "Invalid device" in (answer.error or "") or "so no device" in (answer.error or ""):
+        fix = f"Choose another --device; {doctor} lists the GPUs."
+    elif settings.provider_options and "option" in (answer.error or ""):
+        fix = "Correct --provider-option."
+    providers = " or ".join(answer.facts.get("providers", [settings.provider]))
+    return MissingRequirementError(
+        f"The {providers} provider does not start: {answer.error}".rstrip(".") + ".", fix
+    )
