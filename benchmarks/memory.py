@@ -1,21 +1,34 @@
-"""The peak memory of a command, summed over all of its processes. Linux only."""
+"""The wall time of a command, and its peak memory summed over all of its processes. Linux only."""
 
 import contextlib
 import subprocess
+import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 
-def peak_bytes(command: list[str | Path]) -> int:
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: int
+
+
+def cost_of(command: list[str | Path]) -> Cost:
     """Resident memory, mapped files included, sampled fifty times a second."""
-    peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    peak, start = 0, time.perf_counter()
+    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         while process.poll() is None:
             peak = max(peak, _resident(process.pid))
             time.sleep(0.02)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return peak
+        if process.returncode:
+            log.seek(0)
+            raise RuntimeError(f"{command} exited with {process.returncode}:\n{log.read().decode()}")
+    return Cost(time.perf_counter() - start, peak)
+
+
+def peak_bytes(command: list[str | Path]) -> int:
+    return cost_of(command).peak_bytes
 
 
 def _resident(pid: int) -> int:

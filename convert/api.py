@@ -123,7 +123,7 @@ def optimize(
     from convert.recipe.types import Recipe
 
     path = Path(model)
-    return optimize_file(path, with_options(Recipe(path.stem, str(path)), options), progress)
+    return optimize_file(with_options(Recipe(path.stem, str(path)), options), progress)
 
 
 def audit(

@@ -105,18 +105,18 @@ def write_samples(
 ) -> None:
     """Inputs are stacked by name, as --samples reads them. Outputs can differ in shape, so each has a key."""
     save_arrays(staged / INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
-    _save_numbered(staged / REFERENCE, reference)
+    save_numbered(staged / REFERENCE, reference)
     if selections:
-        _save_numbered(staged / SELECTIONS, selections)
+        save_numbered(staged / SELECTIONS, selections)
 
 
-def _save_numbered(path: Path, samples: Sequence[Arrays]) -> None:
+def save_numbered(path: Path, samples: Sequence[Arrays]) -> None:
     save_arrays(
         path, {f"{at}/{name}": array for at, arrays in enumerate(samples) for name, array in arrays.items()}
     )
 
 
-def _load_numbered(path: Path, count: int) -> list[Arrays]:
+def load_numbered(path: Path, count: int) -> list[Arrays]:
     samples: list[Arrays] = [{} for _ in range(count)]
     for key, array in load_arrays(path).items():
         index, _, name = key.partition("/")
@@ -181,8 +181,8 @@ def read_bundle(folder: Path) -> Bundle:
         feeds = [
             {name: np.asarray(array[index]) for name, array in stacked.items()} for index in range(count)
         ]
-        reference = _load_numbered(folder / REFERENCE, count)
-        selections = _load_numbered(folder / SELECTIONS, count) if SELECTIONS in manifest["files"] else []
+        reference = load_numbered(folder / REFERENCE, count)
+        selections = load_numbered(folder / SELECTIONS, count) if SELECTIONS in manifest["files"] else []
     except (OSError, LookupError, TypeError, AttributeError) as error:
         raise BadInputError(f"The bundle {folder} is damaged: {brief(error)}.", fix) from error
     return Bundle(folder, manifest, feeds, reference, selections)

@@ -48,20 +48,15 @@ class Cache:
 
     def fetch(self, key: str, into: Path | None = None) -> Any:
         """The entry's data, with its files copied into a folder; None when it is absent or damaged."""
-        entry, copied = self.folder / key, []
+        entry = self.folder / key
         try:
             checksum, _, body = (entry / _RECORD).read_bytes().partition(b"\n")
             if checksum != _checksum(key, body):
                 raise ValueError("its record has changed")
             record = json.loads(body)
-            for name, digest in record["files"].items() if into else ():
-                assert into is not None
-                copied.append(into / Path(name).name)
-                if _copy(entry / name, copied[-1]) != digest:
-                    raise ValueError(f"{name} has changed")
+            if into:
+                _copy_checked(entry, record["files"], into)
         except (OSError, ValueError) as error:
-            for path in copied:
-                path.unlink(missing_ok=True)
             if os.path.lexists(entry):
                 logging.getLogger("convert").info("The cache entry %s is dropped: %s", key, error)
                 self.drop(key)
@@ -146,6 +141,17 @@ def open_cache() -> Cache:
 
 def _checksum(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+def _copy_checked(entry: Path, digests: dict[str, str], into: Path) -> None:
+    """All of the files or none."""
+    with tempfile.TemporaryDirectory(dir=into) as folder:
+        copies = {name: Path(folder, Path(name).name) for name in digests}
+        for name, copy in copies.items():
+            if _copy(entry / name, copy) != digests[name]:
+                raise ValueError(f"{name} has changed")
+        for copy in copies.values():
+            copy.replace(into / copy.name)
 
 
 def _copy(source: Path, destination: Path) -> str:

@@ -1,5 +1,6 @@
 """Scratch folders and worker processes that do not outlive this process, however it ends."""
 
+import gc
 import logging
 import os
 import shutil
@@ -30,6 +31,14 @@ _WATCH_SECONDS = 1.0
 
 class TimeLimitError(ConversionError):
     """A worker was stopped."""
+
+
+def tune_process() -> None:
+    """For a process that is convert's own, and not a caller's."""
+    # Importing a framework makes a million objects that all stay, and each 700 would start a collection.
+    gc.set_threshold(200_000, 20, 20)
+    # PyTorch's large tensors in huge pages: faulting them in 4 kB at a time costs as much as computing them.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @contextmanager

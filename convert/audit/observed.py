@@ -72,7 +72,8 @@ def differences(skeleton: Skeleton, predicted: Prediction, seen: Prediction) -> 
     return tuple(
         Difference(label(proto), was.op, was.placement, now.placement, was.reason)
         for proto, was, now in nodes
-        if was.placement != now.placement
+        # After placing them, the runtime still removes Casts and Transposes that cancel.
+        if was.placement != now.placement and not (now.placement == "folded" and was.placement != "cpu")
     )
 
 

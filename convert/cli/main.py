@@ -1,5 +1,6 @@
 """The entry point of `convert`, `onnx-convert` and `python -m convert`."""
 
+import gc
 import io
 import sys
 from typing import Any
@@ -14,6 +15,7 @@ from convert.cli.listing import list_command
 from convert.cli.optimize import optimize_command
 from convert.cli.run import run_command
 from convert.cli.validate import validate_command
+from convert.processes import tune_process
 from convert.version import __version__
 
 EXIT_INTERRUPTED = 130
@@ -56,4 +58,8 @@ for command in (
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not fail a finished run
-    cli(prog_name="convert")
+    tune_process()
+    try:
+        cli(prog_name="convert")
+    finally:
+        gc.freeze()  # with PyTorch loaded, the collections at exit take a second

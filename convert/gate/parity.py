@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from convert.parity.measure import DETECTIONS, ELEMENTS, OutputParity, SampleParity
+from convert.parity.result import DETECTIONS, ELEMENTS, OutputParity, SampleParity
 
 VANISHING_SCALE = 1e-7
 SAME_OUTPUTS = 1e-6  # a spread below this share of the scale is rounding noise

@@ -6,6 +6,7 @@ model share one set of weights, and protobuf's 2 GB limit plays no part until th
 
 import math
 import tempfile
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -17,11 +18,13 @@ from onnx import TensorProto, numpy_helper
 from convert.errors import BadInputError
 from convert.graph.skeleton import read_skeleton
 from convert.graph.walk import all_tensors
+from convert.hashing import sha256_of
 
 _INLINE_BYTES = 16 << 10
 # Shape inference and the checker read int64 tensors, and cannot follow a reference to a file.
 _INLINE_INT64_BYTES = 64 << 20
 _ALIGNMENT = 4096
+_BY_CONTENT = ".weights"
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
 
 
@@ -64,7 +67,7 @@ def byte_size(tensor: TensorProto) -> int:
 
 def external_bytes(tensor: TensorProto, folder: Path) -> np.ndarray:
     """A read-only map of an external tensor's bytes."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = _entries(tensor)
     if not (size := byte_size(tensor)):
         return np.empty(0, np.uint8)
     return np.memmap(folder / entries["location"], np.uint8, "r", int(entries.get("offset", 0)), size)
@@ -111,15 +114,30 @@ def load_model(path: Path, folder: Path) -> StoredModel:
 
 
 def adopt_model(path: Path, folder: Path) -> StoredModel:
-    """Take in a file that an exporter or a worker of this run wrote."""
-    return store_model(onnx.load(path, load_external_data=False), folder, path.parent)
+    """Take in a file that an exporter or a worker of this run wrote. Its data files are used up."""
+    proto = onnx.load(path, load_external_data=False)
+    external = [tensor for tensor in all_tensors(proto) if is_external(tensor)]
+    unfit = {_location(tensor) for tensor in external if not _is_as_stored(tensor)}
+    taken = {_location(tensor): "" for tensor in external if _location(tensor) not in unfit}
+    for location in taken:  # a file that has the right form is moved, and not copied
+        with new_file(folder, ".data") as file:
+            taken[location] = (path.parent / location).replace(file.name).name
+    _relocate(proto, taken)
+    return store_model(proto, folder, path.parent, kept=taken.values())
 
 
-def store_model(proto: onnx.ModelProto, folder: Path, data_folder: Path | None = None) -> StoredModel:
-    """Move the large tensors of `proto`, which is used up, into one new file in `folder`."""
+def store_model(
+    proto: onnx.ModelProto, folder: Path, data_folder: Path | None = None, kept: Collection[str] = ()
+) -> StoredModel:
+    """Move the large tensors of `proto`, which is used up, into one new file in `folder`.
+
+    The data files that are `kept` lie there already.
+    """
     with new_file(folder, ".data") as file:
         for tensor in all_tensors(proto):
             large = is_large(byte_size(tensor), tensor.data_type)
+            if is_external(tensor) and _location(tensor) in kept:
+                continue
             if is_external(tensor) and large:
                 move_to_file(tensor, external_bytes(tensor, data_folder or folder), file)
             elif is_external(tensor):
@@ -129,3 +147,44 @@ def store_model(proto: onnx.ModelProto, folder: Path, data_folder: Path | None =
                 move_to_file(tensor, raw, file)
     # Protobuf frees cleared fields only together with the message that held them.
     return StoredModel(proto, folder).copy()
+
+
+def data_files(model: StoredModel) -> list[Path]:
+    locations = {_location(tensor) for tensor in all_tensors(model.proto) if is_external(tensor)}
+    return [model.folder / location for location in sorted(locations)]
+
+
+def named_by_content(model: StoredModel) -> StoredModel:
+    """With each data file named after its hash, so that the proto alone tells two models apart.
+
+    Other models that use the files' old names can no longer be read.
+    """
+    names = {
+        path.name: path.replace(path.with_name(f"{sha256_of(path)}{_BY_CONTENT}")).name
+        for path in data_files(model)
+        if not path.name.endswith(_BY_CONTENT)
+    }
+    named = model.copy()
+    _relocate(named.proto, names)
+    return named
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _location(tensor: TensorProto) -> str:
+    return _entries(tensor)["location"]
+
+
+def _is_as_stored(tensor: TensorProto) -> bool:
+    return (
+        is_large(byte_size(tensor), tensor.data_type)
+        and not int(_entries(tensor).get("offset", 0)) % _ALIGNMENT
+    )
+
+
+def _relocate(proto: onnx.ModelProto, names: Mapping[str, str]) -> None:
+    for entry in (entry for tensor in all_tensors(proto) for entry in tensor.external_data):
+        if entry.key == "location":
+            entry.value = names.get(entry.value, entry.value)

@@ -1,5 +1,6 @@
 """A model's outputs on the CPU, with FP16 emulated wherever the model has it."""
 
+import hashlib
 from collections.abc import Sequence
 
 from convert.arrays import Arrays
@@ -14,6 +15,13 @@ from convert.sources.types import Sample
 
 def evaluate(model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
     return list(run_on_cpu(runnable(model), (sample.feed for sample in samples)))
+
+
+def computation_of(model: StoredModel) -> str:
+    """Equal for two models of one scratch folder only if they differ in nothing but their weights' order."""
+    proto = model.copy().proto
+    proto.graph.initializer.sort(key=lambda tensor: tensor.name)
+    return hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
 
 
 def runnable(model: StoredModel) -> StoredModel:

@@ -6,7 +6,6 @@ a difference that heals, such as the inside of a decomposed operator, is never b
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -14,21 +13,11 @@ import onnx_ir as ir
 from convert.graph.editable import constant_of, reads_of, to_editable
 from convert.graph.store import StoredModel
 from convert.parity.difference import difference, ordinary, scale_of
+from convert.parity.result import Divergence
 from convert.parity.tensors import TensorDump
 from convert.parity.traits import traits_of
 
 _MASKED = -1e4  # converters clamp a mask to this, which changes nothing by itself
-
-
-@dataclass(frozen=True)
-class Divergence:
-    tensor: str
-    node: str
-    op: str
-    symptom: str  # "overflow", "nan", "underflow" or "drift"
-    range: tuple[float, float] | None  # of the finite values
-    reference_range: tuple[float, float] | None
-    relative_error: float | None  # None when the reference has no tensor of this name and size
 
 
 def first_divergence(

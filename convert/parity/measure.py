@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from convert.arrays import Arrays
 from convert.graph.input_spec import format_shape
 from convert.parity.detections import MatchedRows, match_detections
 from convert.parity.difference import difference, ordinary, scale_of
+from convert.parity.result import DETECTIONS, ELEMENTS, PIXELS, TOP_1, OutputParity, SampleParity
 from convert.parity.traits import ANY_LENGTH, Traits
 from convert.sources.types import Sample
-
-TOP_1, PIXELS, DETECTIONS, ELEMENTS = "top-1", "pixels", "detections", "elements"
 
 
 @dataclass(frozen=True)
@@ -33,43 +32,6 @@ class Reference:
         lists = {"samples": self.samples, "outputs": self.outputs, "selections": self.selections}
         kept: dict[str, Any] = {key: [each[at] for at in indices] for key, each in lists.items() if each}
         return replace(self, **kept)
-
-
-@dataclass(frozen=True)
-class SampleParity:
-    name: str
-    kind: str
-    max_abs_error: float = 0.0
-    relative_error: float = 0.0
-    cosine: float | None = None
-    non_finite: int = 0
-    mismatch: str | None = None  # why the two cannot be compared entry by entry
-    measure: str | None = None
-    agreement: float | None = None
-    top5_agreement: float | None = None
-    reordered: bool = False
-    rms_error: float = 0.0  # on the same scale as `relative_error`
-
-
-@dataclass(frozen=True)
-class OutputParity:
-    """The worst errors of any sample, and the mean agreement of the samples that are not all zero."""
-
-    name: str
-    dtype: str
-    max_abs_error: float
-    relative_error: float
-    cosine: float | None
-    non_finite: int
-    measure: str | None
-    agreement: float | None
-    top5_agreement: float | None
-    reference_size: int
-    reference_scale: float
-    reference_nan: int
-    reference_spread: float | None  # the largest difference between two samples' outputs
-    constant_by_design: bool
-    samples: list[SampleParity] = field(default_factory=list)
 
 
 def measure(outputs: Sequence[Arrays], reference: Reference, tolerance: float) -> list[OutputParity]:

@@ -18,19 +18,13 @@ from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.parity.difference import difference, scale_of
 from convert.parity.evaluate import evaluate
+from convert.parity.result import NearTie
 from convert.parity.traits import ANY_LENGTH, Traits
 from convert.parity.typed import typed
 from convert.sources.types import Sample, Source
 
 # A sample's selections are arrays with these prefixes, each before the name of a TopK's indices.
 SCORES, GIVEN = "scores/", "indices/"
-
-
-@dataclass(frozen=True)
-class NearTie:
-    tensor: str
-    same_share: float  # of the chosen candidates, on the worst sample
-    score_error: float
 
 
 @dataclass(frozen=True)

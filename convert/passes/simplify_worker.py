@@ -1,9 +1,16 @@
 """Runs onnxsim in a process of its own, where it can crash or be stopped.
 
-PYTHON -P simplify_worker.py MODEL RESULT LARGEST_FOLDED_KB
+PYTHON -P simplify_worker.py FOLDER
+
+It imports onnxsim, and then waits for one line of JSON: the model and the result, as paths from FOLDER,
+and the size in kB of the largest constant to fold.
 """
 
+import gc
+import json
+import os
 import sys
+from pathlib import Path
 
 # The first two write com.microsoft operators. The others fuse plain arithmetic, which every AMD
 # release runs, into operators that some of them leave to the CPU.
@@ -18,13 +25,14 @@ _SKIPPED = [
 ]
 
 
-def main(model: str, result: str, largest_folded_kb: str) -> None:
+def main(folder: Path) -> None:
     sys.modules["torch"] = None  # type: ignore[assignment]  # onnxsim would spend seconds importing it
     import onnxsim
 
+    model, result, largest_folded_kb = json.loads(sys.stdin.readline())
     onnxsim.simplify(
-        model,
-        output_path=result,
+        str(folder / model),
+        output_path=str(folder / result),
         skipped_optimizers=_SKIPPED,
         tensor_size_threshold=f"{largest_folded_kb}KB",
         inline_functions=True,
@@ -34,4 +42,6 @@ def main(model: str, result: str, largest_folded_kb: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    gc.disable()  # nearly all that it allocates are modules
+    main(Path(sys.argv[1]))
+    os._exit(0)

@@ -8,9 +8,11 @@ from typing import Literal
 from convert.arrays import Arrays
 from convert.gate.parity import ParityFailure, differences, uninformative
 from convert.graph.store import StoredModel
-from convert.parity.evaluate import evaluate
-from convert.parity.measure import OutputParity, Reference, measure
-from convert.parity.selections import NearTie, steered, take_near_ties, with_choices
+from convert.hashing import digest_of
+from convert.parity.evaluate import computation_of, evaluate
+from convert.parity.measure import Reference, measure
+from convert.parity.result import NearTie, OutputParity
+from convert.parity.selections import steered, take_near_ties, with_choices
 from convert.parity.typed import uses_fp16
 from convert.pipeline.results import Diagnosis, ParityResult
 from convert.recipe.types import Tolerances
@@ -39,16 +41,29 @@ class Checker:
     tolerances: Tolerances
     # For an FP32 model too, as when the reference is FP16.
     always_fp16_limit: bool = False
+    # The outputs of the last run on the CPU, by what was run. Checkers derived from this one share it.
+    last_run: dict[str, Sequence[Arrays]] = field(default_factory=dict, compare=False)
 
     def compare(
-        self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner = evaluate
+        self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner | None = None
     ) -> Comparison:
         """Runs the model unless its `outputs` are given."""
         tolerance = (
             self.tolerances.fp16 if self.always_fp16_limit or uses_fp16(model.proto) else self.tolerances.fp32
         )
-        direct = self._judged(outputs or run(model, self.reference.samples), tolerance)
-        return (direct.differences and self._apart_from_near_ties(model, tolerance, run)) or direct
+        outputs = outputs or (run(model, self.reference.samples) if run else self.outputs_of(model))
+        direct = self._judged(outputs, tolerance)
+        return (
+            direct.differences and self._apart_from_near_ties(model, tolerance, run or evaluate)
+        ) or direct
+
+    def outputs_of(self, model: StoredModel, known: Sequence[Arrays] | None = None) -> Sequence[Arrays]:
+        """A stage often leaves the computation as it was. It is then judged again, but not run again."""
+        key = digest_of(computation_of(model), [id(sample.feed) for sample in self.reference.samples])
+        outputs = known or self.last_run.get(key) or evaluate(model, self.reference.samples)
+        self.last_run.clear()
+        self.last_run[key] = outputs
+        return outputs
 
     def _judged(self, outputs: Sequence[Arrays], tolerance: float) -> Comparison:
         measured = measure(outputs, self.reference, tolerance)

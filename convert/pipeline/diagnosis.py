@@ -10,7 +10,8 @@ import numpy as np
 
 from convert.arrays import Arrays
 from convert.graph.store import StoredModel
-from convert.parity.locate import Divergence, first_divergence
+from convert.parity.locate import first_divergence
+from convert.parity.result import Divergence
 from convert.parity.tensors import TensorDump, tensors_of
 from convert.parity.typed import typed, uses_fp16
 from convert.passes.fp16.plain import SAFE_MODE_FIX

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from convert.gate.parity import differences
 from convert.graph.store import StoredModel
-from convert.parity.measure import SampleParity
+from convert.parity.result import SampleParity
 from convert.passes.fp16.safe import Shortfall
 from convert.pipeline.checking import Checker, Comparison
 

@@ -18,15 +18,7 @@ from convert.version import __version__
 
 _LAYOUT_ORDERS = ((0, 3, 1, 2), (0, 2, 3, 1))
 _ALWAYS_USED = ("numpy", "onnx", "onnx-ir", "onnxsim")
-_USED_IF_IMPORTED = (
-    "onnxconverter_common",
-    "onnxruntime",
-    "onnxscript",
-    "timm",
-    "torch",
-    "torchvision",
-    "transformers",
-)
+_USED_IF_IMPORTED = ("onnxconverter_common", "onnxruntime", "onnxscript")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +41,12 @@ def build_manifest(
     parity: ParityResult,
     passes: Passes,
     files: dict[str, dict[str, Any]],
+    labels: list[str] | None,
+    fingerprint: str | None,
 ) -> dict[str, Any]:
+    source = start.provenance
     recipe = dataclasses.replace(
-        run.recipe, preprocessing=start.preprocessing, task=start.checker.reference.task
+        run.recipe, preprocessing=source.preprocessing, task=start.checker.reference.task
     )
     return {
         "schema": SCHEMA,
@@ -65,26 +60,38 @@ def build_manifest(
         "precision": precision,
         "inputs": [port.to_json() for port in inputs_of(model.proto)],
         "outputs": [port.to_json() for port in outputs_of(model.proto)],
-        "layout_transposes": _layout_transposes(model) if start.channels_last else None,
-        "nms": start.suppression,
-        "labels": start.labels,
-        "weights": dataclasses.asdict(start.weights),
-        "exporter": start.exporter,
+        "layout_transposes": _layout_transposes(model) if source.channels_last else None,
+        "nms": source.suppression,
+        "labels": labels or source.labels,
+        "weights": dataclasses.asdict(source.weights),
+        "exporter": source.exporter,
         "size": {
             "bytes": sum(file["bytes"] for name, file in files.items() if name.startswith(MODEL)),
             "fp32_bytes": passes.fp32_bytes,
         },
         "notes": run.notes,
         "recipe": recipe.to_json(),
-        "versions": _versions(("keras", "tf2onnx") if start.channels_last else ()),
+        "versions": _versions() | source.versions,
         "files": files,
+        "fingerprint": fingerprint,
         "stages": [dataclasses.asdict(stage) for stage in run.timeline.stages],
         "rewrites": passes.rewrites,
         "fp16": passes.fp16,
         "parity": parity.to_json(),
         "audit": audit.to_json(),
+        "graph": {"reads": _reads(model)},
         "validations": [],
     }
+
+
+def _reads(model: StoredModel) -> list[list[int]]:
+    """For each of the audit's nodes, the positions of those whose outputs it reads."""
+    producers: dict[str, int] = {}
+    reads = []
+    for position, node in enumerate(all_nodes(model.proto.graph)):
+        reads.append(sorted({producers[name] for name in node.input if name in producers}))
+        producers |= dict.fromkeys(filter(None, node.output), position)
+    return reads
 
 
 def _layout_transposes(model: StoredModel) -> int:
@@ -92,10 +99,10 @@ def _layout_transposes(model: StoredModel) -> int:
     return sum(tuple(each.ints) in _LAYOUT_ORDERS for node in transposes for each in node.attribute)
 
 
-def _versions(in_worker: tuple[str, ...]) -> dict[str, str]:
+def _versions() -> dict[str, str]:
     return {
         "convert": __version__,
         "python": platform.python_version(),
-        **{name: importlib.metadata.version(name) for name in (*_ALWAYS_USED, *in_worker)},
+        **{name: importlib.metadata.version(name) for name in _ALWAYS_USED},
         **{name: str(sys.modules[name].__version__) for name in _USED_IF_IMPORTED if sys.modules.get(name)},
     }

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from convert.audit.result import SCHEMA, AuditResult
+from convert.bundle import MODEL
 from convert.gate.parity import ParityFailure
-from convert.parity.locate import Divergence
-from convert.parity.measure import OutputParity
-from convert.parity.selections import NearTie
+from convert.parity.result import Divergence, NearTie, OutputParity
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,15 @@ class ConversionResult:
     def to_json(self) -> dict[str, Any]:
         model = str(self.model)
         return self.manifest | {"model": model, "audit": self.manifest["audit"] | {"model": model}}
+
+
+def conversion_result(manifest: dict[str, Any], folder: Path) -> ConversionResult:
+    model = folder / MODEL
+    audit = msgspec.convert(manifest["audit"] | {"model": str(model)}, AuditResult)
+    parity = msgspec.convert(manifest["parity"], ParityResult)
+    return ConversionResult(
+        manifest["passed"], folder, model, manifest["opset"], manifest["precision"], audit, parity, manifest
+    )
 
 
 @dataclass(frozen=True)

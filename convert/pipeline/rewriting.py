@@ -8,7 +8,7 @@ from typing import Any
 
 from convert.audit.result import AuditResult
 from convert.errors import ConversionError
-from convert.graph.store import StoredModel
+from convert.graph.store import StoredModel, named_by_content
 from convert.graph.walk import opset_of
 from convert.parity.typed import typed
 from convert.passes.pin import MIN_OPSET, pin
@@ -56,7 +56,11 @@ def rewrite_stage(
             return model, opset, None
         changes += [f"{n:,} × {op}" for op, n in Counter(each.op for each in mended.rewrites).most_common()]
         before = audit(without_inferred_shapes(typed(model), model))
-        return run.record("rewrite", PassResult(mended.model)), opset, _entry(mended, before)
+        return (
+            run.record("rewrite", PassResult(named_by_content(mended.model))),
+            opset,
+            _entry(mended, before),
+        )
 
 
 def _at_best_opset(run: Run, model: StoredModel, attempt: Callable[[int], Mended]) -> tuple[int, Mended]:

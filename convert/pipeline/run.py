@@ -22,6 +22,8 @@ class Run:
     notes: list[str] = field(default_factory=list)
     # The model after each stage that may have changed its results.
     history: list[tuple[str, StoredModel]] = field(default_factory=list)
+    # False once a result has depended on the machine's state, and so must not be cached.
+    is_repeatable: bool = True
 
     def stage(self, name: str) -> AbstractContextManager[list[str]]:
         return self.timeline.stage(name)

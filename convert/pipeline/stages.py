@@ -11,7 +11,7 @@ from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, convert_safely, count_casts, fp16_weight_share
 from convert.passes.pin import pin
 from convert.passes.runner import broken_promise
-from convert.passes.simplify import simplify
+from convert.passes.simplify import Simplifier, simplify
 from convert.pipeline.checking import Checker
 from convert.pipeline.fp16_judge import judge_for
 from convert.pipeline.rewriting import own_opset
@@ -31,9 +31,12 @@ def changed_results(start: Start, candidate: StoredModel) -> str | None:
     return f"it changed the output {faults[0].output}: {faults[0].detail}" if faults else None
 
 
-def simplify_stage(run: Run, start: Start) -> StoredModel:
+def simplify_stage(run: Run, start: Start, simplifier: Simplifier) -> StoredModel:
     with run.stage("simplify") as changes:
-        result = simplify(start.model, functools.partial(changed_results, start), run.recipe.simplify_timeout)
+        result = simplify(
+            start.model, functools.partial(changed_results, start), run.recipe.simplify_timeout, simplifier
+        )
+        run.is_repeatable &= not result.notes  # it may have lacked time, memory or disk
         changes += result.changes or ["given up, see the note"]
         return run.record("simplify", result)
 
@@ -78,6 +81,7 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
             "weight_share": share,
             "casts": count_casts(result.model),
             "search_rounds": result.search_rounds,
+            "peaks": list(result.peaks),
             "kept": [dataclasses.asdict(node) for node in result.kept],
         }
 

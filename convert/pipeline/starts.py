@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from convert.arrays import Arrays
 from convert.errors import BadInputError, ConversionError, brief
 from convert.graph.editable import from_editable, to_editable
 from convert.graph.signature import inputs_of, outputs_of
-from convert.graph.store import StoredModel, adopt_model, load_model
+from convert.graph.store import StoredModel, adopt_model, load_model, named_by_content
 from convert.graph.walk import fed_inputs, opset_of
 from convert.graph.write import why_invalid
 from convert.hashing import sha256_of
@@ -30,7 +30,7 @@ from convert.pipeline.diagnosis import Trace, trace_of
 from convert.pipeline.run import Run
 from convert.recipe.types import DEFAULT_OPSET, Preprocessing, Recipe
 from convert.runtime.cpu import RunError, check_loads
-from convert.sources.frameworks import on_device, open_source
+from convert.sources.frameworks import framework_versions, on_device, open_source
 from convert.sources.input_shapes import static_inputs
 from convert.sources.onnx_file import index_limits
 from convert.sources.own_samples import own_samples
@@ -41,17 +41,25 @@ RANDOM_WEIGHTS_KEY = "convert.random_weights"
 
 
 @dataclass(frozen=True)
-class Start:
-    model: StoredModel
-    outputs: list[Arrays]  # the model's own, on the reference's samples
-    checker: Checker
-    trace: Trace
+class Provenance:
+    """What the manifest says of the source."""
+
     weights: Weights
     preprocessing: Preprocessing | None
     exporter: str | None = None
     suppression: dict[str, Any] | None = None
     channels_last: bool = False
     labels: list[str] | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Start:
+    model: StoredModel
+    outputs: list[Arrays]  # the model's own, on the reference's samples
+    checker: Checker
+    trace: Trace
+    provenance: Provenance
 
 
 def start_from_framework(run: Run) -> Start:
@@ -64,13 +72,13 @@ def start_from_framework(run: Run) -> Start:
     with run.stage("export") as changes:
         start = _export_with_fallback(source, expected, run)
         run.history.append(("export", start.model))
-        changes.append(f"by the {start.exporter} exporter")
+        changes.append(f"by the {start.provenance.exporter} exporter")
     return start
 
 
 def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> Start:
     with run.stage("load") as changes:
-        model = opened or open_onnx(path, run.scratch, run.notes)
+        model = opened or named_by_content(open_onnx(path, run.scratch, run.notes))
         inputs = static_inputs(inputs_of(model.proto), run.recipe)
         samples, notes = own_samples(run.recipe, inputs, index_limits(model.proto.graph))
         pinned = pin_inputs(model, inputs)
@@ -93,8 +101,9 @@ def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> 
     selections = selections_of(model, traits, samples)
     reference = Reference(samples, outputs, traits, run.recipe.task, selections)
     checker = Checker(reference, path.name, run.recipe.tolerances, uses_fp16(model.proto))
+    checker.outputs_of(model, known=outputs)
     weights = Weights(path.name, sha256_of(path), has_random_weights(model))
-    return Start(model, outputs, checker, trace_of(model), weights, run.recipe.preprocessing)
+    return Start(model, outputs, checker, trace_of(model), Provenance(weights, run.recipe.preprocessing))
 
 
 def open_onnx(path: Path, scratch: Path, notes: list[str]) -> StoredModel:
@@ -165,7 +174,7 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
             raise
         except Exception as error:  # exporters raise anything, and the dynamo one wraps it in pages of advice
             raise ConversionError(brief(error.__cause__ or error, 200)) from error
-        model = adopt_model(Path(folder, "model.onnx"), scratch)
+        model = named_by_content(adopt_model(Path(folder, "model.onnx"), scratch))
     model = _without_local_traces(model)
     # Dynamo writes opset 18 or later, which is lowered after the rewrites.
     model = pin(model, opset_of(model.proto)).model
@@ -184,18 +193,12 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
     selections = selections_of(model, traits, samples, source)
     reference = Reference(samples, expected, traits, recipe.task or source.task, selections)
     checker = Checker(reference, source.framework, recipe.tolerances)
-    return Start(
-        model,
-        outputs,
-        checker,
-        source.trace,
-        source.weights,
-        source.preprocessing,
-        exporter,
-        source.suppression,
-        source.channels_last,
-        source.labels,
-    )
+    checker.outputs_of(model, known=outputs)
+    provenance = Provenance(
+        source.weights, source.preprocessing, exporter, source.suppression, source.channels_last,
+        source.labels, framework_versions(in_tensorflow=source.channels_last),
+    )  # fmt: skip
+    return Start(model, outputs, checker, source.trace, provenance)
 
 
 def _without_local_traces(model: StoredModel) -> StoredModel:

@@ -16,6 +16,7 @@ from convert.errors import BadInputError, brief, require
 from convert.graph.input_spec import format_shape
 from convert.recipe.types import Recipe
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub
+from convert.sources.identity import note_origin
 from convert.sources.trust import untrusted
 from convert.sources.types import Weights
 from convert.sources.user_code import prefer_folder
@@ -45,6 +46,7 @@ _HARMLESS: list[Any] = [
 def fetch_from_torchvision(weights: Any) -> Path:
     """Download into torch's own cache, where `weights.get_state_dict` will look."""
     path = Path(torch.hub.get_dir(), "checkpoints", Path(urllib.parse.urlparse(weights.url).path).name)
+    note_origin(path)
     if not path.exists():
         previous = socket.getdefaulttimeout()
         socket.setdefaulttimeout(ANSWER_SECONDS)  # torch.hub has no time limit of its own

@@ -1,6 +1,7 @@
 """From a recipe to its source. Frameworks are imported only here, and only when needed."""
 
 import dataclasses
+import importlib.metadata
 import importlib.util
 import shlex
 import sys
@@ -16,6 +17,7 @@ from convert.sources.weights import read_head
 
 _TENSORFLOW_FILES = (".keras", ".h5", ".hdf5", ".pb", ".tflite")
 _PYTORCH_FILES = (".pt2", ".pt", ".pth", ".ts", ".torchscript", ".ckpt", ".bin", ".safetensors")
+_PYTORCH_LIBRARIES = ("onnxscript", "timm", "torch", "torchvision", "transformers")
 # Keys that would be ignored by any source of the other framework.
 _TENSORFLOW_KEYS = ("nchw", "signature")
 
@@ -41,6 +43,13 @@ def on_device(source: Source, device: str) -> Source:
         return source
     assert source.compute_on, "refused when it was opened"
     return dataclasses.replace(source, framework=f"{source.framework} on {source.compute_on(device)}")
+
+
+def framework_versions(*, in_tensorflow: bool) -> dict[str, str]:
+    """Of those that took part. TensorFlow's did so in a worker."""
+    if in_tensorflow:
+        return {name: importlib.metadata.version(name) for name in ("keras", "tf2onnx")}
+    return {name: str(sys.modules[name].__version__) for name in _PYTORCH_LIBRARIES if sys.modules.get(name)}
 
 
 def torchvision_models() -> dict[str, str]:

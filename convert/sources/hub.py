@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convert.errors import BadInputError, MissingRequirementError, brief, require
+from convert.sources.identity import note_origin
 
 ANSWER_SECONDS = 8
 
@@ -28,6 +29,7 @@ def find_on_hub(reference: str, weights_files: tuple[str, ...], alternatives: st
     hub = require("huggingface_hub", "torch")
     repository, _, stated = reference.removeprefix("hf:").partition("@")
     revision = stated or None
+    note_origin(reference)
     try:
         cached = any(
             isinstance(hub.try_to_load_from_cache(repository, name, revision=revision), str)
@@ -50,6 +52,29 @@ def find_on_hub(reference: str, weights_files: tuple[str, ...], alternatives: st
             return HubModel(repository, revision, cached_only=True)
         raise cannot_fetch(reference, error, alternatives) from error
     return HubModel(repository, revision, cached_only=False)
+
+
+def cached_snapshot(reference: str, *, must_be_current: bool) -> Path:
+    """The folder from which `find_on_hub` last served this. Raises OSError when there is none."""
+    hub = require("huggingface_hub", "torch")
+    repository, _, revision = reference.removeprefix("hf:").partition("@")
+    home = Path(
+        require("huggingface_hub.constants", "torch").HF_HUB_CACHE, f"models--{repository.replace('/', '--')}"
+    )
+    if len(revision) == 40:
+        return home / "snapshots" / revision
+    commit = current = (home / "refs" / (revision or "main")).read_text().strip()
+    if must_be_current:
+        try:
+            url = hub.hf_hub_url(repository, "config.json", revision=revision or None)
+            current = hub.get_hf_file_metadata(url, timeout=ANSWER_SECONDS).commit_hash
+        except hub.errors.EntryNotFoundError as error:
+            current = error.response.headers.get("X-Repo-Commit")
+        except Exception:
+            pass  # loading would fall back on the same folder
+    if current != commit:
+        raise OSError(f"{reference} has moved on")
+    return home / "snapshots" / commit
 
 
 def cannot_fetch(what: str, error: Exception, alternatives: str) -> MissingRequirementError:

@@ -14,6 +14,7 @@ from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Preprocessing
 from convert.sources.named_outputs import named_outputs
 from convert.sources.torch_devices import find_device, in_full_precision
+from convert.sources.torchscript_weights import weights_set_aside
 from convert.sources.types import Sample, Source, Weights
 
 _TORCHSCRIPT_MAX_OPSET = 20
@@ -38,6 +39,7 @@ class Exportable(torch.nn.Module):
         self.by_keyword = by_keyword
         self.outputs = outputs  # empty for every tensor that it returns
         self.sole_output = sole_output
+        self.output_names: list[str] = []  # known from the first run on
         self.reference_device = self.now_on = torch.device("cpu")
         self.eval()
 
@@ -48,7 +50,7 @@ class Exportable(torch.nn.Module):
         self, samples: list[Sample], weights: Weights, steps: Preprocessing | None, *, task: str | None,
         notes: Sequence[str] = (), labels: list[str] | None = None,
     ) -> Source:  # fmt: skip
-        exporters = self.exporters(samples[0].feed, list(self.run(samples[0].feed)))
+        exporters = self.exporters(samples[0].feed)
         return Source(
             f"PyTorch {torch.__version__}", weights, self.inputs, steps, task, samples,
             self.run, self.trace, self.selections, exporters, list(notes),
@@ -72,6 +74,7 @@ class Exportable(torch.nn.Module):
         try:
             with torch.no_grad(), in_full_precision(self.reference_device):
                 outputs = self._named_outputs(self._tensors(feed, self.reference_device))
+                self.output_names = self.output_names or list(outputs)
                 return {name: output.numpy(force=True) for name, output in outputs.items()}
         except (BadInputError, MemoryError):
             raise
@@ -114,11 +117,12 @@ class Exportable(torch.nn.Module):
             self.run(feed)
         return recorder.seen
 
-    def exporters(self, example: Arrays, output_names: list[str]) -> dict[str, Callable[[Path, int], None]]:
+    def exporters(self, example: Arrays) -> dict[str, Callable[[Path, int], None]]:
         """TorchScript first: it honours the opset and is the faster (benchmarks/exporters.py)."""
 
         def export(path: Path | None, opset: int, **options: Any) -> Any:
             names = [spec.name for spec in self.inputs]
+            output_names = self.output_names or list(self.run(example))
             # Without gradients, attention takes a fused path that has no ONNX form.
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore", DeprecationWarning)
@@ -136,7 +140,8 @@ class Exportable(torch.nn.Module):
         def torchscript(path: Path, opset: int) -> None:
             if opset > _TORCHSCRIPT_MAX_OPSET:
                 raise ConversionError(f"it stops at opset {_TORCHSCRIPT_MAX_OPSET}")
-            export(str(path), opset, dynamo=False)  # type: ignore[arg-type]  # past 2 GB it takes only a str
+            with weights_set_aside(path):
+                export(str(path), opset, dynamo=False)  # type: ignore[arg-type]  # past 2 GB, only a str
 
         def dynamo(path: Path, opset: int) -> None:
             from onnxscript import optimizer

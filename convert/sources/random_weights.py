@@ -63,7 +63,14 @@ def _rescale(
     """Without BatchNorm the signal shrinks at every layer, until the biases are all that is left."""
     if (wanted := deviations.pop(layer, None)) is None:
         return output  # a head that several levels share is set by the first and largest
-    bias = layer.forward(torch.zeros_like(inputs[0]))
-    if deviation := float((output - bias).std()):
-        layer.weight *= wanted / deviation
-    return layer.forward(*inputs)
+    if type(layer) not in (nn.Conv2d, nn.Linear):  # a subclass may do anything with its weights
+        bias = layer.forward(torch.zeros_like(inputs[0]))
+        layer.weight *= _factor(output - bias, wanted)
+        return layer.forward(*inputs)
+    bias = 0 if layer.bias is None else layer.bias.view(-1, *[1] * (layer.weight.ndim - 2))
+    layer.weight *= (factor := _factor(output.sub_(bias), wanted))
+    return output.mul_(factor).add_(bias)
+
+
+def _factor(signal: torch.Tensor, wanted: float) -> float:
+    return wanted / deviation if (deviation := float(signal.std())) else 1.0

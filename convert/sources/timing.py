@@ -12,7 +12,7 @@ from convert.errors import ConversionError, ConvertError, brief, require
 from convert.processes import run_worker, scratch_folder
 from convert.recipe.types import Recipe
 from convert.runtime.child.timing import time_calls
-from convert.sources import user_code
+from convert.sources.identity import is_code
 from convert.sources.trust import untrusted
 
 # What it takes to build the same model again. `trust_code` is not the manifest's to grant.
@@ -33,8 +33,7 @@ def time_framework(
     seconds: float,
 ) -> list[dict[str, Any]]:
     """On the CPU and, for PyTorch with `on_gpu`, on the GPU if it sees one."""
-    is_named = recipe.source.startswith(("hf:", "timm:", "keras:"))
-    if not is_named and user_code.is_callable(recipe.source) and not recipe.trust_code:
+    if is_code(recipe) and not recipe.trust_code:
         raise untrusted(recipe.source, "it is code that a manifest names", "add --no-framework")
     with scratch_folder() as folder:
         (folder / _REQUEST).write_bytes(pickle.dumps((recipe, feed, dict(effort), is_tensorflow, on_gpu)))

@@ -3,7 +3,7 @@ import onnx
 
 from convert.graph.store import store_model
 from convert.passes.runner import broken_promise
-from convert.passes.simplify import simplify
+from convert.passes.simplify import Simplifier, simplify
 from tests.models import build, normal, optimize, small_cnn
 
 SHAPE_ARITHMETIC = """g (float[2,3,4] x) => (float[2,12] y) {
@@ -56,7 +56,7 @@ def test_the_time_limit_keeps_the_graph_and_says_so(tmp_path):
 
 def test_a_failure_keeps_the_graph_and_says_so(tmp_path):
     model = store_model(build("g (float[2] x) => (float[2] y) { y = Add(x, nowhere) }"), tmp_path)
-    result = simplify(model, lambda _: None, 60)
+    result = simplify(model, lambda _: None, 60, Simplifier(tmp_path))
     assert result.model is model
     assert "onnxsim was given up" in result.notes[0]
 

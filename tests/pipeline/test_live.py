@@ -49,8 +49,10 @@ def test_the_live_placement_agrees_with_the_prediction(command, stand_in, provid
             True,
             [],
         ), file
-        for key in ("model", "target", "outcome", "partitions", "passed", "nodes"):
+        for key in ("model", "target", "outcome", "partitions", "passed"):
             assert seen[key] == predicted[key], (file, key)
+        for now, was in zip(seen["nodes"], predicted["nodes"], strict=True):
+            assert now == was or (now["op"], now["placement"]) == ("Cast", "folded"), file
     assert (outcome.code, {audit["outcome"] for audit in audits}) == (1, {"gpu", "split", "cpu", "fails"})
 
 

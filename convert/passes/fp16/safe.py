@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 from onnx import TensorProto
@@ -21,12 +22,15 @@ from convert.targets.registry import Target
 
 # For margin alone, keeping every node that it may must bring the error down to this share.
 _WORTH_A_SEARCH = 0.75
+_LARGEST_FLOAT = 3.4028235e38  # JSON has no infinity
 
 
 @dataclass(frozen=True)
 class Fp16Result(PassResult):
     kept: Sequence[KeptNode] = ()
     search_rounds: int = 0
+    # Each measured tensor in the graph's order: its name, its largest magnitude, and whether it stays FP32.
+    peaks: Sequence[list[Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,20 @@ def convert_safely(
 ) -> Fp16Result:
     """The first candidate without a shortfall; else the best that passes; else the rules' own."""
     source = typed(model)
-    facts = Facts(source, measure_peaks(source, samples))
+    peaks = measure_peaks(source, samples)
+    facts = Facts(source, peaks)
     plan = plan_by_rules(facts, target, keep)
 
     def converted(plan: Plan, rounds: int) -> Fp16Result:
         kept = joined(facts, plan)
         lean = without_inferred_shapes(convert_to_fp16(source, kept, fp16_io=fp16_io), model)
-        return Fp16Result(lean, kept=list(kept.values()), search_rounds=rounds)
+        measured = [
+            [name, min(peaks[name], _LARGEST_FLOAT), node.name in kept]
+            for node in facts.nodes
+            for value in node.outputs
+            if (name := value.name or "") in peaks
+        ]
+        return Fp16Result(lean, kept=list(kept.values()), search_rounds=rounds, peaks=measured)
 
     by_rules = converted(plan, 0)
     if (first := judge(by_rules.model)) is None:
