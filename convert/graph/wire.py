@@ -35,6 +35,11 @@ def read_without_weights(file: BinaryIO, size: int) -> bytes:
     return _Stripper(file, size).message("model", 0, size, depth=0)
 
 
+def field_header(number: int, length: int) -> bytes:
+    """What precedes a message or a string of this length."""
+    return _varint(number << 3 | _LENGTH_PREFIXED) + _varint(length)
+
+
 class _Stripper:
     def __init__(self, file: BinaryIO, size: int) -> None:
         self.file = file
@@ -61,8 +66,7 @@ class _Stripper:
                 dropped.append((dropped.pop()[0] if merges else field_start, field_end))
             elif child and field_end - body_start > SMALL_BYTES:
                 body = self.message(child, body_start, field_end, depth + (child == "graph"))
-                header = _varint(number << 3 | _LENGTH_PREFIXED) + _varint(len(body))
-                parts += [self.read(kept_from, field_start), header, body]
+                parts += [self.read(kept_from, field_start), field_header(number, len(body)), body]
                 kept_from = field_end
         if sum(stop - first for first, stop in dropped) > SMALL_BYTES:
             for first, stop in dropped:

@@ -1,31 +1,72 @@
 """Writing a finished model, and checking that a model is valid."""
 
+import copy
 import itertools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from convert.errors import brief
-from convert.graph.store import StoredModel, external_bytes, is_external, move_inline, move_to_file
+from convert.graph.store import StoredModel, byte_size, external_bytes, is_external, move_inline, move_to_file
 from convert.graph.walk import all_tensors
+from convert.graph.wire import field_header
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf's limit, less room for the fields' own headers
 _COMPARED_AT_ONCE = 1 << 20
+_DATA_FIELDS: tuple[Any, ...] = ("raw_data", "external_data", "data_location")
+
+# Bytes, or an external tensor that stands for its bytes.
+Piece = bytes | onnx.TensorProto
 
 
 def write_model(model: StoredModel, path: Path, *, single_file_limit: int = SINGLE_FILE_LIMIT) -> None:
     """Write one file or, past protobuf's limit, that file and `NAME.data` beside it."""
     proto = model.copy().proto
-    external = [tensor for tensor in all_tensors(proto) if is_external(tensor)]
     if model.size < single_file_limit:
-        for tensor in external:
-            move_inline(tensor, model.folder)
-    else:
-        with path.with_name(f"{path.name}.data").open("wb") as file:
-            for tensor in external:
-                move_to_file(tensor, external_bytes(tensor, model.folder), file)
+        _write_single_file(proto, model.folder, path)
+        return
+    with path.with_name(f"{path.name}.data").open("wb") as file:
+        for tensor in filter(is_external, all_tensors(proto)):
+            move_to_file(tensor, external_bytes(tensor, model.folder), file)
     path.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def _write_single_file(proto: onnx.ModelProto, folder: Path, path: Path) -> None:
+    """The weights go from file to file: protobuf would hold them all in memory, three times.
+
+    A message's fields may come in any order, so each large one is appended to the rest.
+    """
+    weights = [piece for tensor in proto.graph.initializer for piece in _initializer_field(tensor)]
+    del proto.graph.initializer[:]
+    for tensor in filter(is_external, all_tensors(proto)):  # in subgraphs and attributes
+        move_inline(tensor, folder)
+    graph = [proto.graph.SerializeToString(deterministic=True), *weights]
+    proto.ClearField("graph")
+    with path.open("wb") as file:
+        file.write(proto.SerializeToString(deterministic=True))
+        for piece in _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph):
+            file.write(piece if isinstance(piece, bytes) else external_bytes(piece, folder).data)
+
+
+def _initializer_field(tensor: onnx.TensorProto) -> list[Piece]:
+    if not is_external(tensor):
+        return _field(
+            onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(deterministic=True)]
+        )
+    bare = copy.deepcopy(tensor)
+    for name in _DATA_FIELDS:
+        bare.ClearField(name)
+    data = _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [copy.deepcopy(tensor)])
+    return _field(
+        onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [bare.SerializeToString(deterministic=True), *data]
+    )
+
+
+def _field(number: int, body: list[Piece]) -> list[Piece]:
+    length = sum(len(piece) if isinstance(piece, bytes) else byte_size(piece) for piece in body)
+    return [field_header(number, length), *body]
 
 
 def holds_model(path: Path, model: StoredModel) -> bool:
@@ -40,9 +81,7 @@ def holds_model(path: Path, model: StoredModel) -> bool:
             )
             if not _same_bytes(data, external_bytes(ours, model.folder)):
                 return False
-            for tensor, field in itertools.product(
-                (theirs, ours), ("raw_data", "external_data", "data_location")
-            ):
+            for tensor, field in itertools.product((theirs, ours), _DATA_FIELDS):
                 tensor.ClearField(field)
     return written.SerializeToString(deterministic=True) == stored.SerializeToString(deterministic=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from convert.arrays import Arrays
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
+from convert.hashing import digest_of
 from convert.parity.emulation import emulated
 from convert.parity.traits import RANDOM_OPERATORS
 from convert.parity.typed import typed, uses_fp16
@@ -17,11 +18,16 @@ def evaluate(model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
     return list(run_on_cpu(runnable(model), (sample.feed for sample in samples)))
 
 
-def computation_of(model: StoredModel) -> str:
-    """Equal for two models of one scratch folder only if they differ in nothing but their weights' order."""
+def computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:
+    """Within one conversion, equal only for the same samples and for graphs that compute alike."""
     proto = model.copy().proto
     proto.graph.initializer.sort(key=lambda tensor: tensor.name)
-    return hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    stated = [value for value in proto.graph.value_info if value.name not in weights]
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(stated)
+    graph = hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
+    return digest_of(graph, [id(sample.feed) for sample in samples])
 
 
 def runnable(model: StoredModel) -> StoredModel:

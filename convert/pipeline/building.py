@@ -60,7 +60,7 @@ def build(plan: Plan, timeline: Timeline) -> ConversionResult:
                 checker,
                 lambda: (simplify_stage(run, start, simplifier), None),
             )
-        model, opset, rewrites = rewrite_stage(run, model, partial(changed_results, start))
+        model, opset, rewrites = rewrite_stage(run, model, partial(changed_results, run, start))
         model = pin_stage(run, model, opset)
         fp32_bytes, fp16 = model.size, None
         if recipe.precision == "fp16":

@@ -8,7 +8,6 @@ from typing import Literal
 from convert.arrays import Arrays
 from convert.gate.parity import ParityFailure, differences, uninformative
 from convert.graph.store import StoredModel
-from convert.hashing import digest_of
 from convert.parity.evaluate import computation_of, evaluate
 from convert.parity.measure import Reference, measure
 from convert.parity.result import NearTie, OutputParity
@@ -43,6 +42,7 @@ class Checker:
     always_fp16_limit: bool = False
     # The outputs of the last run on the CPU, by what was run. Checkers derived from this one share it.
     last_run: dict[str, Sequence[Arrays]] = field(default_factory=dict, compare=False)
+    run_on_cpu: Runner = evaluate
 
     def compare(
         self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner | None = None
@@ -59,8 +59,8 @@ class Checker:
 
     def outputs_of(self, model: StoredModel, known: Sequence[Arrays] | None = None) -> Sequence[Arrays]:
         """A stage often leaves the computation as it was. It is then judged again, but not run again."""
-        key = digest_of(computation_of(model), [id(sample.feed) for sample in self.reference.samples])
-        outputs = known or self.last_run.get(key) or evaluate(model, self.reference.samples)
+        key = computation_of(model, self.reference.samples)
+        outputs = known or self.last_run.get(key) or self.run_on_cpu(model, self.reference.samples)
         self.last_run.clear()
         self.last_run[key] = outputs
         return outputs

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from convert.audit.result import AuditResult
 from convert.graph.store import StoredModel
+from convert.passes.fp16.ranges import RangeScanner
 from convert.passes.runner import PassResult
 from convert.pipeline.auditing import audit_model
 from convert.pipeline.progress import Timeline
@@ -24,6 +25,7 @@ class Run:
     history: list[tuple[str, StoredModel]] = field(default_factory=list)
     # False once a result has depended on the machine's state, and so must not be cached.
     is_repeatable: bool = True
+    scanner: RangeScanner = field(default_factory=RangeScanner)
 
     def stage(self, name: str) -> AbstractContextManager[list[str]]:
         return self.timeline.stage(name)

@@ -21,11 +21,14 @@ from convert.report.units import format_share
 from convert.runtime.cpu import RunError, check_loads
 
 
-def changed_results(start: Start, candidate: StoredModel) -> str | None:
+def changed_results(run: Run, start: Start, candidate: StoredModel) -> str | None:
     """Against the graph that went in, so that an exporter's fault is not laid at a later pass's door."""
     reference = dataclasses.replace(start.checker.reference, outputs=start.outputs)
+    checker = dataclasses.replace(start.checker, reference=reference)
+    if (run.recipe.precision, run.recipe.fp16_mode) == ("fp16", "safe"):
+        checker = dataclasses.replace(checker, run_on_cpu=run.scanner.run)
     try:
-        faults = dataclasses.replace(start.checker, reference=reference).compare(candidate).differences
+        faults = checker.compare(candidate).differences
     except RunError as error:
         return error.cause
     return f"it changed the output {faults[0].output}: {faults[0].detail}" if faults else None
@@ -34,7 +37,10 @@ def changed_results(start: Start, candidate: StoredModel) -> str | None:
 def simplify_stage(run: Run, start: Start, simplifier: Simplifier) -> StoredModel:
     with run.stage("simplify") as changes:
         result = simplify(
-            start.model, functools.partial(changed_results, start), run.recipe.simplify_timeout, simplifier
+            start.model,
+            functools.partial(changed_results, run, start),
+            run.recipe.simplify_timeout,
+            simplifier,
         )
         run.is_repeatable &= not result.notes  # it may have lacked time, memory or disk
         changes += result.changes or ["given up, see the note"]
@@ -60,7 +66,7 @@ def fp16_stage(run: Run, model: StoredModel, checker: Checker) -> tuple[StoredMo
             result, fix = Fp16Result(plain.model, notes=plain.notes), SAFE_MODE_FIX
         else:
             result = convert_safely(
-                model, checker.reference.samples, judge_for(model, checker),
+                model, run.scanner.peaks_of(model, checker.reference.samples), judge_for(model, checker),
                 target=run.target, keep=recipe.keep_fp32, fp16_io=recipe.fp16_io,
             )  # fmt: skip
             fix = "Keep the node that it names in FP32 with --keep-fp32."

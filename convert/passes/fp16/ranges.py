@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from convert.arrays import Arrays
 from convert.graph.editable import (
     Names,
     constant_of,
@@ -19,24 +20,42 @@ from convert.graph.editable import (
     to_editable,
 )
 from convert.graph.store import StoredModel
-from convert.parity.evaluate import runnable
-from convert.runtime.cpu import run_on_cpu
+from convert.parity.evaluate import computation_of, evaluate
+from convert.parity.typed import typed
 from convert.sources.types import Sample
 
 _NOT_REACHED = -1.0
 
 
-def measure_peaks(model: StoredModel, samples: Sequence[Sample]) -> dict[str, float]:
-    """By name, for a typed model. Constants, and tensors that no sample reaches, are left out."""
+class RangeScanner:
+    """A scan gives the model's outputs too, so the run that checks an earlier stage can serve as the scan."""
+
+    def __init__(self) -> None:
+        self._peaks: dict[str, dict[str, float]] = {}
+
+    def run(self, model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
+        outputs, self._peaks[computation_of(model, samples)] = scan(typed(model), samples)
+        return outputs
+
+    def peaks_of(self, model: StoredModel, samples: Sequence[Sample]) -> dict[str, float]:
+        """By the names in the typed model."""
+        if (key := computation_of(model, samples)) not in self._peaks:
+            self.run(model, samples)
+        return self._peaks[key]
+
+
+def scan(model: StoredModel, samples: Sequence[Sample]) -> tuple[list[Arrays], dict[str, float]]:
+    """A typed model's outputs and peaks. Constants, and tensors that no sample reaches, have no peak."""
     editable = to_editable(model)
     vector, measured = _Probes(Names(editable)).of_graph(editable.graph)
     editable.graph.outputs.append(vector)
+    outputs = evaluate(from_editable(editable, model.folder), samples)
     peaks = np.full(len(measured), _NOT_REACHED, np.float32)
-    for outputs in run_on_cpu(
-        runnable(from_editable(editable, model.folder)), (sample.feed for sample in samples)
-    ):
-        peaks = np.fmax(peaks, outputs[vector.name or ""][0])
-    return {name: float(peak) for name, peak in zip(measured, peaks, strict=True) if name and peak >= 0}
+    for each in outputs:
+        peaks = np.fmax(peaks, each.pop(vector.name or "")[0])
+    return outputs, {
+        name: float(peak) for name, peak in zip(measured, peaks, strict=True) if name and peak >= 0
+    }
 
 
 class _Probes:

@@ -1,4 +1,4 @@
-"""The safe conversion from end to end: scan, plan, convert, check, and widen if the check fails."""
+"""The safe conversion from the measured ranges on: plan, convert, check, and widen if the check fails."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
@@ -14,10 +14,8 @@ from convert.parity.typed import typed
 from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.facts import Facts
 from convert.passes.fp16.plan import KeptNode, Plan, joined, plan_by_rules
-from convert.passes.fp16.ranges import measure_peaks
 from convert.passes.fp16.search import search_space, widened, wider_plans
 from convert.passes.runner import PassResult, without_inferred_shapes
-from convert.sources.types import Sample
 from convert.targets.registry import Target
 
 # For margin alone, keeping every node that it may must bring the error down to this share.
@@ -45,7 +43,7 @@ class Shortfall:
 
 def convert_safely(
     model: StoredModel,
-    samples: Sequence[Sample],
+    peaks: dict[str, float],
     judge: Callable[[StoredModel], Shortfall | None],
     *,
     target: Target,
@@ -54,7 +52,6 @@ def convert_safely(
 ) -> Fp16Result:
     """The first candidate without a shortfall; else the best that passes; else the rules' own."""
     source = typed(model)
-    peaks = measure_peaks(source, samples)
     facts = Facts(source, peaks)
     plan = plan_by_rules(facts, target, keep)
 

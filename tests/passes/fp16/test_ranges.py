@@ -3,14 +3,14 @@ import pytest
 
 from convert.graph.store import store_model
 from convert.parity.typed import typed
-from convert.passes.fp16.ranges import measure_peaks
+from convert.passes.fp16.ranges import scan
 from convert.sources.types import Sample
 from tests.models import build
 
 
 def peaks(folder, model, *inputs):
     samples = [Sample("", "user", {"x": np.float32(values)}) for values in inputs]
-    return measure_peaks(typed(store_model(model, folder)), samples)
+    return scan(typed(store_model(model, folder)), samples)[1]
 
 
 @pytest.mark.parametrize("opset", [11, 17, 21])
