@@ -36,5 +36,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev-$(RUNTIME): pyproject.toml .venv/runtime-$(RUNTIME)
-	$(BIN)/pip install --editable '.[hub,tensorflow,dev,$(RUNTIME)]'
+	$(BIN)/pip install --editable '.[hub,tensorflow,ray,dev,$(RUNTIME)]'
 	touch $@

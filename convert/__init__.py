@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 # Importing a subpackage binds its name here, once. Doing so now lets the function `audit` keep the name.
 importlib.import_module("convert.audit")
 
-from convert.api import audit, bench, doctor, export, optimize, run, validate  # noqa: E402
+from convert.api import audit, batch, bench, doctor, export, optimize, run, validate  # noqa: E402
 from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError  # noqa: E402
 from convert.version import __version__  # noqa: E402
 
 if TYPE_CHECKING:
     from convert.audit.result import AuditResult
+    from convert.batching.results import BatchResult, JobResult
     from convert.pipeline.benchmarking import BenchResult
     from convert.pipeline.inference import RunResult
     from convert.pipeline.results import ConversionResult, ParityResult, ValidationResult
@@ -20,17 +21,20 @@ if TYPE_CHECKING:
 __all__ = [
     "AuditResult",
     "BadInputError",
+    "BatchResult",
     "BenchResult",
     "ConversionError",
     "ConversionResult",
     "ConvertError",
     "DoctorResult",
+    "JobResult",
     "MissingRequirementError",
     "ParityResult",
     "RunResult",
     "ValidationResult",
     "__version__",
     "audit",
+    "batch",
     "bench",
     "doctor",
     "export",
@@ -44,6 +48,7 @@ _RESULT_MODULES = {
     "BenchResult": "pipeline.benchmarking",
     "DoctorResult": "runtime.doctor.findings",
     "RunResult": "pipeline.inference",
+    **dict.fromkeys(("BatchResult", "JobResult"), "batching.results"),
     **dict.fromkeys(("ConversionResult", "ParityResult", "ValidationResult"), "pipeline.results"),
 }
 

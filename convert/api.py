@@ -6,7 +6,7 @@ A failed check is a result with `passed` false. Everything else raises a `Conver
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -14,6 +14,7 @@ from convert.pipeline.progress import Progress, Timeline
 
 if TYPE_CHECKING:
     from convert.audit.result import AuditResult
+    from convert.batching.results import BatchResult, JobResult
     from convert.pipeline.benchmarking import BenchResult
     from convert.pipeline.inference import RunResult
     from convert.pipeline.results import ConversionResult, ValidationResult
@@ -124,6 +125,32 @@ def optimize(
 
     path = Path(model)
     return optimize_file(with_options(Recipe(path.stem, str(path)), options), progress)
+
+
+def batch(
+    *sources: StrPath,
+    precisions: Sequence[str] = (),
+    batches: Sequence[int] = (),
+    jobs: int | None = None,
+    job_timeout: float | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
+    progress: Callable[[JobResult], None] | None = None,
+    **options: Unpack[ExportOptions],
+) -> BatchResult:
+    """Convert each source in each precision and batch size. `progress` is called as each job ends.
+
+    `output` is the folder for all the bundles. A job's error is part of the result, and is not raised.
+    """
+    from convert.batching.jobs import expand, shard_of
+    from convert.batching.scheduling import Workers, run_batch
+
+    def watch(_running: list[str], ended: JobResult | None) -> None:
+        if progress and ended:
+            progress(ended)
+
+    todo = shard_of(expand([os.fspath(source) for source in sources], precisions, batches, options), shard)
+    return run_batch(todo, Workers(jobs, ray, job_timeout), watch)
 
 
 def audit(

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -171,11 +171,10 @@ def read_bundle(folder: Path) -> Bundle:
     manifest = read_manifest(folder)
     fix = "Copy the whole bundle again, or export it anew."
     try:
-        for name in sorted({MODEL, INPUTS, REFERENCE} | (_MEMBERS & manifest["files"].keys())):
-            if not (folder / name).is_file() or sha256_of(folder / name) != manifest["files"][name]["sha256"]:
-                raise BadInputError(
-                    f"{folder / name} is missing, or is not the file that the manifest records.", fix
-                )
+        if name := _damaged_member(folder, manifest):
+            raise BadInputError(
+                f"{folder / name} is missing, or is not the file that the manifest records.", fix
+            )
         count = len(manifest["parity"]["samples"])
         stacked = load_arrays(folder / INPUTS)
         feeds = [
@@ -186,6 +185,21 @@ def read_bundle(folder: Path) -> Bundle:
     except (OSError, LookupError, TypeError, AttributeError) as error:
         raise BadInputError(f"The bundle {folder} is damaged: {brief(error)}.", fix) from error
     return Bundle(folder, manifest, feeds, reference, selections)
+
+
+def fingerprint_if_whole(folder: Path) -> str | None:
+    manifest = _read_manifest(folder) or {}
+    with suppress(OSError, LookupError, TypeError, AttributeError):
+        if manifest["fingerprint"] and (folder / REPORT).is_file() and not _damaged_member(folder, manifest):
+            return str(manifest["fingerprint"])
+    return None
+
+
+def _damaged_member(folder: Path, manifest: Manifest) -> str | None:
+    for name in sorted({MODEL, INPUTS, REFERENCE} | (_MEMBERS & manifest["files"].keys())):
+        if not (folder / name).is_file() or sha256_of(folder / name) != manifest["files"][name]["sha256"]:
+            return name
+    return None
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:

@@ -104,10 +104,13 @@ class Cache:
                     found.append(Entry(folder, sum(sizes), folder.stat().st_mtime, len(sizes) > 1))
         return sorted(found, key=lambda entry: entry.used)
 
-    def clear(self) -> None:
-        for entry in self.entries():
+    def clear(self) -> bool:
+        """Whether all that was there is gone."""
+        entries = self.entries()
+        for entry in entries:
             self.drop(entry.folder.name)
         self._trim()
+        return not any(entry.folder.exists() for entry in entries)
 
     def _trim(self) -> None:
         entries, now = self.entries(), time.time()

@@ -1,5 +1,6 @@
 """Scratch folders and worker processes that do not outlive this process, however it ends."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -26,6 +27,7 @@ _DIE_WITH_PARENT = (
     "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); "
     "os.getppid() == int(sys.argv[1]) and os.execvp(sys.argv[2], sys.argv[2:])"
 )
+_PR_SET_PDEATHSIG = 1
 _WATCH_SECONDS = 1.0
 
 
@@ -39,6 +41,14 @@ def tune_process() -> None:
     gc.set_threshold(200_000, 20, 20)
     # PyTorch's large tensors in huge pages: faulting them in 4 kB at a time costs as much as computing them.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def die_with_parent(parent: int) -> None:
+    """For a forked child."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 @contextmanager

@@ -9,6 +9,14 @@ from onnx.reference import ReferenceEvaluator
 import convert
 from convert.arrays import save_arrays
 
+LINEAR_NET = """
+import torch
+
+def build():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3))
+"""
+
 
 def normal(*shape, seed=0, scale=1.0):
     return (scale * np.random.default_rng(seed).standard_normal(shape)).astype(np.float32)

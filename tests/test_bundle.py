@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -13,12 +12,9 @@ import pytest
 import convert
 from convert import bundle
 from tests.models import assert_refused, normal, optimize, save, small_cnn
+from tests.watching import listing, processes_naming, wait_for
 
 FILES = ["inputs.npz", "manifest.json", "model.onnx", "reference.npz", "report.html"]
-
-
-def listing(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 def test_a_bundle_holds_what_its_manifest_says_and_can_be_moved(tmp_path):
@@ -106,25 +102,6 @@ def test_an_interruption_while_writing_leaves_the_old_bundle(tmp_path):
         raise KeyboardInterrupt
     assert listing(tmp_path) == ["bundle", "source.onnx"]
     assert convert.validate(old).passed
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return found
-
-
-def processes_naming(text):
-    found = {}
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            if text in (line := path.read_text(errors="replace")):
-                found[int(path.parent.name)] = line
-        except OSError:
-            continue
-    return found
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

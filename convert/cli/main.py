@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from convert.cli.audit import audit_command
+from convert.cli.batch import batch_command
 from convert.cli.bench import bench_command
+from convert.cli.cache import cache_command
 from convert.cli.doctor import doctor_command
 from convert.cli.export import export_command
 from convert.cli.listing import list_command
@@ -50,6 +52,8 @@ for command in (
     bench_command,
     run_command,
     doctor_command,
+    batch_command,
+    cache_command,
     list_command,
 ):
     cli.add_command(command)

@@ -1,5 +1,6 @@
-"""Copy an ONNX file's protobuf bytes without its large tensors' data, which is never read."""
+"""Protobuf's wire format, to read an ONNX file without its large tensors and to write one around them."""
 
+import io
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -38,6 +39,12 @@ def read_without_weights(file: BinaryIO, size: int) -> bytes:
 def field_header(number: int, length: int) -> bytes:
     """What precedes a message or a string of this length."""
     return _varint(number << 3 | _LENGTH_PREFIXED) + _varint(length)
+
+
+def place_of_field(message: bytes, number: int) -> int:
+    """Where protobuf would write a field that the message lacks."""
+    fields = _Stripper(io.BytesIO(message), len(message)).fields(0, len(message))
+    return next((start for other, start, _, _ in fields if other > number), len(message))
 
 
 class _Stripper:

@@ -11,7 +11,7 @@ import onnx
 from convert.errors import brief
 from convert.graph.store import StoredModel, byte_size, external_bytes, is_external, move_inline, move_to_file
 from convert.graph.walk import all_tensors
-from convert.graph.wire import field_header
+from convert.graph.wire import field_header, place_of_field
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf's limit, less room for the fields' own headers
 _COMPARED_AT_ONCE = 1 << 20
@@ -34,39 +34,35 @@ def write_model(model: StoredModel, path: Path, *, single_file_limit: int = SING
 
 
 def _write_single_file(proto: onnx.ModelProto, folder: Path, path: Path) -> None:
-    """The weights go from file to file: protobuf would hold them all in memory, three times.
-
-    A message's fields may come in any order, so each large one is appended to the rest.
-    """
-    weights = [piece for tensor in proto.graph.initializer for piece in _initializer_field(tensor)]
+    """The bytes that protobuf would write, which would hold all the weights in memory three times."""
+    weights = [_tensor_pieces(copy.deepcopy(tensor)) for tensor in proto.graph.initializer]
     del proto.graph.initializer[:]
     for tensor in filter(is_external, all_tensors(proto)):  # in subgraphs and attributes
         move_inline(tensor, folder)
-    graph = [proto.graph.SerializeToString(deterministic=True), *weights]
+    graph = _with_field(proto.graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER, weights)
     proto.ClearField("graph")
     with path.open("wb") as file:
-        file.write(proto.SerializeToString(deterministic=True))
-        for piece in _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph):
+        for piece in _with_field(proto, onnx.ModelProto.GRAPH_FIELD_NUMBER, [graph]):
             file.write(piece if isinstance(piece, bytes) else external_bytes(piece, folder).data)
 
 
-def _initializer_field(tensor: onnx.TensorProto) -> list[Piece]:
+def _tensor_pieces(tensor: onnx.TensorProto) -> list[Piece]:
     if not is_external(tensor):
-        return _field(
-            onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(deterministic=True)]
-        )
+        return [tensor.SerializeToString(deterministic=True)]
     bare = copy.deepcopy(tensor)
     for name in _DATA_FIELDS:
         bare.ClearField(name)
-    data = _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [copy.deepcopy(tensor)])
-    return _field(
-        onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [bare.SerializeToString(deterministic=True), *data]
-    )
+    return _with_field(bare, onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [[tensor]])
 
 
-def _field(number: int, body: list[Piece]) -> list[Piece]:
-    length = sum(len(piece) if isinstance(piece, bytes) else byte_size(piece) for piece in body)
-    return [field_header(number, length), *body]
+def _with_field(message: Any, number: int, values: list[list[Piece]]) -> list[Piece]:
+    rest = message.SerializeToString(deterministic=True)
+    place = place_of_field(rest, number)
+    pieces: list[Piece] = [rest[:place]]
+    for value in values:
+        length = sum(len(piece) if isinstance(piece, bytes) else byte_size(piece) for piece in value)
+        pieces += [field_header(number, length), *value]
+    return [*pieces, rest[place:]]
 
 
 def holds_model(path: Path, model: StoredModel) -> bool:

@@ -30,7 +30,7 @@ from convert.pipeline.run import Run
 from convert.pipeline.stages import changed_results, fp16_stage, pin_stage, simplify_stage
 from convert.pipeline.starts import Start, start_from_file, start_from_framework
 from convert.processes import scratch_folder
-from convert.report.html import render_html
+from convert.report.html.page import render_html
 
 
 def build(plan: Plan, timeline: Timeline) -> ConversionResult:

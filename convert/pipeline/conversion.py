@@ -8,11 +8,11 @@ import dataclasses
 from convert import bundle
 from convert.cache import Cache
 from convert.pipeline.fingerprint import NOT_IN_BUNDLE, fingerprint_of
-from convert.pipeline.plan import Plan, folder_for
+from convert.pipeline.plan import Plan, folder_for, stated_folder
 from convert.pipeline.progress import Progress, Stage, Timeline
 from convert.pipeline.results import ConversionResult, conversion_result
 from convert.recipe.types import DEFAULT_OPSET, Recipe
-from convert.report.html import render_html
+from convert.report.html.page import render_html
 from convert.runtime.providers import choose_backend, idle_gpu_notes
 from convert.sources.labels import read_labels
 from convert.targets.registry import get_target
@@ -31,8 +31,7 @@ def plan_for(recipe: Recipe, *, is_onnx: bool = False) -> Plan:
     """Whatever can be refused at once is, before minutes of work."""
     recipe = recipe if is_onnx else dataclasses.replace(recipe, opset=recipe.opset or DEFAULT_OPSET)
     stated = None if recipe.target == "auto" else get_target(recipe.target)
-    shapes = [spec.shape for spec in recipe.inputs]
-    bundle.check_destination(folder_for(recipe, recipe.precision, shapes, random=recipe.weights == "random"))
+    bundle.check_destination(stated_folder(recipe))
     labels = read_labels(recipe.labels) if recipe.labels else None
     backend = choose_backend(recipe)
     target = stated or get_target(backend.target)

@@ -36,6 +36,17 @@ class Fingerprint:
         settings = {key: value for key, value in self.recipe.to_json().items() if key not in NOT_IN_BUNDLE}
         return self.export and digest_of("bundle", self.export, settings, target, labels)
 
+    @property
+    def has_export(self) -> bool:
+        return bool(self.cache and self.export and self.cache.fetch(self.export) is not None)
+
+    def with_likely_origins(self) -> "Fingerprint":
+        """For a cache that has not seen this source. After a wrong guess, no bundle has the key."""
+        if self.export or not self.stated:
+            return self
+        named = [each for each in (self.recipe.source, self.recipe.weights or "") if identity.is_on_hub(each)]
+        return dataclasses.replace(self, export=_with_origins(self.stated, named, ask_hub=True))
+
     def after_loading(self, origins: list[str]) -> "Fingerprint":
         """Has no `export` if a file changed while it was read: nobody knows which state was exported."""
         if not self.cache or not self.stated or _stated(self.recipe, self.is_onnx) != self.stated:

@@ -24,7 +24,7 @@ from convert.pipeline.starts import check_file_loads, has_random_weights, open_o
 from convert.processes import scratch_folder
 from convert.recipe.load import stored_recipe, with_options
 from convert.recipe.types import Recipe
-from convert.report.html import render_html
+from convert.report.html.page import render_html
 from convert.runtime.cpu import RunError, borrowing_from
 from convert.runtime.providers import choose_backend
 from convert.sources.types import Sample

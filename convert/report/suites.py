@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from convert.report.summary import (
     Json,
     Section,
+    basis_of,
     conversion_sections,
     parity_sections,
     placement_section,
@@ -22,6 +23,7 @@ class Check:
     message: str
     """The first reason why it failed."""
     waived: bool = False
+    advice: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def suites_of(results: Sequence[Json]) -> list[Suite]:
 
 def _suite(result: Json) -> Suite:
     if "error" in result:
-        return Suite(result["model"], False, error=result["error"])
+        return Suite(result.get("job", {}).get("name", result["model"]), False, error=result["error"])
     if "audit" in result:
         placement = _placement(result["audit"], gated=result["recipe"]["placement_gate"])
         later = standing_validations(result.get("validations", []))
@@ -70,7 +72,14 @@ def _suite(result: Json) -> Suite:
 
 def _placement(audit: Json, *, gated: bool) -> Check:
     lines = placement_section(audit, gated=gated).lines
-    return Check(f"placement ({audit['basis']})", audit["passed"], lines, audit["summary"], waived=not gated)
+    return Check(
+        f"placement ({audit['basis']})",
+        audit["passed"],
+        lines,
+        audit["summary"],
+        not gated,
+        audit["failures"],
+    )
 
 
 def _parity(parity: Json, title: str = "parity") -> list[Check]:
@@ -78,10 +87,9 @@ def _parity(parity: Json, title: str = "parity") -> list[Check]:
     advice = [f"{each.title}: {each.lines[0]}" for each in sections if each.passed is None]
     checks = []
     for run, section in zip(filter(None, (parity, parity["on_cpu"])), sections, strict=False):
-        where = f"observed on {run['provider']}" if run["basis"] == "observed" else run["basis"]
+        where = basis_of(run)
         where += f", ONNX Runtime {run['runtime']['onnxruntime']}" if run.get("runtime") else ""
         failure = next((f"{each['code']}: {each['detail']}" for each in run["failures"]), "")
-        checks.append(
-            Check(f"{title} ({where})", not failure, [*section.lines, *(advice if failure else [])], failure)
-        )
+        said = advice if failure else []
+        checks.append(Check(f"{title} ({where})", not failure, [*section.lines, *said], failure, advice=said))
     return checks

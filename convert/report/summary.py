@@ -91,6 +91,12 @@ def live_lines(audit: Json) -> list[str]:
     ]
 
 
+def basis_of(parity: Json) -> str:
+    return {"cpu": "on the CPU", "emulated": "emulated"}.get(
+        parity["basis"], f"observed on {parity['provider']}"
+    )
+
+
 def runtime_text(runtime: Json) -> str:
     gpu = f", {runtime['gpu']} ({runtime['gfx']}), device {runtime['device']}" if runtime["gpu"] else ""
     providers = " and ".join(runtime["providers"])

@@ -9,7 +9,7 @@ from rich.text import Text
 from convert.report.markup import as_markdown
 from convert.report.terminal import printable
 
-_STYLES = {"pass": "green", "FAIL": "bold red", "ERROR": "bold red"}
+MARK_STYLES = {"pass": "green", "FAIL": "bold red", "ERROR": "bold red"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Table:
         rows = [[printable(cell) for cell in row] for row in (self.headers, *self.rows)]
         widths = [max(Text(cell).cell_len for cell in column) for column in zip(*rows, strict=True)]
         for number, row in enumerate(rows):
-            cells = [Text(cell, _STYLES.get(cell, "") if number else "bold") for cell in row]
+            cells = [Text(cell, MARK_STYLES.get(cell, "") if number else "bold") for cell in row]
             for at, (cell, width) in enumerate(zip(cells, widths, strict=True)):
                 cell.align("right" if at >= self.figures_from else "left", width)
             line = Text("  ").join(cells)

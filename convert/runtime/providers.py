@@ -68,8 +68,7 @@ def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
 
     This interpreter's own CPU is taken on trust, and has no facts, unless it is to be `described`.
     """
-    if settings.require_gpu and settings.provider == "cpu":
-        raise BadInputError("--require-gpu contradicts --provider cpu.", "Leave out one of them.")
+    refuse_contradiction(settings)
     wanted = {"auto": AMD_PROVIDERS, "cpu": ()}.get(settings.provider, (settings.provider,))
     is_likely = settings.provider != "auto" or _DRIVER.exists() or installed_target()
     must_ask = described or settings.runtime or (wanted and is_likely)
@@ -81,6 +80,11 @@ def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
             f"--device {settings.device} names a GPU, but this runs on the CPU.", "Leave it out."
         )
     return backend
+
+
+def refuse_contradiction(settings: Recipe) -> None:
+    if settings.require_gpu and settings.provider == "cpu":
+        raise BadInputError("--require-gpu contradicts --provider cpu.", "Leave out one of them.")
 
 
 def start_providers(settings: Recipe, wanted: tuple[str, ...]) -> Backend:

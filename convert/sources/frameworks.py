@@ -37,6 +37,16 @@ def open_source(recipe: Recipe, scratch: Path) -> Source:
     return _from_pytorch(recipe) if suffix in _PYTORCH_FILES else _from_tensorflow(recipe, scratch)
 
 
+def libraries_of(recipe: Recipe) -> tuple[str, ...]:
+    """What opening the source is sure to import in this process. Code may first want to set variables."""
+    kind, path = recipe.source.partition(":")[0], Path(recipe.source).expanduser()
+    if kind in ("hf", "timm"):
+        return ("torch", "transformers" if kind == "hf" else "timm")
+    if is_bare_name(recipe.source) and not (path / "saved_model.pb").is_file():
+        return ("torchvision", "convert.sources.torchvision_models")
+    return ("torch",) if path.suffix.lower() in _PYTORCH_FILES else ()
+
+
 def on_device(source: Source, device: str) -> Source:
     """A source whose outputs are computed there. It is exported from the CPU all the same."""
     if device == "cpu":

@@ -35,7 +35,7 @@ _VARIABLES = (
     "XDG_CACHE_HOME",
 )
 _LIBRARY_SOURCES = ("hf:", "keras:", "timm:")
-_HUB = "hf:"
+_HUB, _HUB_FOLDERS = "hf:", ("hf:.", "hf:/", "hf:~")
 
 _origins: ContextVar[list[str] | None] = ContextVar("origins", default=None)
 
@@ -49,7 +49,7 @@ def tools() -> str | None:
             return None
     package, code = Path(__file__).parent.parent, hashlib.sha256()
     for path in sorted(package.rglob("*")):
-        if path.suffix in (".py", ".json", ".jpg"):
+        if path.suffix in (".py", ".json", ".jpg", ".css"):
             code.update(path.read_bytes())
     installed = [path.name for entry in sys.path if entry for path in sorted(Path(entry).glob("*-info"))]
     return digest_of(
@@ -62,15 +62,15 @@ def named_files(recipe: Recipe) -> dict[str, Path]:
     found = {"samples": recipe.samples} if recipe.samples else {}
     source = Path(recipe.source.removeprefix(_HUB)).expanduser()
     is_name = recipe.source.startswith(_LIBRARY_SOURCES) or is_bare_name(recipe.source)
-    if (
-        not is_name
-        or recipe.source.startswith(("hf:.", "hf:/", "hf:~"))
-        or (source / "saved_model.pb").is_file()
-    ):
+    if not is_name or recipe.source.startswith(_HUB_FOLDERS) or (source / "saved_model.pb").is_file():
         found["source"] = source
     if recipe.weights and recipe.weights != "random" and Path(recipe.weights).expanduser().exists():
         found["weights"] = Path(recipe.weights).expanduser()
     return found
+
+
+def is_on_hub(reference: str) -> bool:
+    return reference.startswith(_HUB) and not reference.startswith(_HUB_FOLDERS)
 
 
 def is_code(recipe: Recipe) -> bool:

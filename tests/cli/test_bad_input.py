@@ -89,7 +89,7 @@ def test_a_graph_that_cannot_run(command, text):
         (["resnet18", "--opset", "21", "--target", "rocm-6.0"], "rocm-6.0 cannot load opset 21"),
         (["resnet18", "--opset", "99"], "--opset 17"),
         (["resnet18", "--target", "rocm6.4"], "Did you mean rocm-6.4"),
-        (["resnet18", "--provider", "cuda"], "one of auto, cpu, migraphx, rocm"),
+        (["resnet18", "--provider", "tensorrt"], "one of auto, cpu, migraphx, rocm, cuda"),
         (["resnet18", "--runtime", "no-such-python"], "is not a program"),
         (["resnet18", "--samples", "nowhere"], "do not exist"),
         (["resnet18", "--tolerance", "nan"], "a number above 0"),

@@ -11,7 +11,7 @@ from convert.graph.input_spec import InputSpec
 from convert.pipeline import starts
 from convert.sources.pytorch import Exportable
 from convert.sources.samples import synthetic_samples
-from convert.sources.types import Source, Weights
+from convert.sources.types import Weights
 from tests.models import run_plainly
 
 SMALL = {"weights": "random", "inputs": ["input:1x3x64x64"]}
@@ -105,19 +105,7 @@ def export_module(workdir, monkeypatch):
     def export(module, **options):
         inputs = [InputSpec("x", (2, 4), "float32")]
         model, samples = Exportable(module, inputs, by_keyword=False), synthetic_samples(inputs, {})
-        exporters = model.exporters(samples[0].feed, ["logits"])
-        source = Source(
-            "PyTorch",
-            Weights("the test's"),
-            inputs,
-            None,
-            "features",
-            samples,
-            model.run,
-            model.trace,
-            model.selections,
-            exporters,
-        )
+        source = model.as_source(samples, Weights("the test's"), None, task="features")
         monkeypatch.setattr(starts, "open_source", lambda *_: source)
         return convert.export("module", simplify=False, placement_gate=False, **options)
 

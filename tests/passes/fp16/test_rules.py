@@ -25,11 +25,13 @@ def test_a_healthy_graph_keeps_nothing(tmp_path):
     model = build("g (float[2,8] x) => (float[2,8] y) { m = MatMul(x, w)  y = Tanh(m) }", w=W)
     result = convert_and_check(tmp_path, model, {"x": normal(2, 8)})
     assert kept(result) == {}
+    tensors = {"m": normal(2, 8) @ W, "y": np.tanh(normal(2, 8) @ W)}
     assert result.manifest["fp16"] | {"kept": 0} == {
         "mode": "safe",
         "weight_share": 1.0,
         "casts": 2,
         "search_rounds": 0,
+        "peaks": [[name, pytest.approx(abs(value).max()), False] for name, value in tensors.items()],
         "kept": 0,
     }
 

@@ -1,0 +1,117 @@
+"""A job's files, for a node that does not share this machine's disk.
+
+The node lays them out under a scratch folder as they lie here, so every relative path means the same there.
+"""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from convert import bundle
+from convert.batching.jobs import Job
+from convert.errors import BadInputError
+from convert.graph.skeleton import files_of
+from convert.recipe.load import is_checkpoint
+from convert.sources import identity
+
+MOST_FILES, MOST_CODE_BYTES = 10_000, 10**9
+
+# The bytes of files by relative path. Ray passes arrays on without copying them.
+Parcel = dict[str, np.ndarray]
+
+
+def pack(job: Job) -> tuple[Job, Parcel]:
+    """The job with relative paths, and its files by their paths from the root."""
+    recipe, paths = job.recipe, []
+    named = identity.named_files(recipe) | ({"labels": recipe.labels} if recipe.labels else {})
+    if identity.is_code(recipe):
+        named.pop("source", None)
+        where, _, name = recipe.source.rpartition(":")
+        paths += _code_files(where)
+        if where.endswith(".py"):
+            recipe = dataclasses.replace(recipe, source=f"{_relative(where)}:{name}")
+    elif "source" in named:
+        prefix = "hf:" if recipe.source.startswith("hf:") else ""
+        recipe = dataclasses.replace(recipe, source=prefix + _relative(recipe.source.removeprefix(prefix)))
+        paths += files_of(named["source"]) if job.is_onnx else []
+    if is_checkpoint(recipe.weights):
+        recipe = dataclasses.replace(recipe, weights=_relative(str(recipe.weights)))
+    recipe = dataclasses.replace(
+        recipe,
+        samples=recipe.samples and Path(_relative(str(recipe.samples))),
+        labels=recipe.labels and Path(_relative(str(recipe.labels))),
+        output=Path(_relative(str(job.folder))),
+    )
+    for path in named.values():
+        paths += _bounded(path, _files_in(path), None)
+    return dataclasses.replace(job, recipe=recipe), {from_root(path): _read(path) for path in paths}
+
+
+def pack_bundle(folder: Path) -> Parcel:
+    return {name: _read(folder / name) for name in (*bundle.read_manifest(folder)["files"], bundle.MANIFEST)}
+
+
+def unpack(parcel: Parcel, root: Path) -> None:
+    for name, data in parcel.items():
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise BadInputError(f"The file {name} lies outside its folder.", "Export the bundle anew.")
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data.data)
+
+
+def from_root(path: Path) -> str:
+    return os.path.abspath(path).lstrip("/")  # noqa: PTH100
+
+
+def _relative(path: str) -> str:
+    if not path.startswith(("/", "~")) and ".." not in Path(path).parts:
+        return path
+    return f"./{os.path.relpath(Path(path).expanduser())}"
+
+
+def _code_files(where: str) -> list[Path]:
+    """Code reads what it likes, so its whole folder goes. An installed module must be installed there too."""
+    if where.endswith(".py"):
+        if not (file := Path(where).expanduser()).is_file():
+            return []  # loading names the cause
+        folder = file.parent
+    elif Path(top := where.partition(".")[0]).is_dir() or Path(f"{top}.py").is_file():
+        folder = Path()
+    else:
+        return []
+    return _bounded(folder, _files_in(folder, of_code=True), MOST_CODE_BYTES)
+
+
+def _files_in(path: Path, *, of_code: bool = False) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    for each in sorted(path.iterdir()) if path.is_dir() else ():
+        is_by_product = (
+            each.name == "__pycache__" or (each / "pyvenv.cfg").is_file() or bundle.is_bundle(each)
+        )
+        if not each.name.startswith(".") and not (of_code and is_by_product):
+            yield from _files_in(each, of_code=of_code)
+
+
+def _bounded(folder: Path, files: Iterator[Path], most_bytes: int | None) -> list[Path]:
+    found, size = [], 0
+    for file in files:
+        found.append(file)
+        size += file.stat().st_size
+        if len(found) > MOST_FILES or (most_bytes and size > most_bytes):
+            limit = f"{MOST_FILES:,} files" if len(found) > MOST_FILES else f"{MOST_CODE_BYTES / 1e9:g} GB"
+            raise BadInputError(
+                f"{folder.absolute()} would be sent to the cluster, and holds more than {limit}.",
+                "Move what the job needs into a folder of its own.",
+            )
+    return found
+
+
+def _read(path: Path) -> np.ndarray:
+    try:
+        return np.fromfile(path, np.uint8)
+    except OSError as error:
+        raise BadInputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error

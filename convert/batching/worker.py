@@ -1,0 +1,99 @@
+"""A worker: PYTHON -P -m convert.batching.worker DESCRIPTOR
+
+It imports a framework once, and forks for each job. So no job waits for the import, and none leaves
+a crash, a leak or a patched library to the next.
+"""
+
+import gc
+import importlib
+import logging
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import IO, NoReturn
+
+from convert.batching.messages import Order, Outcome
+from convert.errors import ConversionError, as_convert_error
+from convert.pipeline.conversion import carry_out, plan_for
+from convert.pipeline.plan import Plan
+from convert.processes import die_with_parent, how_it_ended, tune_process
+from convert.sources.frameworks import libraries_of
+
+_PIPELINE = ("convert.pipeline.building", "onnxruntime")
+
+
+def serve(connection: Connection) -> None:
+    sys.path[:] = connection.recv()
+    with suppress(EOFError):
+        while True:
+            connection.send(_fulfil(connection.recv(), connection))
+
+
+def _fulfil(order: Order, connection: Connection) -> Outcome:
+    if order.verbose:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("convert").setLevel(logging.INFO)
+    try:
+        os.chdir(order.folder)
+        plan = plan_for(order.job.recipe, is_onnx=order.job.is_onnx)
+        if order.standing and plan.gives(order.standing):
+            return Outcome()
+        _import_for(plan)
+        with tempfile.TemporaryFile() as answer:
+            parent = os.getpid()
+            if not (child := os.fork()):
+                connection.close()
+                die_with_parent(parent)
+                _build(plan, answer)
+            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            answer.seek(0)
+            return _crash(code) if code or not (written := answer.read()) else pickle.loads(written)
+    except Exception as error:
+        return _failure(error)
+
+
+def _import_for(plan: Plan) -> None:
+    is_exported = plan.fingerprint.is_onnx or plan.fingerprint.has_export
+    for module in (*_PIPELINE, *(() if is_exported else libraries_of(plan.recipe))):
+        with suppress(Exception):  # the job says what is missing
+            importlib.import_module(module)
+    gc.freeze()  # a collection in the job would touch, and so copy, every page
+
+
+def _build(plan: Plan, answer: IO[bytes]) -> NoReturn:
+    code = 1
+    try:
+        try:
+            outcome = Outcome(carry_out(plan).manifest)
+        except Exception as error:
+            outcome = _failure(error)
+        pickle.dump(outcome, answer)
+        answer.flush()
+        code = 0
+    finally:
+        os._exit(code)
+
+
+def _failure(error: Exception) -> Outcome:
+    traceback.print_exception(error)
+    return Outcome(error=as_convert_error(error))
+
+
+def _crash(code: int) -> Outcome:
+    is_killed = code == -signal.SIGKILL
+    fix = "That is how the system ends a process when memory runs out: use fewer --jobs, or a larger machine."
+    error = ConversionError(
+        f"The job crashed: {how_it_ended(code)}.", fix if is_killed else "Run it alone, with --verbose."
+    )
+    return Outcome(error=error, is_lost=is_killed)
+
+
+if __name__ == "__main__":
+    tune_process()
+    os.set_inheritable(descriptor := int(sys.argv[1]), False)
+    serve(Connection(descriptor))

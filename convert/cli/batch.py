@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from convert.cli.options import conversion_options, recipe_options, source_options
+from convert.cli.output import ReportFiles, print_json, report_error
+from convert.cli.running import silenced
+
+if TYPE_CHECKING:
+    from convert.batching.results import JobResult
+    from convert.batching.scheduling import Watch
+
+
+@click.command("batch")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--precision", "precisions", multiple=True, metavar="P,...", help="fp32, fp16, or fp32,fp16.")
+@click.option("--batch", "batches", multiple=True, metavar="N,...", help="The batch sizes, such as 1,8,64.")
+@click.option("--output", "-o", metavar="DIR", help="The folder for the bundles.  [default: artifacts]")
+@click.option("--jobs", "-j", type=int, metavar="N", help="Jobs at once.  [default: by cores and memory]")
+@click.option("--job-timeout", type=float, metavar="SECONDS", help="Stop a job that builds for longer.")
+@click.option("--shard", metavar="I/N", help="Do only the I-th of N parts, counted from 1.")
+@click.option("--ray", metavar="ADDRESS", help="Use a Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
+@source_options
+@conversion_options
+def batch_command(
+    sources: tuple[str, ...], precisions: tuple[str, ...], batches: tuple[str, ...], jobs: int | None,
+    job_timeout: float | None, shard: str | None, ray: str | None, as_json: bool, verbose: bool,
+    junit: str | None, markdown: str | None, **given: Any,
+) -> None:  # fmt: skip
+    """Export many models, in several precisions and batch sizes.
+
+    SOURCE is what export takes, an ONNX file, or a folder of recipes. A job that fails does not stop
+    the rest, and a bundle that is up to date is not built again.
+    """
+    from convert.batching.jobs import expand, shard_of
+    from convert.batching.scheduling import Workers, run_batch
+    from convert.report.batch import print_batch
+    from convert.report.terminal import console
+
+    reports, start = ReportFiles("batch", junit, markdown), time.monotonic()
+    try:
+        reports.prepare()
+        sizes: list[Any] = [
+            int(word) if word.isdecimal() and len(word) < 10 else word for word in _words(batches)
+        ]
+        todo = shard_of(expand(sources, _words(precisions), sizes, recipe_options(given)), shard)
+        with silenced(verbose) as stderr, _progress_bar(stderr, len(todo), animated=not verbose) as watch:
+            result = run_batch(todo, Workers(jobs, ray, job_timeout), watch)
+    except Exception as error:
+        sys.exit(
+            reports.finish(report_error(error, model=sources, as_json=as_json, verbose=verbose, to=reports))
+        )
+    reports.results += result.to_json()
+    for record in reports.results if as_json else ():
+        print_json(record)
+    print_batch(reports.results, time.monotonic() - start, console(stderr=as_json))
+    sys.exit(reports.finish(result.exit_code))
+
+
+def _words(values: tuple[str, ...]) -> list[str]:
+    return [word for value in values for word in value.replace(",", " ").split() or [value]]
+
+
+@contextmanager
+def _progress_bar(stream: TextIO, total: int, *, animated: bool) -> Iterator[Watch]:
+    """A line for each job that ends and, on a terminal, a bar below them."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.table import Column
+
+    from convert.report.batch import job_line
+    from convert.report.terminal import console, printable
+
+    terminal = console()
+    terminal.file = stream
+    names = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    bar = Progress(
+        BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), names,
+        console=terminal, transient=True, expand=True, redirect_stdout=False, redirect_stderr=False,
+    )  # fmt: skip
+    task = bar.add_task("", total=total)
+
+    def watch(running: list[str], ended: JobResult | None) -> None:
+        bar.update(task, description=printable(", ".join(running)), advance=bool(ended))
+        if ended:
+            terminal.print(job_line(ended.to_json(), int(bar.tasks[0].completed), total), soft_wrap=True)
+
+    if animated and terminal.is_terminal:
+        bar.start()
+    try:
+        yield watch
+    finally:
+        bar.live.stop()

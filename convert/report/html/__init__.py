@@ -1,0 +1,1 @@
+"""`report.html`: one page with no scripts and no outside resources."""
