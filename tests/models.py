@@ -9,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 import convert
 from convert.arrays import save_arrays
 
+HOSTILE = '"><script>alert(1)</script><img src=x>]]>&amp; [a](b) **c** `d` | [red]\x1b[2J\n# e'
 LINEAR_NET = """
 import torch
 
@@ -116,3 +117,13 @@ def half_declined(op="Shrink"):
         wide=np.int64([3, 4]),
         flat=np.int64([12]),
     )
+
+
+def with_hostile_names(model):
+    for node in model.graph.node:
+        node.name += HOSTILE
+        node.output[0] += HOSTILE
+        node.input[0] += HOSTILE
+    for port in (*model.graph.input, *model.graph.output):
+        port.name += HOSTILE
+    return model

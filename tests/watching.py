@@ -1,5 +1,7 @@
 """Watching folders and processes from outside."""
 
+import os
+import select
 import time
 from pathlib import Path
 
@@ -25,3 +27,11 @@ def processes_naming(text, where="cmdline"):
         except OSError:
             continue
     return found
+
+
+def read_until(screen, *texts):
+    """From a pseudo-terminal."""
+    shown = b""
+    while not all(text.encode() in shown for text in texts):
+        assert select.select([screen], [], [], 60)[0], shown
+        shown += os.read(screen, 1 << 16)

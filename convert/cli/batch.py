@@ -76,8 +76,7 @@ def _progress_bar(stream: TextIO, total: int, *, animated: bool) -> Iterator[Wat
     from convert.report.batch import job_line
     from convert.report.terminal import console, printable
 
-    terminal = console()
-    terminal.file = stream
+    terminal = console(file=stream)
     names = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     bar = Progress(
         BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), names,

@@ -95,8 +95,7 @@ def _progress_lines(stream: TextIO, *, spinner: bool) -> Iterator[Progress]:
 
     from convert.report.terminal import console, printable
 
-    terminal = console()
-    terminal.file = stream
+    terminal = console(file=stream)
     live = Live(console=terminal, transient=True, redirect_stdout=False, redirect_stderr=False)
 
     mention = 0.0

@@ -1,6 +1,7 @@
 """Terminal output in which users' text stays text."""
 
 import re
+from typing import TextIO
 
 from rich.console import Console
 
@@ -12,6 +13,6 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False, file: TextIO | None = None) -> Console:
     """A console that reads no markup or emoji codes in strings: style with `rich.text.Text`."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return Console(stderr=stderr, file=file, markup=False, emoji=False, highlight=False)

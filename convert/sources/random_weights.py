@@ -4,8 +4,9 @@ As initialised, many models give outputs near zero or ignore their input, and wh
 behind a zero or a tiny layer scale: a model with every activation swapped still passes.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ import torch
 from torch import nn
 
 from convert.sources.types import SEED
+
+_STEPS_PER_OCTAVE = 8
 
 
 @contextmanager
@@ -51,10 +54,22 @@ def condition(
         norm.train()
     rescaled = list(deviations) if bare_head or not norms else []
     hooks = [layer.register_forward_hook(partial(_rescale, deviations)) for layer in rescaled]
-    run_on_calibration_batch()
+    # Sums depend on the number of threads, and BatchNorm's statistics become weights as they are.
+    with _on_one_thread() if norms else nullcontext():
+        run_on_calibration_batch()
     for hook in hooks:
         hook.remove()
     module.eval()
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _rescale(
@@ -73,4 +88,7 @@ def _rescale(
 
 
 def _factor(signal: torch.Tensor, wanted: float) -> float:
-    return wanted / deviation if (deviation := float(signal.std())) else 1.0
+    """In coarse steps, which a machine's own rounding does not move."""
+    if not 0 < (deviation := float(signal.std())) < math.inf:
+        return 1.0
+    return 2 ** (round(_STEPS_PER_OCTAVE * math.log2(wanted / deviation)) / _STEPS_PER_OCTAVE)

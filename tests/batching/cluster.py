@@ -1,23 +1,23 @@
-"""A real Ray cluster on loopback."""
+"""A real Ray cluster on loopback. As a program, it holds the nodes and adds one for each line of input."""
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from convert.processes import started
-from tests.watching import wait_for
 
 LOOPBACK = "127.0.0.1"
 # For the nodes and for the batch alike. The first keeps Ray from looking for this machine's address.
 SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "disabled",
+    "GRPC_DNS_RESOLVER": "native",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 
 
@@ -29,45 +29,53 @@ def free_port():
 class Cluster(ExitStack):
     """The nodes have a folder and a cache of their own, so they see nothing of a test's."""
 
-    def __init__(self):
-        super().__init__()
-        # Short, for Ray's socket paths.
-        self.home = Path(
-            self.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
-        )
-        self.address = f"{LOOPBACK}:{free_port()}"
-        self.client_port = free_port()
+    def start(self):
+        # A short name, for Ray's socket paths.
+        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
         # Without this file, the head asks the cloud providers' metadata addresses where it runs.
-        (self.home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-
-    def start_head(self):
-        options = ["--head", f"--port={self.address.partition(':')[2]}", f"--temp-dir={self.home}"]
-        options += ["--include-dashboard=false", "--disable-usage-stats", "--num-cpus=2"]
-        self.enter_context(self._node([*options, f"--ray-client-server-port={self.client_port}"], {}))
-
-    def node(self, resources, **variables):
-        return self._node(
-            [f"--address={self.address}", "--num-cpus=0", f"--resources={json.dumps(resources)}"], variables
-        )
-
-    def _node(self, options, variables):
-        own = {"HOME": str(self.home), "CONVERT_CACHE_DIR": str(self.home / "cache"), "PYTHONUNBUFFERED": "1"}
-        command = [Path(sys.executable).with_name("ray"), "start", "--block", f"--node-ip-address={LOOPBACK}"]
-        command += [
-            "--num-gpus=0",
-            "--object-store-memory=200000000",
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-        ]
-        with ExitStack() as stack:
-            log = stack.enter_context(tempfile.NamedTemporaryFile())
-            environment = os.environ | SETTINGS | own | variables
-            process = stack.enter_context(
-                started(
-                    [*command, *options], env=environment, cwd=self.home, stdout=log, stderr=subprocess.STDOUT
-                )
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        own = {"HOME": str(home), "CONVERT_CACHE_DIR": str(home / "cache"), "RAY_TMPDIR": str(home)}
+        # Even with its statistics off, the head reports once that they are.
+        own["RAY_USAGE_STATS_REPORT_URL"] = f"http://{LOOPBACK}:{free_port()}"
+        own["no_proxy"] = LOOPBACK
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._holder = self.enter_context(
+            subprocess.Popen(
+                [sys.executable, "-P", __file__], env=os.environ | SETTINGS | own, cwd=home, **pipes
             )
-            stack.callback(lambda: (process.terminate(), process.wait()))
-            wait_for(lambda: "runtime started" in Path(log.name).read_text() or process.poll() is not None)
-            assert process.poll() is None, Path(log.name).read_text()
-            return stack.pop_all()
+        )
+        self.address = self._ask({"num_cpus": 2})
+
+    @contextmanager
+    def node(self, resources, **variables):
+        self._ask({"num_cpus": 0, "resources": resources, "env_vars": variables})
+        try:
+            yield
+        finally:
+            self._ask(None)
+
+    def _ask(self, node):
+        print(json.dumps(node), file=self._holder.stdin, flush=True)
+        return next(line for line in self._holder.stdout if line.startswith("ready ")).split()[1]
+
+
+def hold_nodes():
+    """A null removes the last node."""
+    from ray import cluster_utils
+
+    cluster, nodes = cluster_utils.Cluster(), []
+    small = {"num_gpus": 0, "object_store_memory": 200 * 10**6, "include_dashboard": False}
+    try:
+        for options in map(json.loads, sys.stdin):
+            if options:
+                os.environ.update(options.pop("env_vars", {}))
+                nodes.append(cluster.add_node(node_ip_address=LOOPBACK, **small, **options))
+            else:
+                cluster.remove_node(nodes.pop())
+            print("ready", cluster.address, flush=True)
+    finally:
+        cluster.shutdown()
+
+
+if __name__ == "__main__":
+    hold_nodes()

@@ -1,17 +1,18 @@
 import json
 import os
 import pty
-import select
 import signal
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
 import convert
+from convert.hashing import sha256_of
 from tests.models import build, copying, half_declined, save, small_cnn
-from tests.watching import listing, processes_naming, wait_for
+from tests.watching import listing, processes_naming, read_until, wait_for
 
 MISHAPS = """
 import ctypes, os, pathlib, signal, time
@@ -104,14 +105,24 @@ def test_precisions_share_an_export_and_the_models_are_those_of_export():
     options = {"weights": "random", "inputs": ["1x3x64x64"], "simplify": False}
     ended = []
     result = convert.batch(
-        "resnet18", "squeezenet1_1", precisions=["fp32", "fp16"], jobs=2, progress=ended.append, **options
+        "shufflenet_v2_x0_5",
+        "squeezenet1_1",
+        precisions=["fp32", "fp16"],
+        jobs=2,
+        progress=ended.append,
+        **options,
     )
     assert result.passed and sorted(job.name for job in ended) == sorted(job.name for job in result.jobs)
     reused = [job.conversion.manifest["stages"][1]["cached"] for job in result.jobs]
     assert reused[::2] == [False, False] and any(reused)
-    for job in result.jobs[1::2]:  # on all cores, where each job had a share
-        alone = convert.export(job.source, fp16=True, cache=False, output="alone", **options)
-        assert alone.model.read_bytes() == job.conversion.model.read_bytes()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads + 1)  # more than a job's share
+    try:
+        for job in result.jobs[1::2]:
+            alone = convert.export(job.source, fp16=True, cache=False, output="alone", **options)
+            assert sha256_of(alone.model) == sha256_of(job.conversion.model)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_batch_sizes_and_shards_as_ci_types_them(command, workdir):
@@ -151,12 +162,9 @@ def test_the_bar_shows_on_a_terminal_and_a_kill_leaves_no_worker(workdir, mishap
         stderr=terminal,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    shown = b""
-    while not (workdir / "hanging").exists() or b"hangs-fp32" not in shown:
-        assert select.select([screen], [], [], 60)[0]
-        shown += os.read(screen, 1 << 16)
+    read_until(screen, "0/1", "hangs-fp32")
+    wait_for((workdir / "hanging").exists)
     run.send_signal(ending)
     assert run.wait(60) == (130 if ending == signal.SIGINT else -ending)
-    assert b"0/1" in shown
     wait_for(lambda: not processes_naming(str(scratch), "environ"))
     assert not list(scratch.glob("convert-*")) and "has not finished" in (workdir / "r.xml").read_text()

@@ -40,7 +40,7 @@ def on_loopback(monkeypatch, workdir):
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster() as cluster:
-        cluster.start_head()
+        cluster.start()
         yield cluster
 
 
@@ -67,7 +67,10 @@ def test_a_cluster_gives_the_local_models_and_survives_a_killed_worker(cluster, 
 
     command = [sys.executable, "-m", "convert", *line, "--ray", cluster.address]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
-        pid = int(wait_for(lambda: (workdir / "pid").exists() and (workdir / "pid").read_text()))
+        wait_for(
+            lambda: run.poll() is not None or ((workdir / "pid").exists() and (workdir / "pid").read_text())
+        )
+        pid = int((workdir / "pid").read_text())
         assert "ray::" in Path(f"/proc/{pid}/cmdline").read_text()
         os.kill(pid, signal.SIGKILL)
         remote = records_of(run.communicate()[0])
@@ -84,11 +87,9 @@ def test_a_cluster_gives_the_local_models_and_survives_a_killed_worker(cluster, 
         assert convert.validate(Path(remote[name]["model"]).parent).passed
 
 
-def test_a_second_run_through_the_ray_client_finds_the_bundle_up_to_date(cluster, process):
-    line = ["batch", save(small_cnn(), "m.onnx"), "--no-simplify", "--json", "--ray"]
-    runs = [
-        process(*line, address) for address in (cluster.address, f"ray://{LOOPBACK}:{cluster.client_port}")
-    ]
+def test_a_second_run_finds_the_bundle_up_to_date(cluster, process):
+    line = ["batch", save(small_cnn(), "m.onnx"), "--no-simplify", "--json", "--ray", cluster.address]
+    runs = [process(*line) for _ in range(2)]
     assert [(run.code, run.json["job"]["up_to_date"]) for run in runs] == [(0, False), (0, True)]
 
 

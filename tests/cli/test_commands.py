@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +9,9 @@ import onnx
 import pytest
 
 import convert
+from convert.processes import started
 from tests.models import build, save, small_cnn
+from tests.watching import read_until
 
 FALLS_BACK = "g (float[2,4] x) => (float[2,4] y) { y = Shrink(x) }"
 TARGET = ["--target", "ort-1.27-migraphx", "--no-simplify"]
@@ -108,3 +112,11 @@ def test_the_api_returns_its_typed_results(workdir):
     assert isinstance(convert.validate(result.bundle), convert.ValidationResult)
     with pytest.raises(convert.BadInputError, match="Did you mean opset"):
         convert.optimize("net.onnx", opsett=13)
+
+
+def test_a_terminal_shows_the_stage_that_is_running(workdir):
+    (workdir / "net.py").write_text("import time\ntime.sleep(600)")
+    screen, terminal = pty.openpty()
+    line = [sys.executable, "-m", "convert", "export", "net.py:build"]
+    with started(line, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+        read_until(screen, "load")

@@ -3,6 +3,7 @@ import onnx
 
 from convert.graph.store import store_model
 from convert.passes.runner import broken_promise
+from convert.passes.settled_weights import hide
 from convert.passes.simplify import Simplifier, simplify
 from tests.models import build, normal, optimize, small_cnn
 
@@ -103,3 +104,23 @@ def test_many_small_tiles_do_not_cost_the_simplification(tmp_path):
     )  # fmt: skip
     result = optimize(tmp_path, model, simplify=True)
     assert (sorted(set(operators(result))), result.manifest["notes"]) == (["Max", "Tile"], [])
+
+
+def test_only_weights_that_nothing_can_be_folded_into_are_hidden_from_onnxsim(tmp_path):
+    model = build(
+        """g (float[1,32,8,8] x) => (float[1,32,2,2] y) {
+            first = Conv(x, alone)  active = Relu(first)  second = Conv(active, before_norm)
+            normed = BatchNormalization(second, one, one, one, one)  again = Relu(normed)
+            turned = Neg(computed)  y = Conv(again, turned) }""",
+        **{
+            name: normal(32, 32, 3, 3, seed=at)
+            for at, name in enumerate(("alone", "before_norm", "computed"))
+        },
+        one=np.ones(32, np.float32),
+    )
+    result = optimize(tmp_path, model, simplify=True)
+    assert (result.passed, [node.op for node in result.audit.nodes]) == (
+        True,
+        ["Conv", "Relu", "Conv", "Relu", "Conv"],
+    )
+    assert [tensor.name for tensor in hide(store_model(model, tmp_path))[1]] == ["alone"]
