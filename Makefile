@@ -3,16 +3,19 @@ PYTHON ?= python3
 RUNTIME ?= cpu
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-gpu lint benchmark
 
 demo: .venv/demo-$(RUNTIME)
 	$(BIN)/convert export resnet50 --fp16
 
 test: .venv/dev-$(RUNTIME)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 test-slow: .venv/dev-$(RUNTIME)
 	$(BIN)/pytest -m slow
+
+test-gpu: .venv/dev-$(RUNTIME)
+	$(BIN)/pytest -m gpu
 
 lint: .venv/dev-$(RUNTIME)
 	$(BIN)/ruff check .
@@ -21,7 +24,8 @@ lint: .venv/dev-$(RUNTIME)
 	$(BIN)/lint-imports
 
 benchmark: .venv/dev-$(RUNTIME)
-	for name in audit fp16 exporters keras_memory rewrites; do $(BIN)/python benchmarks/$$name.py || exit; done
+	status=0; for name in pipeline batch audit fp16 exporters keras_memory rewrites; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

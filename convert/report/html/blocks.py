@@ -8,6 +8,7 @@ from convert.report.summary import Json
 
 MOST_ROWS = 500
 FIGURE_WIDTH = 1080
+_MOST_OPEN_ROWS, _LONGEST_WORD = 20, 36
 
 
 class Html(str):
@@ -20,11 +21,16 @@ def table(title: str, headers: Iterable[str], rows: Sequence[Sequence[Any]], *, 
     head = "".join(f"<th>{header}</th>" for header in headers)
     body = "\n".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows[:MOST_ROWS])
     rest = f"<p>manifest.json lists {len(rows) - MOST_ROWS:,} more.</p>" if len(rows) > MOST_ROWS else ""
-    heading = f"<h2>{as_html(title)}</h2>"
+    is_long = len(rows) > _MOST_OPEN_ROWS
+    heading = f"<h2>{as_html(title)}{f' ({len(rows):,} rows)' * is_long}</h2>"
     content = (
         f'<div class="wide"><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>{rest}'
     )
-    return f"<details><summary>{heading}</summary>{content}</details>" if folded else heading + content
+    return (
+        f"<details><summary>{heading}</summary>{content}</details>"
+        if folded or is_long
+        else heading + content
+    )
 
 
 def records_table(title: str, records: Sequence[Json], keys: Sequence[str]) -> str:
@@ -59,4 +65,10 @@ def label(x: float, y: float, text: str, *, kind: str = "", anchor: str = "middl
 
 
 def _cell(value: Any) -> str:
-    return value if isinstance(value, Html) else f"<td>{as_html(value)}</td>"
+    return value if isinstance(value, Html) else _text_cell(str(value))
+
+
+def _text_cell(text: str) -> str:
+    """Only a word that would stretch its column may be broken."""
+    is_long = max(map(len, text.split()), default=0) > _LONGEST_WORD
+    return ('<td class="long">' if is_long else "<td>") + f"{as_html(text)}</td>"

@@ -39,7 +39,7 @@ def render_html(manifest: Json) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><link rel="icon" href="data:,">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{title}</title><style>{_STYLE.read_text()}</style></head><body><h1>{title}: {verdict}</h1>",
-        f"<table>{''.join(map(_section, conversion_sections(manifest)))}</table>",
+        f'<table class="summary">{"".join(map(_section, conversion_sections(manifest)))}</table>',
         graph_map(audit, manifest.get("graph", {}).get("reads")),
         records_table("Root causes", causes, ("number", "op", "count", "reason", "detail", "fix")),
         records_table("Warnings", audit["warnings"], ("code", "node", "detail", "fix")),
