@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from convert.errors import BadInputError
+from convert.errors import BadInputError, brief
 from convert.text_files import read_text
 
 _MOST_CLASSES = 1 << 20
@@ -16,7 +16,7 @@ def read_labels(path: Path) -> list[str]:
     try:
         names = _from_json(text) if path.suffix.lower() == ".json" else text.rstrip().split("\n")
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
-        raise BadInputError(f"{path} is no list of labels.", fix) from error
+        raise BadInputError(f"{path} is no list of labels: {brief(error, 120)}.", fix) from error
     if not any(name.strip() for name in names):
         raise BadInputError(f"{path} holds no label.", fix)
     return [name.strip() for name in names]
@@ -25,5 +25,8 @@ def read_labels(path: Path) -> list[str]:
 def _from_json(text: str) -> list[str]:
     data = json.loads(text)
     table = dict(enumerate(data)) if isinstance(data, list) else data.get("id2label", data)
-    names = {int(key): str(name[-1] if isinstance(name, list) else name) for key, name in table.items()}
-    return [names.get(index, str(index)) for index in range(min(max(names) + 1, _MOST_CLASSES))]
+    names = {int(key): name[-1] if isinstance(name, list) else name for key, name in table.items()}
+    return [
+        str(index if names.get(index) in (None, "") else names[index])
+        for index in range(min(max(names) + 1, _MOST_CLASSES))
+    ]
