@@ -15,7 +15,9 @@ ROUNDS = 3
 
 
 def export_seconds(name: str, exporter: str, folder: Path) -> float:
-    result = convert.export(name, weights="random", exporter=exporter, simplify=False, output=folder)
+    result = convert.export(
+        name, weights="random", exporter=exporter, simplify=False, cache=False, output=folder
+    )
     if not result.parity.passed:
         sys.exit(f"{name} fails parity with the {exporter} exporter.")
     return next(stage["seconds"] for stage in result.manifest["stages"] if stage["name"] == "export")

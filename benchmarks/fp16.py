@@ -21,7 +21,9 @@ ROUNDS = 3
 
 def stage_seconds(source: convert.ConversionResult, folder: Path) -> float:
     samples = source.bundle / "inputs.npz"
-    result = convert.optimize(source.model, fp16=True, simplify=False, samples=samples, output=folder)
+    result = convert.optimize(
+        source.model, fp16=True, simplify=False, samples=samples, cache=False, output=folder
+    )
     if not result.passed:
         sys.exit("The FP16 model fails its checks.")
     return next(stage["seconds"] for stage in result.manifest["stages"] if stage["name"] == "fp16")
@@ -36,7 +38,7 @@ def converter_seconds(path: Path) -> float:
 
 
 def main(folder: Path) -> bool:
-    source = convert.export("vgg16", weights="random", output=folder / "fp32")
+    source = convert.export("vgg16", weights="random", cache=False, output=folder / "fp32")
     rounds = [
         (stage_seconds(source, folder / "fp16"), converter_seconds(source.model)) for _ in range(ROUNDS)
     ]

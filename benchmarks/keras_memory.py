@@ -18,7 +18,7 @@ tf2onnx.convert.from_function(tf.function(model), [tf.TensorSpec((1, 224, 224, 3
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         export = ["export", "keras_resnet50", "--weights", "random", "-o", f"{folder}/bundle"]
-        ours = peak_bytes([sys.executable, "-m", "convert", *export])
+        ours = peak_bytes([sys.executable, "-m", "convert", *export, "--no-cache"])
     plain = peak_bytes([sys.executable, "-c", PLAIN])
     print(
         f"convert {ours / 1e9:.1f} GB (limit 4), plain tf2onnx {plain / 1e9:.1f} GB, ratio {ours / plain:.2f}"
