@@ -129,8 +129,8 @@ def optimize(
 
 def batch(
     *sources: StrPath,
-    precisions: Sequence[str] = (),
-    batches: Sequence[int] = (),
+    precisions: Sequence[str] | str = (),
+    batches: Sequence[int] | int = (),
     jobs: int | None = None,
     job_timeout: float | None = None,
     shard: str | None = None,
@@ -149,6 +149,8 @@ def batch(
         if progress and ended:
             progress(ended)
 
+    precisions = [precisions] if isinstance(precisions, str) else precisions
+    batches = [batches] if isinstance(batches, int) else batches
     todo = shard_of(expand([os.fspath(source) for source in sources], precisions, batches, options), shard)
     return run_batch(todo, Workers(jobs, ray, job_timeout), watch)
 

@@ -71,9 +71,8 @@ class ClusterPool:
     attempts = 3
 
     def __init__(self, capacity: int | None, timeout: float | None) -> None:
-        self.capacity = self.capacity_on_retry = capacity or max(
-            1, int(ray.cluster_resources().get("CPU", 0))
-        )
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        self.capacity = self.capacity_on_retry = capacity or max(1, cores)
         self._timeout = timeout
         self._has_gpu = bool(_gpu_requests())
         self._turns = itertools.count()
@@ -82,13 +81,11 @@ class ClusterPool:
 
     def start(self, order: Order) -> None:
         job, inputs = pack(order.job)
-        shipped = dataclasses.replace(
-            order, job=dataclasses.replace(job, recipe=self._for_building(job.recipe))
-        )
-        memory = max((node.get("memory", 0) for node in _nodes() if node.get("CPU")), default=0)
-        outcome, files = _task(
-            remote.build, num_returns=2, num_cpus=1, memory=int(min(JOB_BYTES, memory))
-        ).remote(shipped, inputs, self._timeout, __version__)
+        job = dataclasses.replace(job, recipe=self._for_building(job.recipe))
+        # A task that asks for more than any node has would wait for ever.
+        most = max((node.get("memory", 0) for node in _nodes() if node.get("CPU")), default=0)
+        build = _task(remote.build, num_returns=2, num_cpus=1, memory=int(min(JOB_BYTES, most)))
+        outcome, files = build.remote(dataclasses.replace(order, job=job), inputs, self._timeout, __version__)
         self._flights[outcome] = _Flight(order.job, files)
 
     def next_outcome(self) -> tuple[Job, Outcome]:
@@ -121,9 +118,7 @@ class ClusterPool:
         job = flight.job
         if flight.built:
             outcome = dataclasses.replace(outcome, is_reused=not flight.built.manifest, log=flight.built.log)
-        elif (
-            not outcome.error and self._validates(job.recipe) and (outcome.manifest or {}).get("passed", True)
-        ):
+        elif outcome.has_passed and self._validates(job.recipe):
             files = flight.files if outcome.manifest else ray.put(pack_bundle(job.folder))
             options = {key: getattr(job.recipe, key) for key in _GPU_SETTINGS} | {"require_gpu": True}
             task = _task(remote.validate, **self._gpu_request()).remote(files, options)

@@ -29,3 +29,7 @@ class Outcome:
     is_reused: bool = False
     """The manifest is the standing bundle's, with a new validation."""
     log: str = ""
+
+    @property
+    def has_passed(self) -> bool:
+        return not self.error and (not self.manifest or self.manifest["passed"])

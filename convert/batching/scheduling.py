@@ -138,9 +138,10 @@ def _result(job: Job, outcome: Outcome) -> JobResult:
 
 
 def _conversion(folder: Path, manifest: bundle.Manifest | None) -> ConversionResult:
-    if manifest:
-        return conversion_result(manifest, folder if manifest["passed"] else bundle.failed_folder(folder))
-    manifest = bundle.read_manifest(folder)
+    manifest = manifest or bundle.read_manifest(folder)
     with bundle.reading_manifest(folder):
+        place = folder if manifest["passed"] else bundle.failed_folder(folder)
         # A validation that has failed since stands: building the same bundle again would only hide it.
-        return conversion_result(manifest | {"passed": not failed_checks(manifest)}, folder)
+        return conversion_result(
+            manifest | {"passed": manifest["passed"] and not failed_checks(manifest)}, place
+        )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-# What the largest built-in recipes need; see docs/performance.md.
+# Keras ResNet50 and VGG16, the hungriest recipes that are measured, stay below it (docs/performance.md).
 JOB_BYTES = 4 * 10**9
 
 

@@ -97,7 +97,7 @@ def test_a_failed_validation_is_not_hidden_by_the_next_run():
     source = save(small_cnn(), "m.onnx")
     bundle = convert.batch(source, fp16=True, simplify=False).jobs[0].conversion.bundle
     assert not convert.validate(bundle, tolerances={"fp16": 1e-9}).passed
-    again = convert.batch(source, fp16=True, simplify=False)
+    again = convert.batch(source, precisions="fp16", simplify=False)
     assert (again.exit_code, again.jobs[0].up_to_date, again.to_json()[0]["passed"]) == (1, True, False)
 
 
