@@ -1,11 +1,15 @@
 """The wall time of a command, and its peak memory summed over all of its processes. Linux only."""
 
 import contextlib
+import os
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+# As convert does for itself, so that the baselines upload nothing and pay nothing for it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @dataclass(frozen=True)

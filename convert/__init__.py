@@ -1,7 +1,11 @@
 """Take a trained model to a checked ONNX bundle for an AMD GPU. See docs/python-api.md."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime would upload the names of files and nodes. It reads this as it loads; workers inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Importing a subpackage binds its name here, once. Doing so now lets the function `audit` keep the name.
 importlib.import_module("convert.audit")

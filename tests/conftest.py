@@ -10,6 +10,9 @@ from hypothesis import settings
 
 from tests.amd.runtimes import amd_runtime
 
+# A test may import ONNX Runtime before convert.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 # Test processes that run side by side have a core each: more threads would only spin.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -120,3 +120,12 @@ def test_a_terminal_shows_the_stage_that_is_running(workdir):
     line = [sys.executable, "-m", "convert", "export", "net.py:build"]
     with started(line, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
         read_until(screen, "load")
+
+
+def test_a_run_queues_no_telemetry(process, workdir):
+    """ONNX Runtime would keep a device's id and its unsent events in the home folder."""
+    home = workdir / "home"
+    home.mkdir()
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    done = process("optimize", save(small_cnn(), "m.onnx"), env=plain | {"HOME": str(home)})
+    assert (done.code, list(home.rglob("*"))) == (0, [])
