@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,9 +81,7 @@ def staging_folder(folder: Path) -> Iterator[Path]:
 
 def publish(staged: Path, folder: Path) -> None:
     folder = folder.resolve()
-    for path in staged.iterdir():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+    _flush(staged)
     with locked(folder.parent):
         _check_replaceable(folder)
         swap_in(staged, folder)
@@ -94,9 +93,8 @@ def amend(folder: Path, change: Callable[[Manifest], Manifest], render: Callable
     with locked(folder.parent), scratch_folder(folder, prefix=_SCRATCH) as staged:
         with reading_manifest(folder):
             describe(staged, change(read_manifest(folder)), render)
+        _flush(staged)
         for name in (MANIFEST, REPORT):
-            with (staged / name).open("rb") as file:
-                os.fsync(file.fileno())
             (staged / name).replace(folder / name)
 
 
@@ -129,6 +127,23 @@ def describe_files(staged: Path) -> dict[str, dict[str, Any]]:
         path.name: {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
         for path in sorted(staged.iterdir())
     }
+
+
+@contextmanager
+def settling(staged: Path) -> Iterator[dict[str, dict[str, Any]]]:
+    """Hashes and flushes the files while the block runs. The description is filled in when it ends."""
+    files: dict[str, dict[str, Any]] = {}
+    with ThreadPoolExecutor(2) as threads:
+        described, flushed = threads.submit(describe_files, staged), threads.submit(_flush, staged)
+        yield files
+    flushed.result()
+    files |= described.result()
+
+
+def _flush(staged: Path) -> None:
+    for path in staged.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def describe(staged: Path, manifest: Manifest, render: Callable[[Manifest], str]) -> None:

@@ -18,7 +18,7 @@ from onnx import TensorProto, numpy_helper
 from convert.errors import BadInputError
 from convert.graph.skeleton import read_skeleton
 from convert.graph.walk import all_tensors
-from convert.hashing import sha256_of
+from convert.hashing import quick_digest_of
 
 _INLINE_BYTES = 16 << 10
 # Shape inference and the checker read int64 tensors, and cannot follow a reference to a file.
@@ -160,7 +160,7 @@ def named_by_content(model: StoredModel) -> StoredModel:
     Other models that use the files' old names can no longer be read.
     """
     names = {
-        path.name: path.replace(path.with_name(f"{sha256_of(path)}{_BY_CONTENT}")).name
+        path.name: path.replace(path.with_name(f"{quick_digest_of(path)}{_BY_CONTENT}")).name
         for path in data_files(model)
         if not path.name.endswith(_BY_CONTENT)
     }

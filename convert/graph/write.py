@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from convert.errors import brief
 from convert.graph.store import StoredModel, byte_size, external_bytes, is_external, move_inline, move_to_file
@@ -67,7 +68,11 @@ def _with_field(message: Any, number: int, values: list[list[Piece]]) -> list[Pi
 
 def holds_model(path: Path, model: StoredModel) -> bool:
     """Whether a written file, read back, has this graph and these weights, byte for byte."""
-    written, stored = onnx.load(path, load_external_data=False), model.copy().proto
+    written, stored = onnx.ModelProto(), model.copy().proto
+    try:
+        written.ParseFromString(np.memmap(path, np.uint8, "r").data)
+    except (DecodeError, ValueError):  # an empty file cannot be mapped
+        return False
     for theirs, ours in zip(all_tensors(written), all_tensors(stored), strict=False):
         if is_external(ours):
             data = (

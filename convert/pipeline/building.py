@@ -82,10 +82,14 @@ def _check_and_write(
     bundle.check_destination(folder)
     with bundle.staging_folder(folder) as staged:
         file = staged / bundle.MODEL
+        bundle.write_samples(
+            staged, [sample.feed for sample in reference.samples], reference.outputs, reference.selections
+        )
         with run.stage("audit") as changes:
             write_model(model, file)
-            _check_honoured(file, model, start, opset, run)
-            audit = dataclasses.replace(run.audit(file), model=bundle.MODEL)
+            with bundle.settling(staged) as files:
+                _check_honoured(file, model, start, opset, run)
+                audit = dataclasses.replace(run.audit(file), model=bundle.MODEL)
             changes.append(f"{audit.outcome} on {audit.target}, predicted")
         with run.stage("parity") as changes:
             diagnose = partial(diagnose_stages, run.history, start.trace, start.checker, recipe)
@@ -93,13 +97,10 @@ def _check_and_write(
             changes.append(f"{len(parity.samples)} samples against {parity.reference}")
         parity = with_provider(parity, model, file, start.checker, plan.backend, run.timeline)
         passed = parity.passed and (audit.passed or not recipe.placement_gate)
-        bundle.write_samples(
-            staged, [sample.feed for sample in reference.samples], reference.outputs, reference.selections
-        )
         key = plan.bundle_key if passed and run.is_repeatable else None
         manifest = build_manifest(
             run, start, model, passed=passed, precision=precision, audit=audit, parity=parity, passes=passes,
-            files=bundle.describe_files(staged), labels=plan.labels, fingerprint=key,
+            files=files, labels=plan.labels, fingerprint=key,
         )  # fmt: skip
         if key and plan.fingerprint.cache:
             plan.fingerprint.cache.store(key, manifest, staged.iterdir())

@@ -1,17 +1,23 @@
 """The state of one conversion: its settings, its scratch folder, and what its stages have done."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from convert.arrays import Arrays
 from convert.audit.result import AuditResult
 from convert.graph.store import StoredModel
+from convert.parity.evaluate import evaluate
 from convert.passes.fp16.ranges import RangeScanner
 from convert.passes.runner import PassResult
 from convert.pipeline.auditing import audit_model
 from convert.pipeline.progress import Timeline
 from convert.recipe.types import Recipe
+from convert.sources.types import Sample
 from convert.targets.registry import Target
+
+_FOLDED = ("Constant", "Identity", "Shape")
 
 
 @dataclass
@@ -26,6 +32,15 @@ class Run:
     # False once a result has depended on the machine's state, and so must not be cached.
     is_repeatable: bool = True
     scanner: RangeScanner = field(default_factory=RangeScanner)
+
+    @property
+    def needs_ranges(self) -> bool:
+        return (self.recipe.precision, self.recipe.fp16_mode) == ("fp16", "safe")
+
+    def first_outputs(self, model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
+        """A graph with no constants to fold tends to reach the FP16 stage as it is, so this run scans it."""
+        may_fold = self.recipe.simplify and any(node.op_type in _FOLDED for node in model.proto.graph.node)
+        return (self.scanner.run if self.needs_ranges and not may_fold else evaluate)(model, samples)
 
     def stage(self, name: str) -> AbstractContextManager[list[str]]:
         return self.timeline.stage(name)

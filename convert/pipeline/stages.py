@@ -25,7 +25,7 @@ def changed_results(run: Run, start: Start, candidate: StoredModel) -> str | Non
     """Against the graph that went in, so that an exporter's fault is not laid at a later pass's door."""
     reference = dataclasses.replace(start.checker.reference, outputs=start.outputs)
     checker = dataclasses.replace(start.checker, reference=reference)
-    if (run.recipe.precision, run.recipe.fp16_mode) == ("fp16", "safe"):
+    if run.needs_ranges:
         checker = dataclasses.replace(checker, run_on_cpu=run.scanner.run)
     try:
         faults = checker.compare(candidate).differences

@@ -28,7 +28,7 @@ from convert.passes.pin import oldest_ir_version, pin, pin_inputs, pin_outputs
 from convert.pipeline.checking import Checker
 from convert.pipeline.diagnosis import Trace, trace_of
 from convert.pipeline.run import Run
-from convert.recipe.types import DEFAULT_OPSET, Preprocessing, Recipe
+from convert.recipe.types import DEFAULT_OPSET, Preprocessing
 from convert.runtime.cpu import RunError, check_loads
 from convert.sources.frameworks import framework_versions, on_device, open_source
 from convert.sources.input_shapes import static_inputs
@@ -145,7 +145,7 @@ def _export_with_fallback(source: Source, expected: list[Arrays], run: Run) -> S
     wrong = []
     for exporter in source.exporters if recipe.exporter == "auto" else [recipe.exporter]:
         try:
-            start = _export(source, exporter, expected, recipe, run.scratch)
+            start = _export(source, exporter, expected, run)
         except ConversionError as error:
             problems[exporter] = error.cause.rstrip(".")
             continue
@@ -165,7 +165,8 @@ def _export_with_fallback(source: Source, expected: list[Arrays], run: Run) -> S
     return wrong[0]
 
 
-def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recipe, scratch: Path) -> Start:
+def _export(source: Source, exporter: str, expected: list[Arrays], run: Run) -> Start:
+    recipe, scratch = run.recipe, run.scratch
     opset = recipe.opset or DEFAULT_OPSET
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         try:
@@ -188,7 +189,7 @@ def _export(source: Source, exporter: str, expected: list[Arrays], recipe: Recip
         raise ConversionError(f"it wrote the inputs {', '.join(map(str, ports))}")
     if [port.name for port in outputs_of(model.proto)] != list(expected[0]):
         raise ConversionError(f"it wrote the outputs {', '.join(map(str, outputs_of(model.proto)))}")
-    outputs = evaluate(model, source.samples)
+    outputs = run.first_outputs(model, source.samples)
     samples = with_noisy_blank_marked(model, source.samples, outputs, recipe.tolerances.fp32)
     selections = selections_of(model, traits, samples, source)
     reference = Reference(samples, expected, traits, recipe.task or source.task, selections)

@@ -34,16 +34,16 @@ def condition(
     module.eval()
     # Layers that move boxes or pixels, or start at zero, make small corrections: large ones are chaotic.
     deviations = {
-        layer: 0.1 if "bbox" in name or "flow_head" in name or not layer.weight.any() else 1.0
+        layer: 0.1 if "bbox" in name or "flow_head" in name or _is_zero(layer.weight) else 1.0
         for name, layer in module.named_modules()
         if isinstance(layer, nn.Conv2d | nn.Linear)
     }
     for name, parameter in module.named_parameters():
         if "layer_scale" in name:
             parameter.uniform_(0.2, 0.4)
-        elif not parameter.any():
+        elif _is_zero(parameter):
             parameter.normal_(0, 0.05)
-    norms = [layer for layer in module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    norms = batch_norms_of(module)
     for norm in norms:
         if norm.affine:
             # Mostly positive outputs keep deep ReLU networks from amplifying rounding errors.
@@ -60,6 +60,15 @@ def condition(
     for hook in hooks:
         hook.remove()
     module.eval()
+
+
+def batch_norms_of(module: nn.Module) -> list[Any]:
+    return [layer for layer in module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+
+
+def _is_zero(weight: torch.Tensor) -> bool:
+    """The first element nearly always spares reading the rest."""
+    return not (weight.flatten()[:1].any() or weight.any())
 
 
 @contextmanager

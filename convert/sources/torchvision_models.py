@@ -19,9 +19,10 @@ from convert.sources.checkpoints import (
 )
 from convert.sources.detectors import OneStage, TwoStage, detector_preprocessing, is_one_stage
 from convert.sources.images import PHOTOGRAPHS
+from convert.sources.initialisers import DefaultsPutOff, draw_remaining_defaults
 from convert.sources.optical_flow import FRAME_SIZE, FRAME_STEPS, FRAMES, FinalFlow, in_motion
 from convert.sources.pytorch import Exportable
-from convert.sources.random_weights import condition, seeded
+from convert.sources.random_weights import batch_norms_of, condition, seeded
 from convert.sources.sample_files import read_samples
 from convert.sources.samples import check_input_size, natural_samples
 from convert.sources.types import RANDOM_WEIGHTS, Sample, Source, Weights
@@ -107,7 +108,9 @@ def _photographs(inputs: list[InputSpec], steps: Preprocessing) -> list[Sample]:
 
 def _condition(module: torch.nn.Module, task: str, steps: Preprocessing) -> None:
     names = FRAMES if task == _FLOW else ["input"]
-    inputs = [InputSpec(name, (len(PHOTOGRAPHS), 3, steps.crop, steps.crop)) for name in names]
+    # BatchNorm's statistics need a batch. For a layer's scale, one photograph is enough.
+    count = len(PHOTOGRAPHS) if batch_norms_of(module) or task != "classification" else 1
+    inputs = [InputSpec(name, (count, 3, steps.crop, steps.crop)) for name in names]
     batches = [torch.from_numpy(batch) for batch in _photographs(inputs, steps)[0].feed.values()]
     condition(module, lambda: module(*batches), bare_head=task == "detection")
 
@@ -175,11 +178,15 @@ def _build(recipe: Recipe, arguments: dict[str, Any]) -> torch.nn.Module:
     if recipe.source in _INCEPTION_FAMILY and "weights" not in arguments:
         arguments = {"init_weights": False, "transform_input": True, **arguments}
     try:
-        return models.get_model(recipe.source, **{**arguments, **recipe.arguments})
+        with DefaultsPutOff():
+            module = models.get_model(recipe.source, **{**arguments, **recipe.arguments})
     except (TypeError, ValueError) as error:
         raise BadInputError(
             f"Cannot build {recipe.source}: {brief(error)}", "Correct the recipe's [arguments]."
         ) from error
+    if "weights" not in arguments:
+        draw_remaining_defaults(module)
+    return module
 
 
 def _with_published_weights(recipe: Recipe, published: Any) -> tuple[torch.nn.Module, Weights]:

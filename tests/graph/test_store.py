@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from convert.graph.store import load_model, store_model
-from convert.graph.write import write_model
+from convert.graph.write import holds_model, write_model
 from tests.models import build, normal, optimize, run_plainly, save
 
 LARGE = normal(128, 128, scale=0.1)
@@ -92,3 +92,21 @@ def test_past_the_limit_the_weights_go_into_one_file_beside_the_model(tmp_path):
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert sorted(path.name for path in moved.iterdir()) == ["model.onnx", "model.onnx.data"]
     np.testing.assert_array_equal(run_plainly(moved / "model.onnx", X), run_plainly(large_model(), X))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(LARGE[-1].tobytes(), LARGE[0].tobytes()),
+        lambda data: data.replace(b"Add", b"Sub"),
+        lambda data: data[:-100],
+        lambda data: b"",
+    ],
+    ids=["a weight", "a node", "cut short", "empty"],
+)
+def test_reading_back_notices_damage(tmp_path, damage):
+    stored, path = store_model(large_model(), tmp_path), tmp_path / "model.onnx"
+    write_model(stored, path)
+    assert holds_model(path, stored)
+    path.write_bytes(damage(path.read_bytes()))
+    assert not holds_model(path, stored)

@@ -8,6 +8,7 @@ import torch
 
 import convert
 from convert.graph.input_spec import InputSpec
+from convert.passes.fp16 import ranges
 from convert.pipeline import starts
 from convert.sources.pytorch import Exportable
 from convert.sources.samples import synthetic_samples
@@ -119,6 +120,16 @@ class Function(torch.nn.Module):
 
     def forward(self, x):
         return self.function(x)
+
+
+def test_the_run_that_checks_the_export_also_finds_its_overflow(export_module, monkeypatch):
+    scans, events, scan = [], [], ranges.scan
+    monkeypatch.setattr(ranges, "scan", lambda *arguments: scans.append(events[-1]) or scan(*arguments))
+    module = Function(lambda x: (x * x + x * x + x * x + x * x).exp().log())
+    result = export_module(module, fp16=True, progress=lambda stage: events.append(stage.name))
+    assert (result.passed, scans) == (True, ["export"])
+    assert max(peak for _, peak, _ in result.manifest["fp16"]["peaks"]) > 65504
+    assert all(is_kept for _, peak, is_kept in result.manifest["fp16"]["peaks"] if peak > 65504)
 
 
 def test_the_other_exporter_is_tried_when_one_fails(export_module):
