@@ -59,10 +59,15 @@ def _settled(model: StoredModel) -> set[str]:
             node.op_type in _FOLDED_IN and not varying.issuperset(node.input)
         )
 
+    def may_become_gemm(node: onnx.NodeProto) -> bool:
+        """Which rounds once in FP16, not twice. onnxsim needs the weights to be constant for it."""
+        return node.op_type == "MatMul" and any(each.op_type == "Add" for each in readers[node.output[0]])
+
     def only_reads(node: onnx.NodeProto, name: str) -> bool:
         is_weight = node.op_type in _READERS and list(node.input).index(name) == _READERS[node.op_type]
         neighbours = [*readers[node.output[0]], *filter(None, [producers.get(node.input[0])])]
-        return is_weight and node.output[0] in varying and not any(map(may_be_folded_in, neighbours))
+        may_change = may_become_gemm(node) or any(map(may_be_folded_in, neighbours))
+        return is_weight and node.output[0] in varying and not may_change
 
     # Equal weights are stored once, for which onnxsim has to see them.
     marks = {

@@ -124,3 +124,12 @@ def test_only_weights_that_nothing_can_be_folded_into_are_hidden_from_onnxsim(tm
         ["Conv", "Relu", "Conv", "Relu", "Conv"],
     )
     assert [tensor.name for tensor in hide(store_model(model, tmp_path))[1]] == ["alone"]
+
+
+def test_a_large_linear_layer_still_becomes_one_gemm(tmp_path):
+    model = build(
+        "g (float[1,4,128] x) => (float[1,4,128] y) { product = MatMul(x, w)  y = Add(b, product) }",
+        w=normal(128, 128),
+        b=normal(128),
+    )
+    assert operators(optimize(tmp_path, model, simplify=True)) == ["Reshape", "Gemm", "Reshape"]
