@@ -13,6 +13,7 @@ from convert.errors import ConversionError
 from convert.graph.store import StoredModel, adopt_model, named_by_content
 from convert.graph.walk import all_nodes
 from convert.passes import simplify_worker
+from convert.passes.linear_layers import with_gemms
 from convert.passes.runner import PassResult, broken_promise, without_inferred_shapes
 from convert.passes.settled_weights import hide, restore
 from convert.processes import Command, finish, started
@@ -79,7 +80,7 @@ def simplify(
 def _run_onnxsim(
     simplifier: Simplifier, model: StoredModel, seconds: float, largest_folded: int
 ) -> StoredModel:
-    lean, hidden = hide(model)
+    lean, hidden = hide(with_gemms(model))
     with tempfile.TemporaryDirectory(dir=model.folder) as folder:
         path = Path(folder, "simplified.onnx")
         simplifier.run(lean.save(), path, largest_folded >> 10, seconds)

@@ -1,7 +1,9 @@
 import numpy as np
 import onnx
+import pytest
 
 from convert.graph.store import store_model
+from convert.passes.linear_layers import with_gemms
 from convert.passes.runner import broken_promise
 from convert.passes.settled_weights import hide
 from convert.passes.simplify import Simplifier, simplify
@@ -126,10 +128,23 @@ def test_only_weights_that_nothing_can_be_folded_into_are_hidden_from_onnxsim(tm
     assert [tensor.name for tensor in hide(store_model(model, tmp_path))[1]] == ["alone"]
 
 
-def test_a_large_linear_layer_still_becomes_one_gemm(tmp_path):
+@pytest.mark.parametrize(
+    ("body", "is_hidden", "gemms"),
+    [
+        ("p = MatMul(x, w)  y = Add(b, p)", True, 1),
+        ("p = MatMul(x, w)  s = Add(p, b)  y = Mul(s, x)", True, 1),
+        ("n = Neg(b)  p = MatMul(x, w)  y = Add(p, n)", False, 1),
+        ("p = MatMul(x, w)  s = Add(p, b)  y = Mul(s, p)", False, 0),
+        ("p = MatMul(x, w)  s = Add(p, x)  y = Mul(s, b)", False, 0),
+    ],
+    ids=["at the output", "inside", "a computed bias", "a product with two readers", "a residual"],
+)
+def test_a_large_linear_layer_becomes_one_gemm_whether_or_not_onnxsim_sees_it(
+    tmp_path, body, is_hidden, gemms
+):
     model = build(
-        "g (float[1,4,128] x) => (float[1,4,128] y) { product = MatMul(x, w)  y = Add(b, product) }",
-        w=normal(128, 128),
-        b=normal(128),
+        f"g (float[1,4,128] x) => (float[1,4,128] y) {{ {body} }}", w=normal(128, 128), b=normal(128)
     )
-    assert operators(optimize(tmp_path, model, simplify=True)) == ["Reshape", "Gemm", "Reshape"]
+    result = optimize(tmp_path, model, simplify=True)
+    assert (result.passed, result.manifest["notes"], operators(result).count("Gemm")) == (True, [], gemms)
+    assert bool(hide(with_gemms(store_model(model, tmp_path)))[1]) == is_hidden
