@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests.amd.runtimes import amd_runtime
+from tests.needs import missing
 
 # A test may import ONNX Runtime before convert.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -95,6 +96,6 @@ def needs_hub():
         try:
             find_on_hub(reference, ("model.safetensors",), "")
         except MissingRequirementError as error:
-            pytest.skip(f"the Hugging Face hub is unreachable: {error.cause}")
+            missing(f"the Hugging Face hub is unreachable: {error.cause}")
 
     return check

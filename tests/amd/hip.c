@@ -1,6 +1,7 @@
 /* In place of libamdhip64: one gfx1100 whose memory is the host's. Copies work, and kernels do nothing. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define SUCCESS 0
 #define INVALID_DEVICE 101
@@ -9,9 +10,17 @@
 static const size_t MEMORY = (size_t)16 << 30;
 static char opaque[64];
 
+/* MIGraphX asks whether an address is the device's, so all of those come from one range, and none twice. */
+static char *range;
+static _Atomic size_t taken;
+
+__attribute__((constructor)) static void reserve(void) {
+  range = mmap(NULL, 4 * MEMORY, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
 static int allocate(void **place, size_t size) {
-  if (posix_memalign(place, 256, size + 1)) return 2;
-  memset(*place, 0, size);
+  size_t length = size / 256 * 256 + 256, end = taken += length;
+  if (range == MAP_FAILED || end > 4 * MEMORY) return 2;
+  *place = range + end - length;
   return SUCCESS;
 }
 static int copy(void *to, const void *from, size_t size) { memmove(to, from, size); return SUCCESS; }
@@ -20,8 +29,8 @@ static int answer(int *place, int value) { *place = value; return SUCCESS; }
 
 int hipMalloc(void **place, size_t size) { return allocate(place, size); }
 int hipHostMalloc(void **place, size_t size) { return allocate(place, size); }
-int hipFree(void *block) { free(block); return SUCCESS; }
-int hipHostFree(void *block) { return hipFree(block); }
+int hipHostGetDevicePointer(void **device, void *host) { *device = host; return SUCCESS; }
+int hipPointerGetAttributes(int *kind, char *at) { return answer(kind, at >= range && at < range + taken ? 2 : 1); }
 int hipMemcpy(void *to, const void *from, size_t size) { return copy(to, from, size); }
 int hipMemcpyAsync(void *to, const void *from, size_t size) { return copy(to, from, size); }
 int hipMemcpyWithStream(void *to, const void *from, size_t size) { return copy(to, from, size); }
@@ -38,6 +47,9 @@ const char *hipGetErrorString(void) { return "the stand-in refuses"; }
 int hipStreamCreateWithFlags(void **stream) { return make(stream); }
 int hipEventCreate(void **event) { return make(event); }
 int hipEventCreateWithFlags(void **event) { return make(event); }
+int hipEventElapsedTime(float *milliseconds) { *milliseconds = 1; return SUCCESS; }
+int hipModuleLoadData(void **module) { return make(module); }
+int hipModuleGetFunction(void **kernel) { return make(kernel); }
 int hipLaunchHostFunc(void *stream, void (*function)(void *), void *data) { function(data); return SUCCESS; }
 void *__hipRegisterFatBinary(void) { return opaque; }
 
@@ -52,6 +64,7 @@ int hipGetDevicePropertiesR0600(char *properties) {
   for (int at = 336; at < 348; at += 4) PUT(int, at, 1 << 30); /* blocks of a grid */
   PUT(int, 360, 11); /* major */
   PUT(int, 388, 48); /* multiprocessors */
+  PUT(int, 624, 2048); /* threads of each */
   strcpy(properties + 1160, getenv("STAND_IN_GFX") ? getenv("STAND_IN_GFX") : "gfx1100");
   return SUCCESS;
 }

@@ -1,0 +1,62 @@
+"""Asks the real MIGraphX whether it takes a whole model, compiles it for the GPU, and computes it rightly."""
+
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tests.amd.real_migraphx import TARGET, computing_python
+
+
+@dataclass(frozen=True)
+class Fault:
+    step: str  # provider, placement, compiler or values
+    detail: str
+
+
+class Oracle:
+    def __init__(self, target=TARGET):
+        command = [computing_python(target), "-P", Path(__file__).with_name("oracle_server.py")]
+        self._server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def close(self):
+        self._server.communicate()
+
+    def run(self, model, feeds):
+        """The outputs for each feed, and the fault if there is one. `model` is a proto or a path."""
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            onnx.save(model if isinstance(model, onnx.ModelProto) else onnx.load(model), folder / "model.onnx")
+            for at, feed in enumerate(feeds):
+                np.savez(folder / f"in-{at}.npz", **feed)
+            print(folder, file=self._server.stdin, flush=True)
+            fault = json.loads(self._server.stdout.readline())
+            outputs = [list(np.load(path).values()) for path in sorted(folder.glob("out-*.npz"))]
+        return outputs, fault and Fault(*fault)
+
+    def fault(self, model, feeds, expected, limit=1e-4):
+        """None for a sound model. `expected` has a list of outputs for each feed."""
+        outputs, fault = self.run(model, feeds)
+        if fault:
+            return fault
+        worst = max(map(error_of, outputs, expected))
+        return Fault("values", f"the error is {worst:.2g}") if worst > limit else None
+
+
+def error_of(outputs, expected):
+    """The largest max|difference| / max|reference|. Other shapes or non-finite values count as infinite."""
+    worst = 0.0
+    for got, want in zip(outputs, expected, strict=True):
+        got, want = (np.atleast_1d(each).astype(np.float64) for each in (got, want))
+        finite = np.isfinite(want)
+        if got.shape != want.shape or not np.array_equal(np.isfinite(got), finite):
+            return np.inf
+        if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+            return np.inf
+        gap = np.abs(got[finite] - want[finite]).max(initial=0)
+        worst = max(worst, gap / np.abs(want[finite]).max(initial=1e-6))
+    return worst

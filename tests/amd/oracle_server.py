@@ -1,0 +1,77 @@
+"""Runs under `computing_python`. For each folder named on its input, it tries FOLDER/model.onnx.
+
+Each step has a process of its own, since MIGraphX aborts on many graphs.
+"""
+
+import json
+import os
+import re
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+REFERENCE = Path(__file__).parents[2] / "convert/runtime/child/reference.py"
+SECONDS = 120
+
+
+def on_the_provider(folder, feeds):
+    os.environ["PARTITIONS"] = str(folder / "partitions")
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 0, 1
+    session = ort.InferenceSession(
+        folder / "model.onnx", options, providers=["MIGraphXExecutionProvider"], enable_fallback=0
+    )
+    for at, feed in enumerate(feeds):
+        np.savez(folder / f"out-{at}.npz", *session.run(None, feed))
+
+
+def on_the_compiler(folder, feeds):
+    """As the provider hands it over, and as MIGraphX's own tools would read the file."""
+    shapes = {name: array.shape for name, array in feeds[0].items()}
+    for model in (*(folder / "partitions").iterdir(), folder / "model.onnx"):
+        migraphx.compile(str(model), shapes, "gpu")
+
+
+def attempt(step, folder, feeds):
+    """The step's log, and its error if it had one."""
+    if not (child := os.fork()):
+        log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        signal.alarm(SECONDS)
+        try:
+            step(folder, feeds)
+        except Exception as error:
+            print(f"Raised: {error}", flush=True)
+            os._exit(1)
+        os._exit(0)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    text = (folder / "log").read_text(errors="replace")
+    said = re.search(r"(?:migraphx_\w+: Error:|Assertion|what\(\):|Raised:) .*", text)
+    return text, status and (said[0][-300:] if said else f"signal {-status}")
+
+
+def verdict(folder):
+    (folder / "partitions").mkdir()
+    feeds = [dict(np.load(path)) for path in sorted(folder.glob("in-*.npz"))]
+    log, error = attempt(on_the_provider, folder, feeds)
+    if error:
+        return "provider", error
+    if "All nodes placed on [MIGraphXExecutionProvider]" not in log:
+        return "placement", "a node is on the CPU"
+    _, error = attempt(on_the_compiler, folder, feeds)
+    return ("compiler", error) if error else None
+
+
+if __name__ == "__main__":
+    # hipBLASLt would fill a workspace of 256 MiB for each product.
+    os.environ |= {"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas", "MIGRAPHX_GPU_COMPILE_PARALLEL": "1"}
+    migraphx = runpy.run_path(str(REFERENCE))["Migraphx"]()
+    for target in (b"ref", b"gpu"):
+        migraphx.get("target_create", target)  # loads its library once, for all the children
+    for line in sys.stdin:
+        print(json.dumps(verdict(Path(line.rstrip("\n")))), flush=True)

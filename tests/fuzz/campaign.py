@@ -1,0 +1,119 @@
+"""Judges many cases, each in a forked process, so that a crash costs one case and an import is paid once."""
+
+import contextlib
+import io
+import json
+import multiprocessing
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from convert.errors import ConversionError
+from convert.passes import simplify, simplify_worker
+from tests.amd.oracle import Oracle
+from tests.fuzz import judge
+from tests.fuzz.builder import UnfitError
+from tests.fuzz.cases import pruned, random_case
+from tests.fuzz.shrink import shrink
+
+_FORK = multiprocessing.get_context("fork")
+UNUSABLE = "unusable"
+
+
+@dataclass(frozen=True)
+class Campaign:
+    folder: Path  # gets each failure, as NAME.onnx and NAME.npz
+    audit: bool = False
+    shrink: bool = True
+
+
+def exported(framework, folder, first, count):
+    command = [sys.executable, "-m", "tests.fuzz.networks", framework, folder, str(first), str(count)]
+    if count:
+        subprocess.run(command, check=True, capture_output=True, cwd=Path(__file__).parents[2])
+    return sorted(path.with_suffix(".onnx") for path in Path(folder).glob(f"{framework}-*.npz"))
+
+
+def start_worker():
+    global _oracle
+    _oracle = Oracle()
+    onnxruntime.set_default_logger_severity(4)
+    judge.judge_optimize(random_case(0), _oracle)  # for its imports
+    sys.modules["torch"] = None  # as in onnxsim's worker
+    import onnxsim
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        onnxsim.simplify(random_case(0).model)
+    # The same worker code in a fork: starting an interpreter for it would take nine tenths of the time.
+    simplify.Simplifier.warm_up = lambda self: None
+    simplify.Simplifier.run = _simplify_in_a_fork
+
+
+def judged(campaign, source):
+    """`source` is a seed, or a file with its inputs beside it. Gives its name, verdict and operators."""
+    name = source.stem if isinstance(source, Path) else f"graph-{source}"
+    try:
+        case = _in_a_fork(_case, source)
+    except ChildProcessError:  # ONNX Runtime's own kernels crash on some attributes
+        case = None
+    if case is None:
+        return name, judge.Verdict(UNUSABLE), []
+    verdict = _verdict(campaign, case)
+    if verdict.kind in judge.FAILURES and campaign.shrink:
+        with contextlib.suppress(ChildProcessError):
+            case = _in_a_fork(shrink, case, lambda each: _verdict(campaign, each).kind == verdict.kind)
+        verdict = _verdict(campaign, case)
+    if verdict.kind != judge.SOUND:
+        onnx.save(case.model, campaign.folder / f"{name}{'-fp16' * case.fp16}.onnx")
+        np.savez(campaign.folder / f"{name}{'-fp16' * case.fp16}.npz", **case.feed)
+    return name, verdict, case.operators
+
+
+def _case(source):
+    if not isinstance(source, Path):
+        return random_case(source)
+    # A third of the networks are asked for in FP16, and a saved failure as its name says.
+    is_network = source.stem.startswith(("torch-", "keras-")) and source.stem[6:].isdecimal()
+    fp16 = int(source.stem[6:]) % 3 == 0 if is_network else source.stem.endswith("-fp16")
+    try:
+        return pruned(onnx.load(source), dict(np.load(source.with_suffix(".npz"))), fp16)
+    except UnfitError:
+        return None
+
+
+def _verdict(campaign, case):
+    try:
+        return _in_a_fork(judge.judge_audit if campaign.audit else judge.judge_optimize, case, _oracle)
+    except ChildProcessError as error:
+        return judge.Verdict(judge.CRASH, str(error))
+
+
+def _in_a_fork(function, *arguments):
+    receiver, sender = _FORK.Pipe(duplex=False)
+    child = _FORK.Process(target=lambda: sender.send(function(*arguments)))
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    except EOFError:
+        child.join()
+        raise ChildProcessError(f"the process ended with {child.exitcode}") from None
+    finally:
+        child.join()
+
+
+def _simplify_in_a_fork(simplifier, model, result, largest_folded_kb, seconds):
+    def work():
+        sys.stdin = io.StringIO(json.dumps([str(model), str(result), largest_folded_kb]))
+        sys.stdout = sys.stderr = io.StringIO()
+        simplify_worker.main(simplifier.folder)
+
+    try:
+        _in_a_fork(work)
+    except ChildProcessError as error:
+        raise ConversionError(str(error)) from error

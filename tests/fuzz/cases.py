@@ -1,0 +1,94 @@
+"""A case for each seed: a graph of one to six operators, its input, and the precision to ask for."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from convert.graph.walk import all_nodes
+from tests.fuzz import layer_operators, tensor_operators
+from tests.fuzz.builder import Builder, UnfitError, port
+from tests.models import run_plainly
+
+OPERATORS = [*tensor_operators.OPERATORS, *layer_operators.OPERATORS]
+
+
+@dataclass(frozen=True)
+class Case:
+    model: onnx.ModelProto
+    feed: dict
+    fp16: bool = False
+
+    @property
+    def operators(self):
+        return [node.op_type for node in all_nodes(self.model.graph)]
+
+
+def random_case(seed):
+    random = np.random.default_rng(seed)
+    while True:
+        with contextlib.suppress(UnfitError):
+            return _grown(Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21]))))
+
+
+def pruned(model, feed, fp16):
+    """Without what no output needs. Raises UnfitError if that is every input, or the CPU cannot run it."""
+    editable = ir.from_proto(model)
+    RemoveUnusedNodesPass()(editable)
+    for value in [value for value in editable.graph.inputs if not value.uses()]:
+        editable.graph.inputs.remove(value)
+    kept = {node.name: list(node.input) for node in all_nodes(model.graph)}
+    model = ir.to_proto(editable)
+    for node in all_nodes(model.graph):
+        node.input[:] = kept.get(node.name, node.input)  # the pass drops empty inputs, which matter here
+    feed = {value.name: feed[value.name] for value in model.graph.input}
+    try:
+        outputs = run_plainly(model, feed)
+    except Exception as error:
+        raise UnfitError from error
+    if not feed or any(np.isnan(output).any() for output in outputs):
+        raise UnfitError
+    for value, output in zip(model.graph.output, outputs, strict=True):
+        value.CopyFrom(port(value.name, output))
+    return Case(model, feed, fp16)
+
+
+def _grown(b):
+    tensors = [b.input(_values(b))]
+    for _ in range(b.pick(1, 2, 2, 2, 3, 3, 4, 5, 6)):
+        is_view = len(tensors) == 1 and b.chance(0.35)
+        source = tensors[-1] if b.chance(0.9) else b.pick(*tensors)
+        for _ in range(8):
+            operator = b.pick(*(tensor_operators.VIEWS if is_view else OPERATORS))
+            if result := _attempt(b, operator, source):
+                tensors.append(result)
+                break
+    if len(tensors) == 1:
+        raise UnfitError
+    outputs = dict.fromkeys([tensors[-1], *([b.pick(*tensors[1:])] if b.chance(0.15) else [])])
+    return pruned(b.model(outputs), b.feed, b.chance(0.3))
+
+
+def _attempt(b, operator, x):
+    for _ in range(3):
+        with contextlib.suppress(UnfitError):
+            return operator(b, x)
+    return None
+
+
+def _values(b):
+    shape = [b.pick(1, 2, 3, 4, 4, 5, 6, 8) for _ in range(b.pick(0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4, 5))]
+    shape[:1] = [b.pick(1, 2, size) for size in shape[:1]]
+    values = b.normal(*shape)
+    kind = b.pick("plain", "plain", "plain", "plain", "large", "huge", "halves", "sparse", "offset")
+    edges = {
+        "large": values * 10,
+        "huge": values * 100,
+        "halves": np.round(values * 4) / 2,
+        "sparse": np.maximum(values, 0),
+        "offset": values + 8,
+    }
+    return np.asarray(edges.get(kind, values), np.float32)
