@@ -15,10 +15,11 @@ from convert.graph.skeleton import Skeleton
 from convert.targets.reasons import ADVISORY, Finding, Hazard
 
 _MOST_NAMED = 4
+_FINDS_EXTERNAL_DATA = (2, 12)
 
 
 def node_warnings(session: Session, protos: Sequence[onnx.NodeProto]) -> Iterator[AuditWarning]:
-    found = dict.fromkeys((origin, finding) for origins, finding in session.hazards for origin in origins)
+    found = dict.fromkeys((origin, each.finding) for each in session.hazards for origin in each.origins)
     for origin, finding in sorted(found, key=lambda pair: pair[0]):
         yield _warning(finding, label(protos[origin]), protos[origin].op_type)
 
@@ -47,6 +48,14 @@ def data_warnings(skeleton: Skeleton) -> Iterator[AuditWarning]:
         yield _warning(
             Finding(Hazard.EXTERNAL_DATA_MISSING, detail, "Put it beside the model before deploying.")
         )
+
+
+def external_data_warnings(session: Session) -> Iterator[AuditWarning]:
+    is_old = (session.target.migraphx or _FINDS_EXTERNAL_DATA) < _FINDS_EXTERNAL_DATA
+    if is_old and any(value.external for node in session.partitions for value in node.reads()):
+        detail = "Up to ROCm 6.3, MIGraphX looks for external weights in the working directory, not beside the model"
+        fix = "Put the weights into the file with convert optimize or, above 2 GB, serve from the model's folder."
+        yield _warning(Finding(Hazard.EXTERNAL_DATA_NOT_FOUND, detail, fix))
 
 
 def _recompiles(session: Session) -> Finding | None:

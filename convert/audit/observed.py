@@ -9,6 +9,7 @@ from typing import cast
 from convert.audit.explain import label
 from convert.audit.predict import describe, refused, simulate
 from convert.audit.result import Cause, Difference, NodePlacement, Placement, Prediction
+from convert.audit.rewrite_advice import add_rewrite_advice
 from convert.audit.session import Partition, Session, UnloadableError
 from convert.graph.flow import Node
 from convert.graph.skeleton import Skeleton
@@ -48,7 +49,8 @@ def observed(skeleton: Skeleton, path: Path, target: Target, seen: SeenPlacement
     partition = Partition([node for node, provider in places.items() if provider == "migraphx"], 0)
     session.partitions = dict.fromkeys(partition.nodes, partition)
     inside = {origin for node in partition.nodes for origin in node.origins}
-    session.hazards = [hazard for hazard in session.hazards if inside.intersection(hazard[0])]
+    session.hazards = [hazard for hazard in session.hazards if inside.intersection(hazard.origins)]
+    add_rewrite_advice(session)
     found = replace(describe(session, skeleton, (), list(places)), partitions=seen.partitions)
     return _with_strays(found, [each for each in strays if each.provider == "cpu"])
 

@@ -10,10 +10,11 @@ import onnx
 from convert.audit.cost import copied_bytes, operations, shape_arithmetic
 from convert.audit.explain import Verdict, by_origin, group_causes, node_placement, verdict_on
 from convert.audit.load.model import load
-from convert.audit.model_warnings import data_warnings, node_warnings, shape_warnings
+from convert.audit.model_warnings import data_warnings, external_data_warnings, node_warnings, shape_warnings
 from convert.audit.optimise.basic import optimise
 from convert.audit.place.rounds import inline_ahead_of_time, place
 from convert.audit.result import Cause, Outcome, Prediction
+from convert.audit.rewrite_advice import add_rewrite_advice
 from convert.audit.session import Session, UnloadableError
 from convert.graph.flow import Node
 from convert.graph.input_spec import InputSpec
@@ -36,11 +37,21 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def predict(skeleton: Skeleton, path: Path, target: Target, inputs: Sequence[InputSpec] = ()) -> Prediction:
+def predict(
+    skeleton: Skeleton,
+    path: Path,
+    target: Target,
+    inputs: Sequence[InputSpec] = (),
+    *,
+    rewritten: bool = False,
+) -> Prediction:
+    """For a model that is `rewritten` already, the fixes do not offer that again."""
     try:
         session = simulate(skeleton.model, path, target, inputs)
     except UnloadableError as error:
         return refused(skeleton, error.finding)
+    if not rewritten:
+        add_rewrite_advice(session)
     # A node can be fatal and gone: the runtime checks the file before it removes anything.
     return describe(
         session, skeleton, inputs, list(dict.fromkeys([*session.graph.all_nodes(), *session.fatal]))
@@ -69,6 +80,7 @@ def describe(
             *node_warnings(session, protos),
             *shape_warnings(session, skeleton, inputs),
             *data_warnings(skeleton),
+            *external_data_warnings(session),
         ),
         nodes=tuple(
             node_placement(proto, in_file[at], session.folded.get(at)) for at, proto in enumerate(protos)

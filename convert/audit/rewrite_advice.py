@@ -1,26 +1,16 @@
 """Tells, in each fix, whether `convert optimize` removes the finding."""
 
-from dataclasses import replace
-
-from convert.audit.result import Prediction
+from convert.audit.session import Session
 from convert.targets.rewritable import with_rewrite_advice
 
 
-def advised(prediction: Prediction) -> Prediction:
-    return replace(
-        prediction,
-        causes=tuple(
-            replace(cause, fix=with_rewrite_advice(cause.op, cause.reason, cause.detail, cause.fix))
-            for cause in prediction.causes
-        ),
-        warnings=tuple(
-            replace(warning, fix=with_rewrite_advice(warning.op, warning.code, warning.detail, warning.fix))
-            for warning in prediction.warnings
-        ),
-        nodes=tuple(
-            replace(node, fix=with_rewrite_advice(node.op, node.reason, node.detail, node.fix))
-            if node.fix
-            else node
-            for node in prediction.nodes
-        ),
-    )
+def add_rewrite_advice(session: Session) -> None:
+    # The parts of an inlined operator carry the finding of the whole.
+    wholes = {why: with_rewrite_advice(node, why) for node, why in session.inlined.items()}
+    for findings in (session.fatal, session.left_by_migraphx, session.left_by_rocm, session.inlined):
+        findings |= {
+            node: wholes.get(why) or with_rewrite_advice(node, why) for node, why in findings.items()
+        }
+    session.hazards = [
+        each._replace(finding=with_rewrite_advice(each.node, each.finding)) for each in session.hazards
+    ]

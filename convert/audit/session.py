@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from convert.graph.flow import Graph, Node
 from convert.targets.reasons import Finding
@@ -25,6 +25,12 @@ class Partition:
     index: int
 
 
+class NodeHazard(NamedTuple):
+    node: Node
+    origins: tuple[int, ...]  # the file's nodes to warn of
+    finding: Finding
+
+
 @dataclass
 class Session:
     target: Target
@@ -41,7 +47,7 @@ class Session:
     fatal: dict[Node, Finding] = field(default_factory=dict)
     # Nodes that MIGraphX left and that the runtime then replaced with their function bodies.
     inlined: dict[Node, Finding] = field(default_factory=dict)
-    hazards: list[tuple[tuple[int, ...], Finding]] = field(default_factory=list)
+    hazards: list[NodeHazard] = field(default_factory=list)
     # Answers of shape inference and constant evaluation: large models repeat the same few questions.
     inferred: dict[Any, Any] = field(default_factory=dict)
     evaluated: dict[Any, Any] = field(default_factory=dict)

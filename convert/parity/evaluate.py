@@ -8,6 +8,7 @@ from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
 from convert.hashing import digest_of
 from convert.parity.emulation import emulated
+from convert.parity.exact_products import has_integer_products, with_exact_products
 from convert.parity.traits import RANDOM_OPERATORS
 from convert.parity.typed import typed, uses_fp16
 from convert.runtime.cpu import run_on_cpu
@@ -32,6 +33,7 @@ def computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:
 
 def runnable(model: StoredModel) -> StoredModel:
     """The copy that is measured."""
+    model = with_exact_products(typed(model)) if has_integer_products(model.proto) else model
     model = emulated(typed(model)) if uses_fp16(model.proto) else model.copy()
     # With the same seeds, two models that draw in the same order can be compared at all.
     drawing = [node for node in all_nodes(model.proto.graph) if node.op_type in RANDOM_OPERATORS]

@@ -14,10 +14,7 @@ def typed(model: StoredModel) -> StoredModel:
     graph = model.proto.graph
     known = {value.name for value in (*graph.value_info, *graph.output) if _has_type(value)}
     if unknown := [name for node in graph.node for name in node.output if name and name not in known]:
-        graph.value_info.extend(
-            onnx.helper.make_tensor_value_info(name, element, None)
-            for name, element in runtime_types(model, unknown).items()
-        )
+        graph.value_info.extend(runtime_types(model, unknown))
         model = model.with_proto(with_inferred_types(model.proto))
     return from_editable(to_editable(model), model.folder)
 

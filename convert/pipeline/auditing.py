@@ -1,18 +1,20 @@
 """Audit a file: read it, predict its placement, and judge that."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from convert.audit.predict import predict
 from convert.audit.result import AuditResult, Prediction
-from convert.audit.rewrite_advice import advised
 from convert.errors import BadInputError
 from convert.gate.placement import check_warning_codes, placement_failures, summarise
 from convert.graph.input_spec import InputSpec
 from convert.graph.limits import LimitError
 from convert.graph.skeleton import past_limit, read_skeleton
-from convert.targets.registry import Target, get_target
+from convert.recipe.types import Recipe
+from convert.targets.reasons import Hazard
+from convert.targets.registry import TARGETS, Target, get_target
 
 
 def audit_model(
@@ -49,20 +51,22 @@ def audit_targets(
     skeleton = read_skeleton(file)
     for target in chosen:
         try:
-            prediction = predict(skeleton, file, target, inputs)
+            prediction = predict(skeleton, file, target, inputs, rewritten=rewritten)
         except LimitError as error:
             raise past_limit(file, error) from None
-        yield judged(prediction, path, target, allow_cpu, allow_warnings, rewritten=rewritten)
+        yield judged(prediction, path, target, allow_cpu, allow_warnings)
 
 
 def judged(
-    prediction: Prediction, path: str | Path, target: Target, allow_cpu: Sequence[str],
-    allow_warnings: Sequence[str], *, rewritten: bool,
-) -> AuditResult:  # fmt: skip
-    prediction = prediction if rewritten else advised(prediction)
+    prediction: Prediction,
+    path: str | Path,
+    target: Target,
+    allow_cpu: Sequence[str],
+    allow_warnings: Sequence[str],
+) -> AuditResult:
     failures = placement_failures(prediction, frozenset(allow_cpu), frozenset(allow_warnings))
     return AuditResult(
-        **vars(prediction),
+        **{field.name: getattr(prediction, field.name) for field in dataclasses.fields(Prediction)},
         model=str(path),
         target=target.name,
         basis="predicted",
@@ -70,6 +74,21 @@ def judged(
         summary=summarise(prediction, target.name, failures),
         failures=tuple(failures),
     )
+
+
+def other_targets(file: Path, failed: AuditResult, recipe: Recipe) -> list[str]:
+    """A note that names the targets on which a model that has failed would pass."""
+    # What the samples showed holds wherever MIGraphX runs the model.
+    by_values = any(each.code == Hazard.VALUE_OUT_OF_RANGE for each in failed.warnings)
+    names = [
+        name for name, each in TARGETS.items() if name != failed.target and not (by_values and each.migraphx)
+    ]
+    audits = audit_targets(file, names, (), recipe.allow_cpu, recipe.allow_warnings, rewritten=True)
+    if passing := [each.target for each in audits if each.passed]:
+        return [
+            f"The placement of this model is predicted to pass on {', '.join(passing)}. Choose one with --target."
+        ]
+    return ["The placement of this model is predicted to fail on every other target too."]
 
 
 def refuse_live_options(options: Mapping[str, Any]) -> None:

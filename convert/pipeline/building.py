@@ -17,6 +17,7 @@ from convert.graph.write import holds_model, write_model
 from convert.parity.typed import uses_fp16
 from convert.passes.pin import check_opset
 from convert.passes.simplify import Simplifier
+from convert.pipeline.auditing import other_targets
 from convert.pipeline.checking import check_on_cpu
 from convert.pipeline.diagnosis import diagnose_stages
 from convert.pipeline.manifest import Passes, build_manifest
@@ -60,7 +61,9 @@ def build(plan: Plan, timeline: Timeline) -> ConversionResult:
                 checker,
                 lambda: (simplify_stage(run, start, simplifier), None),
             )
-        model, opset, rewrites = rewrite_stage(run, model, partial(changed_results, run, start))
+        model, opset, rewrites = rewrite_stage(
+            run, model, checker.reference.samples, partial(changed_results, run, start)
+        )
         model = pin_stage(run, model, opset)
         fp32_bytes, fp16 = model.size, None
         if recipe.precision == "fp16":
@@ -89,7 +92,8 @@ def _check_and_write(
             write_model(model, file)
             with bundle.settling(staged) as files:
                 _check_honoured(file, model, start, opset, run)
-                audit = dataclasses.replace(run.audit(file), model=bundle.MODEL)
+                audit = dataclasses.replace(run.audit(model, reference.samples, file), model=bundle.MODEL)
+                run.notes += [] if audit.passed else other_targets(file, audit, recipe)
             changes.append(f"{audit.outcome} on {audit.target}, predicted")
         with run.stage("parity") as changes:
             diagnose = partial(diagnose_stages, run.history, start.trace, start.checker, recipe)

@@ -88,7 +88,7 @@ def _observed_audit(
         runtime=backend.to_json() | {"convert": __version__},
         options=answer.facts.get("options", {}),
     )
-    result = judged(seen, file, target, settings.allow_cpu, settings.allow_warnings, rewritten=False)
+    result = judged(seen, file, target, settings.allow_cpu, settings.allow_warnings)
     return dataclasses.replace(result, basis="observed", live=live)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from convert.audit.result import AuditResult
@@ -17,18 +17,22 @@ from convert.passes.rewrites.mend import Audit, Mended, findings, lowerable, men
 from convert.passes.runner import PassResult, broken_promise, without_inferred_shapes
 from convert.pipeline.run import Run
 from convert.recipe.types import DEFAULT_OPSET
+from convert.sources.types import Sample
 
 _WORST_FIRST = ("fails", "cpu", "rocm", "migraphx")
 
 
 def rewrite_stage(
-    run: Run, model: StoredModel, changed_results: Callable[[StoredModel], str | None]
+    run: Run,
+    model: StoredModel,
+    samples: Sequence[Sample],
+    changed_results: Callable[[StoredModel], str | None],
 ) -> tuple[StoredModel, int, dict[str, Any] | None]:
     """Also returns the opset to pin, and the manifest's `rewrites` entry."""
     recipe = run.recipe
 
     def audit(candidate: StoredModel) -> AuditResult:
-        return run.audit(candidate.save())
+        return run.audit(candidate, samples)
 
     def unchanged(opset: int) -> Mended:
         placed = audit(pin(model, opset).model)

@@ -1,5 +1,6 @@
 """The state of one conversion: its settings, its scratch folder, and what its stages have done."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ from convert.graph.store import StoredModel
 from convert.parity.evaluate import evaluate
 from convert.passes.fp16.ranges import RangeScanner
 from convert.passes.runner import PassResult
-from convert.pipeline.auditing import audit_model
+from convert.pipeline.auditing import audit_model, judged
 from convert.pipeline.progress import Timeline
+from convert.pipeline.value_check import value_warnings
 from convert.recipe.types import Recipe
 from convert.sources.types import Sample
+from convert.targets.reasons import Hazard
 from convert.targets.registry import Target
 
 _FOLDED = ("Constant", "Identity", "Shape")
@@ -45,15 +48,15 @@ class Run:
     def stage(self, name: str) -> AbstractContextManager[list[str]]:
         return self.timeline.stage(name)
 
-    def audit(self, file: Path) -> AuditResult:
-        recipe = self.recipe
-        return audit_model(
-            file,
-            target=self.target.name,
-            allow_cpu=recipe.allow_cpu,
-            allow_warnings=recipe.allow_warnings,
-            rewritten=recipe.rewrite,
-        )
+    def audit(self, model: StoredModel, samples: Sequence[Sample], file: Path | None = None) -> AuditResult:
+        """The audit of the `file` that ships or, without one, of a model on its way, and what the samples add."""
+        recipe, allowed = self.recipe, self.recipe.allow_warnings
+        found = audit_model(file or model.save(), target=self.target.name, rewritten=recipe.rewrite)
+        # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
+        kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
+        measured = value_warnings(model, found, self.target, samples, formulas=file is not None)
+        found = dataclasses.replace(found, warnings=(*kept, *measured))
+        return judged(found, found.model, self.target, recipe.allow_cpu, allowed)
 
     def record(self, stage: str, result: PassResult) -> StoredModel:
         self.notes += result.notes

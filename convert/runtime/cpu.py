@@ -59,22 +59,25 @@ def check_loads(path: Path) -> None:
     _output_types(path)
 
 
-def runtime_types(model: StoredModel, names: list[str]) -> dict[str, int]:
-    """The element types of tensors that only the runtime can infer: those behind its own operators."""
+def runtime_types(model: StoredModel, names: list[str]) -> list[onnx.ValueInfoProto]:
+    """The types and shapes of tensors that only the runtime can infer: those behind its own operators."""
     probe = model.copy()
     probe.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    matches = {
-        name: re.fullmatch(r"tensor\((\w+)\)", kind) for name, kind in _output_types(probe.save()).items()
-    }
-    return {
-        name: onnx.TensorProto.DataType.Value(match[1].upper()) for name in names if (match := matches[name])
-    }
+    ports = _output_types(probe.save())
+    # The runtime gives an empty list for an unknown shape, as for a scalar.
+    return [
+        onnx.helper.make_tensor_value_info(
+            name, onnx.TensorProto.DataType.Value(match[1].upper()), shape or None
+        )
+        for name, (kind, shape) in ((name, ports[name]) for name in names)
+        if (match := re.fullmatch(r"tensor\((\w+)\)", kind))
+    ]
 
 
-def _output_types(path: Path) -> dict[str, str]:
+def _output_types(path: Path) -> dict[str, tuple[str, list[Any]]]:
     if lender := _lender.get():
         return _borrowed(lender, path).facts["types"]
-    return {port.name: port.type for port in _session(path).get_outputs()}
+    return {port.name: (port.type, port.shape) for port in _session(path).get_outputs()}
 
 
 def _session(path: Path) -> Any:

@@ -45,7 +45,7 @@ def installed_target(packages: Sequence[Package] | None = None) -> str | None:
 def _migraphx_wheel(wheel: Package) -> str:
     version = version_numbers(wheel.version)
     if "+rocm" in wheel.version:
-        return "rocm-7.2"
+        return "rocm-7.14" if version_numbers(wheel.version.partition("+rocm")[2]) >= (7, 13) else "rocm-7.2"
     if version[:2] > (1, 23):
         return "ort-1.27-migraphx"
     # AMD and PyPI both have a 1.23.2, and only AMD's takes the longer operator list. PyPI's names

@@ -47,7 +47,13 @@ class Hazard(StrEnum):
     POOL_CEIL_MODE_WINDOW = "pool-ceil-mode-window"
     ATTRIBUTE_IGNORED = "attribute-ignored"
     COMPUTED_DIFFERENTLY = "computed-differently"
+    NON_STANDARD_LAYOUT = "non-standard-layout"
+    GPU_COMPILE_FAILS = "gpu-compile-fails"
+    VALUE_OUT_OF_RANGE = "value-out-of-range"
+    EXTERNAL_DATA_NOT_FOUND = "external-data-not-found"
 
+    DEPENDS_ON_VALUES = "depends-on-values"
+    GPU_COMPILE_MAY_FAIL = "gpu-compile-may-fail"
     SCALAR_OUTPUT_RESHAPED = "scalar-output-reshaped"
     DYNAMIC_DIMENSIONS = "dynamic-dimensions"
     SHAPES_ASSUMED = "shapes-assumed"
@@ -55,8 +61,11 @@ class Hazard(StrEnum):
 
 
 DRAGGED = frozenset({Reason.TOO_MANY_DECLINED, Reason.RUN_DROPPED})
+# These pass, since the model may well be right. A rewrite still replaces the node with a form that always is.
+DOUBTS = frozenset({Hazard.DEPENDS_ON_VALUES, Hazard.GPU_COMPILE_MAY_FAIL})
 ADVISORY = frozenset(
     {
+        *DOUBTS,
         Hazard.SCALAR_OUTPUT_RESHAPED,
         Hazard.DYNAMIC_DIMENSIONS,
         Hazard.SHAPES_ASSUMED,

@@ -28,6 +28,8 @@ class Target:
     # The ONNX Runtime release whose CPU kernels match, where that is not `runtime`.
     cpu_kernels: Version | None = None
     is_plugin: bool = False
+    # The provider takes Pad in edge mode or without a value, and reads Slice's bounds in 64 bits.
+    has_late_fixes: bool = False
     evidence: str = READ
 
     @property
@@ -51,6 +53,7 @@ def _amd(
         provider_list=None if release >= (7, 2) else rocm if release <= (7, 0) else "7.0",
         rocm_kernels=rocm if release <= (7, 0) else None,
         cpu_kernels=cpu_kernels,
+        has_late_fixes=release >= (7, 2),
     )
 
 
@@ -66,6 +69,7 @@ TARGETS: dict[str, Target] = {
         _amd("7.0", (1, 22), 10, 22, (2, 13)),
         _amd("7.1", (1, 23), 11, 23, (2, 14)),
         _amd("7.2", (1, 23), 11, 23, (2, 15)),
+        _amd("7.14", (1, 23), 11, 23, (2, 16)),
         Target(
             "ort-1.22-rocm",
             "onnxruntime-rocm 1.22 from PyPI",
@@ -75,7 +79,16 @@ TARGETS: dict[str, Target] = {
             rocm_kernels="ort-1.22",
             evidence=CHECKED,
         ),
-        Target("ort-1.23-migraphx", "onnxruntime-migraphx 1.23 from PyPI", (1, 23), 11, 23, (2, 14), "7.0"),
+        Target(
+            "ort-1.23-migraphx",
+            "onnxruntime-migraphx 1.23 from PyPI",
+            (1, 23),
+            11,
+            23,
+            (2, 14),
+            "7.0",
+            evidence=CHECKED,
+        ),
         Target(
             "ort-1.27-migraphx",
             "onnxruntime-migraphx 1.27 from PyPI",
@@ -86,7 +99,17 @@ TARGETS: dict[str, Target] = {
             "7.0",
             evidence=CHECKED,
         ),
-        Target("plugin", "AMD's plugin provider for ROCm 10", (1, 29), 13, 26, (2, 16), is_plugin=True),
+        Target(
+            "plugin",
+            "AMD's plugin provider for ROCm 10",
+            (1, 29),
+            13,
+            26,
+            (2, 16),
+            is_plugin=True,
+            has_late_fixes=True,
+            evidence=f"{READ} of MIGraphX 2.16, while ROCm 10 ships 2.17 to 2.19",
+        ),
     )
 }
 

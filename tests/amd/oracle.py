@@ -30,7 +30,9 @@ class Oracle:
         """The outputs for each feed, and the fault if there is one. `model` is a proto or a path."""
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            onnx.save(model if isinstance(model, onnx.ModelProto) else onnx.load(model), folder / "model.onnx")
+            onnx.save(
+                model if isinstance(model, onnx.ModelProto) else onnx.load(model), folder / "model.onnx"
+            )
             for at, feed in enumerate(feeds):
                 np.savez(folder / f"in-{at}.npz", **feed)
             print(folder, file=self._server.stdin, flush=True)
@@ -52,6 +54,8 @@ def error_of(outputs, expected):
     worst = 0.0
     for got, want in zip(outputs, expected, strict=True):
         got, want = (np.atleast_1d(each).astype(np.float64) for each in (got, want))
+        # Runtimes differ in whether a mask is an infinity or the largest number.
+        got, want = (np.where(np.abs(each) > 1e38, np.copysign(np.inf, each), each) for each in (got, want))
         finite = np.isfinite(want)
         if got.shape != want.shape or not np.array_equal(np.isfinite(got), finite):
             return np.inf

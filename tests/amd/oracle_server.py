@@ -61,7 +61,7 @@ def verdict(folder):
     log, error = attempt(on_the_provider, folder, feeds)
     if error:
         return "provider", error
-    if "All nodes placed on [MIGraphXExecutionProvider]" not in log:
+    if "Node placements" not in log or re.search(r"placed on \[CPU\w+\]\. Number of nodes: [1-9]", log):
         return "placement", "a node is on the CPU"
     _, error = attempt(on_the_compiler, folder, feeds)
     return ("compiler", error) if error else None

@@ -28,7 +28,12 @@ def arguments():
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
     add("--verbose", action="store_true", help="list every case that is not sound, not only the failures")
     add("--jobs", type=int, default=os.cpu_count())
-    add("--output", type=Path, default=Path("artifacts/fuzz"), help="the folder for the cases that are not sound")
+    add(
+        "--output",
+        type=Path,
+        default=Path("artifacts/fuzz"),
+        help="the folder for the cases that are not sound",
+    )
     return parser.parse_args()
 
 

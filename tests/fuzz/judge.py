@@ -13,7 +13,12 @@ from tests.amd.oracle import error_of
 from tests.amd.real_migraphx import TARGET
 from tests.models import run_plainly
 
-FALSE_PASS, FALSE_ALL_CLEAR, BROKEN_PROMISE, CRASH = "false pass", "false all-clear", "broken promise", "crash"
+FALSE_PASS, FALSE_ALL_CLEAR, BROKEN_PROMISE, CRASH = (
+    "false pass",
+    "false all-clear",
+    "broken promise",
+    "crash",
+)
 SOUND, REFUSED, FALSE_ALARM, UNDECIDED = "sound", "refused", "false alarm", "undecided"
 FAILURES = (FALSE_PASS, FALSE_ALL_CLEAR, BROKEN_PROMISE, CRASH)
 # By whether the case is FP16: the limit on the error, and the rounding of one operator.
@@ -60,12 +65,15 @@ def judge_audit(case, oracle):
         seen = _on_migraphx(case, path, oracle, FALSE_ALL_CLEAR, fp16=False)
     if not audit.passed:
         return Verdict(FALSE_ALARM if seen.kind == SOUND else REFUSED, " ".join(audit.failures))
-    warned = any(warning.code == "depends-on-values" for warning in audit.warnings)
-    return Verdict(REFUSED, seen.detail) if warned and seen.detail.startswith("values") else seen
+    doubt = "gpu-compile-may-fail" if seen.detail.startswith("compiler") else "depends-on-values"
+    is_warned = seen.kind == FALSE_ALL_CLEAR and any(warning.code == doubt for warning in audit.warnings)
+    return Verdict(REFUSED, seen.detail) if is_warned else seen
 
 
 def _promised(audit):
-    return {each.op for each in (*audit.causes, *audit.warnings) if "convert optimize rewrites it." in each.fix}
+    return {
+        each.op for each in (*audit.causes, *audit.warnings) if "convert optimize rewrites it." in each.fix
+    }
 
 
 def _on_migraphx(case, model, oracle, failure, *, fp16):

@@ -128,9 +128,12 @@ def normalise(b, x):
     if op == "Batch":
         return b.op("BatchNormalization", x, *channels, np.abs(b.normal(x.shape[1])) + 0.1)
     if op == "Layer":
+        require(b.opset >= 17)
         axis = b.pick(-1, -1, b.axis(x))
         shape = x.shape[axis:] if b.chance(0.8) else x.shape[-1:]
-        return b.op("LayerNormalization", x, b.normal(*shape), *b.pick([], [None], [b.normal(*shape)]), axis=axis)
+        return b.op(
+            "LayerNormalization", x, b.normal(*shape), *b.pick([], [None], [b.normal(*shape)]), axis=axis
+        )
     if op == "MeanVariance":
         return b.op("MeanVarianceNormalization", x, axes=b.pick(None, sorted(a % x.rank for a in b.axes(x))))
     if op == "LRN":

@@ -71,6 +71,10 @@ def companion(b, x, shape=None):
     """Another operand: a constant or an input that broadcasts against x, or is laid out otherwise."""
     if shape is None:
         shape = [b.pick(size, size, 1) for size in x.shape[b.pick(0, 0, b.between(0, x.rank)) :]]
+        if b.chance(0.2):  # so that x is broadcast too
+            shape = b.pick([], [], [1], [2]) + [
+                b.between(1, 4) if size == 1 else b.pick(size, 1) for size in x.shape
+            ]
     array = b.normal(*shape)
     if b.chance(0.15) and array.ndim > 1:
         return b.op("Transpose", b.input(array.T.copy()))
@@ -174,7 +178,7 @@ def unary(b, x):
 
 
 def activation(b, x):
-    op = b.pick(*"Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Softplus".split())
+    op = b.pick(*["Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu", "Softplus"])
     op = b.pick(op, op, op, "Shrink", "ThresholdedRelu")
     if op == "Gelu":
         return b.op(op, x, approximate=b.pick("none", "tanh"))
@@ -236,7 +240,9 @@ def round_trip(b, x):
 
 
 def reduce(b, x):
-    op = "Reduce" + b.pick(*"L1 L2 LogSum LogSumExp Max Mean Mean Min Prod Sum Sum SumSquare".split())
+    op = "Reduce" + b.pick(
+        *["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Mean", "Min", "Prod", "Sum", "Sum", "SumSquare"]
+    )
     x = b.op("Abs", x) if op == "ReduceLogSum" else x
     axes = b.axes(x) if b.chance(0.85) else None
     return b.with_axes(op, x, axes, 13 if op == "ReduceSum" else 18, keepdims=b.between(0, 1))
@@ -258,7 +264,9 @@ def rank_(b, x):
     last = b.pick(None, None, 1)
     chosen = b.op(b.pick("ArgMax", "ArgMin"), x, axis=axis, keepdims=b.between(0, 1), select_last_index=last)
     if b.chance(0.3):
-        return b.op("OneHot", chosen, x.shape[axis], [0.0, 2.0], axis=b.between(-chosen.rank - 1, chosen.rank))
+        return b.op(
+            "OneHot", chosen, x.shape[axis], [0.0, 2.0], axis=b.between(-chosen.rank - 1, chosen.rank)
+        )
     return b.cast(chosen, np.float32)
 
 

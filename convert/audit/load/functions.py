@@ -8,7 +8,7 @@ from convert.audit.load.build import replace_with_body
 from convert.audit.load.inference import node_proto, type_proto
 from convert.audit.load.operators import find_operator
 from convert.audit.load.values import invalid
-from convert.audit.session import Session, UnloadableError
+from convert.audit.session import NodeHazard, Session, UnloadableError
 from convert.graph.flow import Node, Value
 from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
 from convert.graph.walk import STANDARD_DOMAINS, all_nodes
@@ -40,7 +40,9 @@ def expand_local_functions(session: Session, model: onnx.ModelProto) -> None:
                 continue
             if call.op in listed_operators(session.target):
                 fix = "Export without functions, or rename this one."
-                session.hazards.append((call.origins, Finding(Hazard.COMPUTED_DIFFERENTLY, _NAME_CLASH, fix)))
+                session.hazards.append(
+                    NodeHazard(call, call.origins, Finding(Hazard.COMPUTED_DIFFERENTLY, _NAME_CLASH, fix))
+                )
             for node in replace_with_body(session, call, function):
                 found += [node, *(inner for graph in node.subgraphs.values() for inner in graph.all_nodes())]
         pending = found

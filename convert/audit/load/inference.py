@@ -112,6 +112,11 @@ def _ask_onnx(session: Session, node: Node, schema: onnx.defs.OpSchema) -> list[
     proto = node_proto(node)
     named = [(name, value) for name, value in zip(proto.input, node.inputs, strict=True) if value]
     types = {name: type_proto(value) for name, value in named}
+    if node.is_op("STFT") and (signal := node.operand(0)).rank == 2:
+        # The runtime takes a real signal without its last axis, which newer releases of onnx refuse.
+        types["in0"] = onnx.helper.make_tensor_type_proto(
+            types["in0"].tensor_type.elem_type, (*(signal.shape or ()), 1)
+        )
     data = {
         name: onnx.numpy_helper.from_array(value.data, name)
         for name, value in named

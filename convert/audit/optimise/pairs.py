@@ -17,12 +17,19 @@ from convert.audit.optimise.edits import (
     other_operand,
     remove_all,
 )
-from convert.audit.session import Session
+from convert.audit.session import NodeHazard, Session
 from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.provenance import is_never_negative
+from convert.targets.reasons import Finding, Hazard
 
 _RESHAPES_AROUND_GEMM_FROM = (1, 22)
 _MOST_NORM_READERS = 32  # four, and a few Shape nodes
+_ZEROS_LOST = Finding(
+    Hazard.COMPUTED_DIFFERENTLY,
+    "the runtime merges it into the MaxPool behind it, whose own padding never wins over a negative value",
+    "Concatenate the padding instead.",
+)
 
 
 def reciprocal_times(session: Session, div: Node) -> bool:
@@ -110,6 +117,10 @@ def pad_before_window(session: Session, pad: Node) -> bool:
         return False
     if window.op == "AveragePool" and any(own) and not window.attribute("count_include_pad"):
         return False
+    if window.op == "MaxPool" and any(pads) and not is_never_negative(pad.operand(0)):
+        session.hazards.append(NodeHazard(pad, pad.origins, _ZEROS_LOST))
+    elif window.op == "AveragePool":
+        window.attributes["count_include_pad"] = onnx.helper.make_attribute("count_include_pad", 1)
     total = [a + b for a, b in zip(own, pads[2:rank] + pads[rank + 2 :], strict=False)]
     window.attributes["pads"] = onnx.helper.make_attribute("pads", total)
     window.set_inputs([pad.input(0), *window.inputs[1:]])

@@ -1,9 +1,10 @@
 """Hand a partition to MIGraphX: what its parser refuses, and what it computes differently."""
 
-from convert.audit.session import Partition, Session
+from convert.audit.session import NodeHazard, Partition, Session
 from convert.graph.flow import Graph, Node, Value
 from convert.graph.order import runtime_order
 from convert.targets.migraphx.hazards import hazard
+from convert.targets.migraphx.layout import Layouts
 from convert.targets.migraphx.parser import refusal
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, Hazard, Reason
@@ -49,9 +50,9 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
         if refused := refusal(session.target, node, view):
             session.fatal[node] = refused
         elif differs := hazard(node, view):
-            session.hazards.append((node.origins, differs))
+            session.hazards.append(NodeHazard(node, node.origins, differs))
         if node.graph.parent is None and any(v.is_output and v.shape == () for v in node.outputs if v):
-            session.hazards.append((node.origins[-1:], _SCALAR_OUTPUT))
+            session.hazards.append(NodeHazard(node, node.origins[-1:], _SCALAR_OUTPUT))
 
 
 def _reader_that_crashes(node: Node) -> Node | None:
@@ -79,7 +80,7 @@ def _view(session: Session, members: list[Node]) -> ParserView:
     inside = set(members)
     computed: set[Value] = set()
     outputs: set[Value] = set()
-    view = ParserView(session.target.migraphx or (0, 0), computed, outputs)
+    view = ParserView(session.target.migraphx or (0, 0), computed, outputs, Layouts(members))
     for node in members:
         given = [value for value in node.outputs if value]
         if node.op in ("Shape", "Size") or (

@@ -37,6 +37,7 @@ def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Facts], Ke
         "constant-range": range_rules.constant_out_of_range,
         "underflow": range_rules.underflow,
         "inner-overflow": range_rules.inner_overflow,
+        "variance": lambda facts: structure_rules.one_pass_variance(facts, target),
         "index": structure_rules.becomes_index,
         "coordinates": structure_rules.coordinates_of_rewrite,
         "long-sum": range_rules.long_sum,

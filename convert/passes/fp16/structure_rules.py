@@ -15,6 +15,7 @@ from convert.parity.typed import TYPE_ATTRIBUTES
 from convert.passes.fp16.facts import Facts, allows_half, floats, is_float, is_heavy, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_fp16
+from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
 
 Kept = Iterator[tuple[ir.Node, str]]
@@ -59,6 +60,30 @@ def without_fp16_on_target(facts: Facts, target: Target) -> Kept:
     for node in facts.nodes:
         if lacks_fp16(target, node.op_type, node.domain, facts.opset):
             yield node, f"{target.name} runs {node.op_type} on the GPU in FP32 only"
+
+
+def one_pass_variance(facts: Facts, target: Target) -> Kept:
+    """The emulation takes two passes, so it would not show what the mean of the squares loses in FP16."""
+    if not (target.migraphx and takes_variance_in_one_pass(target.migraphx)):
+        return
+    detail = "MIGraphX takes a variance in one pass, which cancels in FP16"
+    for node in facts.nodes:
+        is_narrow = node.op_type == "LayerNormalization" and node.attributes.get_int("stash_type", 1) != 1
+        if is_narrow or node.op_type == "GroupNormalization":
+            yield node, detail
+        elif node.op_type in MEANS:
+            yield from ((member, detail) for member in _variance_ending_in(node))
+
+
+def _variance_ending_in(last: ir.Node) -> list[ir.Node]:
+    """The nodes of mean((x - mean(x))²), if that is what it computes."""
+    nodes = [last]
+    for position, operators in ((0, ("Mul", "Pow")), (0, ("Sub",)), (1, MEANS)):
+        source = present(nodes[-1].inputs)[position].producer()
+        if source is None or source.op_type not in operators:
+            return []
+        nodes.append(source)
+    return nodes
 
 
 def unknown_operator(facts: Facts) -> Kept:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from convert.graph.editable import Names, from_editable, present, to_editable
+from convert.graph.editable import Names, from_editable, present, reads_of, subgraphs_of, to_editable
 from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.parity.typed import typed
@@ -16,10 +16,7 @@ from convert.passes.rewrites.known import fill_in_shapes, fixed_shape
 from convert.passes.rewrites.rules import Rule, rules_for
 from convert.passes.rewrites.site import Site
 from convert.passes.runner import without_inferred_shapes
-from convert.targets.reasons import Reason
 
-NEWER_OPERATOR = "needs-newer-opset"
-_MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)
 # No new tensor may be larger than both of these.
 MOST_GROWTH = 16
 _FREE_BYTES = 64 << 20
@@ -51,12 +48,13 @@ def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str]) -> Round:
     editable = to_editable(typed(model))
     names, opset, result = Names(editable), opset_of(model.proto), Round(model)
     chosen = [node for node in editable.graph.all_nodes() if node.name in reasons]
-    if any(fixed_shape(value) is None for node in chosen for value in present(node.inputs)):
+    if any(fixed_shape(value) is None for node in chosen for value in reads_of(node)):
         fill_in_shapes(editable, model.folder)
-    for node in chosen:
+    replaced: set[ir.Node] = set()
+    for node in (node for node in chosen if node not in replaced):
         reason = reasons[name := node.name or ""]
         shapes = [fixed_shape(value) for value in node.outputs]
-        for rule_name, rule in rules_for(node, operator_is_missing=reason in _MISSING_OPERATOR):
+        for rule_name, rule in rules_for(node, reason):
             site = Site(node, opset, names, model.folder)
             try:
                 results = _built(site, rule)
@@ -66,6 +64,7 @@ def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str]) -> Round:
                 continue
             result.left.pop(name, None)
             written = _bytes_of(node.outputs)
+            replaced.update(inner for graph in subgraphs_of(node) for inner in graph.all_nodes())
             site.commit(results)
             new = _bytes_of(
                 value for each in site.nodes if each.op_type != "Reshape" for value in each.outputs

@@ -48,7 +48,7 @@ def bitwise(site: Site) -> list[Expr]:
         raise NotRewritableError("its inputs can hold other values than 0 and 1")
     # Beside a mask, only the lowest bit of the other input counts.
     left, right = (
-        (site[side] if is_mask else site[side] - site[side] / 2 * 2).cast(bool)
+        (site[side] if is_mask else site[side].apply("Mod", 2)).cast(bool)
         for side, is_mask in enumerate(are_masks)
     )
     return [left.apply(_LOGICAL[site.node.op_type], right).cast(site[0].dtype)]
@@ -59,6 +59,16 @@ def bitwise_not(site: Site) -> list[Expr]:
     x = site[0]
     wide = x.cast(np.int32) if x.dtype.itemsize < 4 else x  # few builds have narrower arithmetic
     return [(~np.zeros((), x.dtype) - wide).cast(x.dtype)]
+
+
+def cast(site: Site) -> list[Expr]:
+    """Cast to an integer → rounding towards zero first; to bool → a comparison with 0"""
+    x, wanted = site[0], Expr(site, site.node.outputs[0]).dtype
+    if wanted.kind == "b" and x.dtype.kind in "fiu":
+        return [~(x if x.dtype.kind == "f" or x.dtype.itemsize > 2 else x.cast(np.int32)).apply("Equal", 0)]
+    if x.dtype.kind != "f" or wanted.kind not in "iu":
+        raise NotRewritableError("only a Cast to bool, or of floats to integers, has another form")
+    return [x.apply("Ceil").where(x < 0, x.apply("Floor")).cast(wanted)]
 
 
 def _is_mask(site: Site, tensor: Expr) -> bool:

@@ -44,6 +44,12 @@ class Expr:
         return self.value.shape.numpy()
 
     @property
+    def rank(self) -> int:
+        if self.value.shape is None:
+            raise NotRewritableError("the shape of one of its tensors is not fixed")
+        return len(self.value.shape)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -93,6 +99,12 @@ class Expr:
         raised = self.where(self > low, low)
         return raised.where(raised < high, high)
 
+    def clamp_index(self, low: int, high: int) -> Expr:
+        """For integers. The order lets the audit see that the result is at least `low`."""
+        if self.site.opset < 12:  # Max and Min take only floats
+            return self.clamp(low, high)
+        return self.apply("Min", high).apply("Max", low)
+
     def cast(self, dtype: DTypeLike) -> Expr:
         wanted = np.dtype(dtype)
         return self if wanted == self.dtype else self.apply("Cast", to=int(ir.DataType.from_numpy(wanted)))
@@ -105,7 +117,15 @@ class Expr:
         if 0 in shape or not self.size:
             raise NotRewritableError("one of its tensors is empty")
         sizes = tuple(self.size // -math.prod(shape) if size == -1 else size for size in shape)
-        return self if sizes == self.shape else self.apply("Reshape", self.site.integers(sizes))
+        if sizes == self.shape:
+            return self
+        # MIGraphX takes an empty list of sizes for one that is not known yet.
+        return self.apply("Reshape", self.site.integers(sizes)) if sizes else self.squeeze(*range(self.rank))
+
+    def squeeze(self, *axes: int) -> Expr:
+        if self.site.opset < 13:
+            return self.apply("Squeeze", axes=list(axes))
+        return self.apply("Squeeze", self.site.integers(axes))
 
     def transpose(self, *order: int) -> Expr:
         moved = [axis for axis in order if self.shape[axis] != 1]

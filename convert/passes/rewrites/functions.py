@@ -1,4 +1,4 @@
-"""Operators that ONNX itself defines by a body of simpler ones: Gelu, Mish, RMSNormalization and more."""
+"""Rules that fit any operator. ONNX defines Gelu, Mish and many more by a body of simpler ones."""
 
 import onnx
 import onnx.inliner
@@ -45,6 +45,14 @@ def function_body(site: Site) -> list[Expr | None]:
         raise NotRewritableError(f"ONNX has no body for it at opset {site.opset}")
     results = iter(site.copy(body.graph, {port: inputs[port.name] for port in body.graph.inputs}))
     return [next(results) if value.name else None for value in site.node.outputs]
+
+
+def without_empty_inputs(site: Site) -> list[Expr]:
+    """A node whose last optional inputs are named as empty → the same without them"""
+    inputs = [Expr(site, value) if value else None for value in site.node.inputs]
+    while not inputs[-1]:
+        inputs.pop()
+    return site.again(inputs)
 
 
 def _is_list(value: ir.Value) -> bool:

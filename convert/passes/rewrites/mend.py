@@ -12,11 +12,11 @@ from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.parity.typed import typed
 from convert.passes.pin import pin
-from convert.passes.rewrites.apply import NEWER_OPERATOR, Rewrite, rewrite_nodes
-from convert.passes.rewrites.rules import needs_newer_opset
+from convert.passes.rewrites.apply import Rewrite, rewrite_nodes
+from convert.passes.rewrites.rules import NEWER_OPERATOR, needs_newer_opset
 from convert.passes.runner import without_inferred_shapes
 from convert.recipe.types import DEFAULT_OPSET
-from convert.targets.reasons import DRAGGED, Reason
+from convert.targets.reasons import DOUBTS, DRAGGED, Reason
 
 Audit = Callable[[StoredModel], AuditResult]
 
@@ -60,7 +60,9 @@ def mend(model: StoredModel, opset: int, audit: Audit) -> Mended:
         origins: dict[str, Rewrite] = {}
         for rewrite in mended.rewrites:
             origins |= dict.fromkeys(rewrite.new_nodes, origins.get(rewrite.node, rewrite))
-        useless = [origins[name] for name in remaining if name in origins]
+        useless = [
+            origins[name] for name, code in remaining.items() if name in origins and code not in DOUBTS
+        ]
         if not useless:
             mended.left = {name: why for name, why in mended.left.items() if name in remaining}
             return mended
@@ -82,18 +84,23 @@ def findings(audit: AuditResult) -> dict[str, str]:
         for node in audit.nodes
         if node.op in inlined and node.placement != "folded"
     }
-    return {warning.node: warning.code for warning in audit.warnings if warning.changes_results} | found
+    warned = (each for each in audit.warnings if each.changes_results or each.code in DOUBTS)
+    return {warning.node: warning.code for warning in warned if warning.node} | found
 
 
 def _in_rounds(mended: Mended, opset: int, audit: Audit, barred: Container[str]) -> Mended:
     while True:
-        made_by = {name: each.op for each in mended.rewrites for name in each.new_nodes}
+        made_by: dict[str, frozenset[tuple[str, str]]] = {}
+        for each in mended.rewrites:
+            made_by |= dict.fromkeys(
+                each.new_nodes, frozenset({*made_by.get(each.node, ()), (each.op, each.reason)})
+            )
         ops = {node.name: node.op for node in mended.after.nodes}
         reasons = {
             name: reason
             for name, reason in findings(mended.after).items()
             if name not in barred
-            and made_by.get(name) != ops.get(name, "")  # a rule's own operator would go round for ever
+            and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
             # A lower opset mends that without a rewrite.
             and not (reason == Reason.NO_KERNEL_FOR_OPSET and opset > DEFAULT_OPSET)
         }

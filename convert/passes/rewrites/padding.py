@@ -1,27 +1,46 @@
-"""Pad, in the modes and with the inputs that MIGraphX lacks."""
+"""Pad, in the modes and with the inputs that MIGraphX lacks or gets wrong."""
 
 import numpy as np
 
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 
+_ABSORB_PADDING = ("Conv", "GlobalMaxPool", "MaxPool")
+
 
 def pad(site: Site) -> list[Expr]:
-    """Pad in edge, wrap or reflect mode → a Gather along each axis; with `axes` → a Pad without"""
+    """Pad in edge, wrap or reflect mode → a Gather along each axis; in constant mode → a plain Pad, or Concat"""
     x, mode = site[0], site.attribute("mode")
-    rank = len(x.shape)
     amounts = site.attribute("pads") or site.required(site[1], "amount of padding")
-    axes = site.required(site[3], "list of axes") if site.has_input(3) else np.arange(rank)
-    before, after = np.zeros((2, rank), int)
+    axes = site.required(site[3], "list of axes") if site.has_input(3) else np.arange(x.rank)
+    before, after = np.zeros((2, x.rank), int)
     before[axes], after[axes] = np.reshape(amounts, (2, -1))
-    if mode == "constant":
-        if not site.has_input(3):
-            raise NotRewritableError("constant padding has no other form")
-        return [x.pad(before.tolist(), after.tolist(), site[2] if site.has_input(2) else None)]
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):
         # A negative amount crops, and does so first.
         kept = np.arange(max(-first, 0), x.shape[axis] - max(-last, 0))
         if not kept.size:
             raise NotRewritableError("one of its tensors is empty")
-        x = x.take(axis, np.pad(kept, (max(first, 0), max(last, 0)), mode))
-    return [x]
+        x = x.take(axis, kept if mode == "constant" else np.pad(kept, (max(first, 0), max(last, 0)), mode))
+    return [_filled(site, x, np.maximum(before, 0), np.maximum(after, 0)) if mode == "constant" else x]
+
+
+def _filled(site: Site, x: Expr, before: np.ndarray, after: np.ndarray) -> Expr:
+    fill = site[2] if site.has_input(2) else x.like(site.attribute("value", 0))
+    known = site.known(fill)
+    if not (before.any() or after.any()):
+        return x
+    if known is not None and np.isfinite(known).all() and not _reaches_a_window(site):
+        return x.pad(before.tolist(), after.tolist(), x.like(known.item()) if known.any() else None)
+    for axis in np.flatnonzero(before + after).tolist():
+        shapes = ([*x.shape[:axis], int(side[axis]), *x.shape[axis + 1 :]] for side in (before, after))
+        first, last = (fill.apply("Expand", site.integers(each)) if each[axis] else None for each in shapes)
+        x = site.op("Concat", *filter(None, (first, x, last)), axis=axis)
+    return x
+
+
+def _reaches_a_window(site: Site) -> bool:
+    """Such a node would take over the padding, and do it in its own way."""
+    pending = list(site.node.outputs[0].consumers())
+    for reader in pending:
+        pending += reader.outputs[0].consumers() if reader.op_type in ("Dropout", "Identity") else ()
+    return any(reader.op_type in _ABSORB_PADDING for reader in pending)

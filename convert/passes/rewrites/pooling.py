@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convert.graph.windows import window_axes
 from convert.passes.rewrites.elementwise import nan_mask
 from convert.passes.rewrites.expression import Expr, NotRewritableError, along
 from convert.passes.rewrites.site import Site
@@ -70,7 +71,7 @@ def _max_and_indices(site: Site, x: Expr, windows: list[Windows]) -> tuple[Expr,
             stride = math.prod(x.shape[2:axis] if site.attribute("storage_order") else sizes[axis - 1 :])
             best: tuple[Expr, Expr] | None = None
             for taps in each.taps_without_padding.T:
-                value, offset = x.take(axis, taps), site.constant(along(axis, rank, taps * stride), np.int64)
+                value, offset = x.take(axis, taps), site.constant(along(axis, rank, taps * stride), np.int32)
                 if offsets:
                     offset = offsets.take(axis, taps) + offset
                 if best:
@@ -82,7 +83,7 @@ def _max_and_indices(site: Site, x: Expr, windows: list[Windows]) -> tuple[Expr,
             if offsets.shape != x.shape:
                 offsets = offsets.apply("Expand", site.integers(x.shape))
     assert offsets
-    return x, offsets + along(0, rank, planes)
+    return x, (offsets + along(0, rank, planes)).cast(np.int64)
 
 
 def average_pool(site: Site) -> list[Expr]:
@@ -122,7 +123,7 @@ def max_unpool(site: Site) -> list[Expr]:
         shape = [*x.shape[:2], *((np.array(x.shape[2:]) - 1) * strides + kernel - pads).tolist()]
     zeros = x.like([0]).apply("Expand", site.integers([math.prod(shape)]))
     scatter = "ScatterElements" if site.opset >= 11 else "Scatter"
-    return [zeros.apply(scatter, site[1].reshape(-1), x.reshape(-1)).reshape(*shape)]
+    return [zeros.apply(scatter, site[1].cast(np.int32).reshape(-1), x.reshape(-1)).reshape(*shape)]
 
 
 def col2im(site: Site) -> list[Expr]:
@@ -154,25 +155,15 @@ def _pool_windows(site: Site) -> list[Windows]:
 
 
 def _windows(site: Site, sizes: list[int], kernel: list[int]) -> list[Windows]:
-    count, auto_pad = len(sizes), site.attribute("auto_pad", "NOTSET")
-    strides, dilations = (site.attribute(name) or [1] * count for name in ("strides", "dilations"))
-    pads = (site.attribute("pads") if auto_pad == "NOTSET" else None) or [0] * 2 * count
     windows = []
-    for size, length, stride, dilation, before, after in zip(
-        sizes, kernel, strides, dilations, pads, pads[count:], strict=False
-    ):
-        span = (length - 1) * dilation + 1
-        if auto_pad.startswith("SAME"):
-            total = max(0, (math.ceil(size / stride) - 1) * stride + span - size)
-            before = (total + (auto_pad == "SAME_LOWER")) // 2
-            after = total - before
-        steps = (size + before + after - span) / stride
-        starts = (
-            np.arange((math.ceil if site.attribute("ceil_mode") else math.floor)(steps) + 1) * stride - before
-        )
+    for axis in window_axes(site.attribute, sizes, kernel):
+        # Rounding towards zero leaves one window where the input is a little smaller than it.
+        steps = (math.ceil if site.attribute("ceil_mode") else math.trunc)(axis.room / axis.stride)
+        starts = np.arange(steps + 1) * axis.stride - axis.before
         if site.attribute("ceil_mode"):
-            starts = starts[starts < size]
+            starts = starts[starts < axis.size]
         if not starts.size:
             raise NotRewritableError("one of its tensors is empty")
-        windows.append(Windows(starts[:, None] + np.arange(length) * dilation, size, before, after))
+        positions = starts[:, None] + np.arange(axis.length) * axis.dilation
+        windows.append(Windows(positions, axis.size, axis.before, axis.after))
     return windows

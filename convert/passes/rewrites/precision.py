@@ -1,4 +1,4 @@
-"""float64 that nothing needs, such as a NumPy constant that widened part of a model by accident."""
+"""The same node in another type, between Casts."""
 
 from collections.abc import Iterable
 
@@ -17,15 +17,41 @@ def reads_float64(node: ir.Node) -> bool:
 
 
 def in_float32(site: Site) -> list[Expr]:
-    """A float64 node → the same node in float32, between Casts"""
+    """A float64 node, as a NumPy constant makes by accident → the same node in float32"""
     if _digits_are_needed(site.node):
         raise NotRewritableError("its float64 result reaches an output or becomes an integer")
     inputs = [_narrowed(Expr(site, value)) if value else None for value in site.node.inputs]
-    results = site.outputs_of(site.node.op_type, inputs, site.node.attributes, len(site.node.outputs))
+    results = site.again(inputs)
     return [
         result.cast(np.float64) if _doubles([old]) else result
         for old, result in zip(site.node.outputs, results, strict=True)
     ]
+
+
+def widened(site: Site) -> list[Expr]:
+    """An FP16 node → the same node in float32"""
+    return _retyped(site, [np.float16], np.float32)
+
+
+def in_int32(site: Site) -> list[Expr]:
+    """A node on integers that MIGraphX would turn into floats → the same node in int32"""
+    return _retyped(site, [np.int16, np.int64, np.uint16, np.uint32, np.uint64], np.int32)
+
+
+def _retyped(site: Site, old: list[type], new: type) -> list[Expr]:
+    """An input whose type is fixed, such as a shape, stays as it is."""
+    wanted, formals = f"tensor({ir.DataType.from_numpy(np.dtype(new)).name.lower()})", site.schema.inputs
+    given = [Expr(site, value) if value else None for value in site.node.inputs]
+    inputs = [
+        each.cast(new)
+        if each and each.dtype in old and wanted in formals[min(at, len(formals) - 1)].types
+        else each
+        for at, each in enumerate(given)
+    ]
+    if inputs == given:
+        raise NotRewritableError(f"it cannot be computed in {np.dtype(new).name}")
+    results = zip(site.node.outputs, site.again(inputs), strict=True)
+    return [result.cast(Expr(site, value).dtype) if value.name else result for value, result in results]
 
 
 def _narrowed(tensor: Expr) -> Expr:

@@ -3,25 +3,14 @@
 MIGraphX's own Resize also gathers from a table, but from one with an entry for every output element.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from convert.graph.resizing import ResizedAxis
 from convert.passes.rewrites.expression import Expr, NotRewritableError, along
 from convert.passes.rewrites.site import Site
 from convert.passes.rewrites.taps import cubic_weight, sum_of_taps
 
-# Coordinates are float32, as in ONNX Runtime: which way a tie rounds depends on it.
 _F = np.float32
-
-
-@dataclass(frozen=True)
-class _Axis:
-    index: int
-    size: int
-    new_size: int
-    scale: np.float32
-    region: tuple[np.float32, np.float32]
 
 
 def resize(site: Site) -> list[Expr]:
@@ -29,14 +18,17 @@ def resize(site: Site) -> list[Expr]:
     if mode != "nearest" and x.dtype.kind != "f":
         raise NotRewritableError("it interpolates integers")
     transform = site.attribute("coordinate_transformation_mode", "asymmetric")
-    outside = []
+    axes, outside = _axes(site, transform), []
+    if transform != "tf_crop_and_resize" and all(axis.size == axis.new_size for axis in axes):
+        return [x]  # whatever the scales, as in ONNX Runtime and PyTorch
     # What shrinks goes first, which keeps the tensors between the axes small.
-    for axis in sorted(_axes(site, transform), key=lambda axis: axis.scale):
+    for axis in sorted(axes, key=lambda axis: axis.scale):
         if axis.scale == 1 and axis.region == (0, 1):
             continue
-        centres = _centres(axis, transform)
+        if (centres := axis.centres(transform)) is None:
+            raise NotRewritableError(f"{transform} is no coordinate transformation of ONNX")
         if mode == "nearest":
-            x = x.take(axis.index, _nearest(site, axis, centres))
+            x = x.take(axis.index, axis.nearest(centres, site.attribute("nearest_mode")))
         else:
             x = sum_of_taps(x, axis.index, *_filter(site, axis, centres))
         if transform == "tf_crop_and_resize":
@@ -46,7 +38,7 @@ def resize(site: Site) -> list[Expr]:
     return [x]
 
 
-def _axes(site: Site, transform: str) -> list[_Axis]:
+def _axes(site: Site, transform: str) -> list[ResizedAxis]:
     shape = site[0].shape
     indices = [axis % len(shape) for axis in site.attribute("axes") or range(len(shape))]
     sizes = np.array([shape[axis] for axis in indices], _F)
@@ -66,51 +58,14 @@ def _axes(site: Site, transform: str) -> list[_Axis]:
     if transform == "tf_crop_and_resize":
         regions = site.required(site[1], "region")
     return [
-        _Axis(index, shape[index], int(new_size), scale, (start, end))
+        ResizedAxis(index, shape[index], int(new_size), scale, (start, end))
         for index, new_size, scale, start, end in zip(
             indices, new_sizes, scales, *regions.astype(_F).reshape(2, -1), strict=True
         )
     ]
 
 
-def _centres(axis: _Axis, transform: str) -> np.ndarray:
-    """Where each output lies in the input."""
-    steps, last, new_last = np.arange(axis.new_size, dtype=_F), _F(axis.size - 1), _F(axis.new_size - 1)
-    half_pixel = (steps + _F(0.5)) / axis.scale - _F(0.5)
-    start, end = axis.region
-    match transform:
-        case "half_pixel":
-            return half_pixel
-        case "pytorch_half_pixel":
-            return half_pixel if new_last else steps
-        case "half_pixel_symmetric":
-            offset = _F(axis.size / 2) * (1 - _F(axis.new_size) / (axis.scale * _F(axis.size)))
-            return (offset + (steps.astype(float) + 0.5) / axis.scale - 0.5).astype(_F)
-        case "align_corners":
-            return steps * last / new_last if new_last else steps
-        case "asymmetric":
-            return steps / axis.scale
-        case "tf_half_pixel_for_nn":
-            return (steps + _F(0.5)) / axis.scale
-        case "tf_crop_and_resize" if new_last:
-            return start * last + steps * (end - start) * last / new_last
-        case "tf_crop_and_resize":
-            return steps + (start + end) / 2 * last
-    raise NotRewritableError(f"{transform} is no coordinate transformation of ONNX")
-
-
-def _nearest(site: Site, axis: _Axis, centres: np.ndarray) -> np.ndarray:
-    exact = centres.astype(float)
-    rounded = {
-        "round_prefer_floor": np.ceil(exact - 0.5),
-        "round_prefer_ceil": np.floor(exact + 0.5),
-        "floor": np.floor(exact),
-        "ceil": np.ceil(exact),
-    }[site.attribute("nearest_mode", "ceil" if axis.scale < 1 else "floor")]
-    return np.clip(rounded, 0, axis.size - 1).astype(int)
-
-
-def _filter(site: Site, axis: _Axis, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _filter(site: Site, axis: ResizedAxis, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_cubic = site.attribute("mode") == "cubic"
     stretch = max(1.0, 1 / float(axis.scale)) if site.attribute("antialias") else 1.0
     reach = (2 if is_cubic else 1) * stretch

@@ -66,7 +66,7 @@ def _by_gathers(site: Site, rows: _Bins, columns: _Bins, ratio: int, *, is_avera
         raise NotRewritableError("it can take too many samples in a bin; set a small sampling_ratio")
     # Each step fetches one row tap and all column taps: channels x boxes x rows x columns x taps.
     table = x.transpose(1, 0, 2, 3).reshape(channels, -1)
-    images = site[2].reshape(-1, 1, 1, 1) * (height * width) if batch > 1 else 0
+    images = site[2].cast(np.int32).reshape(-1, 1, 1, 1) * (height * width) if batch > 1 else 0
     xs, x_weights = (each.reshape(boxes, 1, *each.shape[1:]) for each in (xs, x_weights.cast(x.dtype)))
     ys, y_weights = (each.reshape(boxes, -1, 1, taps) for each in (ys * width, y_weights.cast(x.dtype)))
     xs += images
@@ -95,7 +95,7 @@ def _taps(bins: _Bins, ratio: int) -> tuple[Expr, Expr]:
     fraction = position - low
     pixels = low.apply("Concat", (low + 1).apply("Min", bins.size - 1), axis=3)
     weights = (1 - fraction).apply("Concat", fraction, axis=3) * counts
-    return pixels.cast(np.int64).reshape(*low.shape[:2], -1), weights.reshape(*low.shape[:2], -1)
+    return pixels.cast(np.int32).reshape(*low.shape[:2], -1), weights.reshape(*low.shape[:2], -1)
 
 
 def _by_matrices(site: Site, rows: _Bins, columns: _Bins) -> Expr:
@@ -125,4 +125,5 @@ def _matrix(bins: _Bins) -> Expr:
     pixels = np.arange(bins.size)[:, None]
     position, counts = bins.position(bins.sample_before(pixels - 1) + np.arange(_SAMPLES_NEAR_A_PIXEL))
     weights = (1 - (position - pixels).apply("Abs")).apply("Relu") * counts / bins.samples.apply("Max", 1)
-    return weights.reduce("ReduceSum", 3)
+    # Not a ReduceSum: MIGraphX's GPU compiler fails when one is reshaped and then broadcast.
+    return weights.apply("MatMul", np.ones(_SAMPLES_NEAR_A_PIXEL))

@@ -8,12 +8,18 @@ import onnx_ir as ir
 from convert.graph.editable import present, schema_of
 from convert.graph.walk import STANDARD_DOMAINS
 from convert.passes.rewrites import (
+    activations,
+    compilable,
+    control_flow,
+    convolution,
     elementwise,
     functions,
     grid_sample,
+    indexing,
     padding,
     pooling,
     precision,
+    quantized,
     resize,
     roi_align,
     selection,
@@ -21,7 +27,10 @@ from convert.passes.rewrites import (
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
-from convert.targets.rewritable import MISREAD, has_function_body
+from convert.targets.migraphx.hazards_compiler import BROADCASTING, REDUCING
+from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
+from convert.targets.reasons import Hazard, Reason
+from convert.targets.rewritable import COMPILER_FAULTS, QUANTIZED_EXTRAS, VARIANCES, has_function_body
 
 # Returns a tensor for each output, or raises NotRewritableError.
 Rule = Callable[[Site], Sequence[Expr | None]]
@@ -35,40 +44,103 @@ RULES: dict[str, Rule] = {
     "BitwiseNot": elementwise.bitwise_not,
     "BitwiseOr": elementwise.bitwise,
     "BitwiseXor": elementwise.bitwise,
+    "Cast": elementwise.cast,
+    "CastLike": elementwise.cast,
     "Col2Im": pooling.col2im,
+    "Concat": indexing.concat,
     "ConcatFromSequence": static.concat_from_sequence,
+    "ConvInteger": quantized.conv_integer,
+    "ConvTranspose": convolution.conv_transpose,
+    "Div": precision.in_int32,
+    "EyeLike": indexing.eye_like,
+    "Flatten": indexing.reshaped,
+    "Gather": indexing.gather,
+    "GatherElements": indexing.from_the_start,
     "GlobalLpPool": pooling.lp_pool,
     "GridSample": grid_sample.grid_sample,
     "Hardmax": selection.hardmax,
-    "If": static.taken_branch,
+    "If": control_flow.both_branches,
     "IsInf": elementwise.is_inf,
     "IsNaN": elementwise.is_nan,
+    "LayerNormalization": activations.layer_norm,
+    "LogSoftmax": activations.log_softmax,
+    "Loop": control_flow.unrolled_loop,
     "LpPool": pooling.lp_pool,
+    "LRN": activations.lrn,
+    "MatMulInteger": quantized.matmul_integer,
     "MaxPool": pooling.max_pool,
     "MaxUnpool": pooling.max_unpool,
     "Pad": padding.pad,
+    "QLinearConv": quantized.qlinear_conv,
+    "QLinearMatMul": quantized.qlinear_matmul,
+    "QuantizeLinear": quantized.clamped_quantize,
+    "ReduceLogSumExp": activations.log_sum_exp,
+    "ReduceMean": precision.in_int32,
+    "Reshape": indexing.reshaped,
     "Resize": resize.resize,
     "RoiAlign": roi_align.roi_align,
+    "ScatterElements": indexing.from_the_start,
+    "ScatterND": indexing.from_the_start,
+    "Selu": activations.selu,
     "SequenceAt": static.sequence_at,
     "SequenceLength": static.sequence_length,
     "Shrink": elementwise.shrink,
     "Size": static.size,
+    "Slice": indexing.slice_,
+    "Softmax": activations.flat_softmax,
+    "Softplus": activations.softplus,
+    "STFT": convolution.stft,
+    "Trilu": indexing.trilu,
+    "Unsqueeze": indexing.reshaped,
     "Upsample": resize.resize,
 }
+_FOR_THE_COMPILER: dict[str, Rule] = {
+    **dict.fromkeys(BROADCASTING, compilable.same_rank),
+    **dict.fromkeys(REDUCING, compilable.shielded_reduction),
+    **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
+    **dict.fromkeys(("Gemm", "MatMul"), compilable.expanded_vector),
+}
+NEWER_OPERATOR = "needs-newer-opset"
+_MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)
+_RELEASED_NAMES = {"in-float32": "float32"}
+# Those whose rule can also stand in for an attribute or an input that an older opset lacks.
+_LOWERED_BY_RULE = (
+    *("ArgMax", "ArgMin", "AveragePool", "GridSample", "IsInf", "IsNaN", "LpPool", "MaxPool", "Pad"),
+    *("Resize", "RoiAlign", "Shrink"),
+)
 # The opset that brought each of these values of an older attribute.
 _FIRST_OPSET = {"wrap": 19, "half_pixel_symmetric": 19}
 
 
-def rules_for(node: ir.Node, *, operator_is_missing: bool) -> Iterator[tuple[str, Rule]]:
+def rules_for(node: ir.Node, reason: str) -> Iterator[tuple[str, Rule]]:
     """With their names, in the order to try them."""
+    for rule in _candidates(node, reason):
+        name = rule.__name__.strip("_").replace("_", "-")
+        yield _RELEASED_NAMES.get(name, name), rule
+
+
+def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
+    op, is_missing = node.op_type, reason in _MISSING_OPERATOR
     if node.domain not in STANDARD_DOMAINS:
-        return
-    if rule := RULES.get(node.op_type):
-        yield rule.__name__.replace("_", "-"), rule
-    elif (operator_is_missing or node.op_type in MISREAD) and has_function_body(node.op_type):
-        yield "function-body", functions.function_body
-    if not operator_is_missing and precision.reads_float64(node):
-        yield "float32", precision.in_float32
+        if node.domain == "com.microsoft" and op in QUANTIZED_EXTRAS:
+            yield quantized.qgemm if op == "QGemm" else quantized.dequantized
+    elif reason == Hazard.VALUE_OUT_OF_RANGE:
+        yield precision.in_int32
+    elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:
+        yield _FOR_THE_COMPILER[op]
+    elif reason == Hazard.DEPENDS_ON_VALUES and op in VARIANCES:
+        yield precision.widened
+    elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:
+        yield functions.without_empty_inputs
+    else:
+        if op in RULES:
+            yield RULES[op]
+        if op == "If":
+            yield control_flow.taken_branch
+        if op not in RULES and (is_missing or reason == Reason.PARSER_REJECTS) and has_function_body(op):
+            yield functions.function_body
+        if not is_missing and precision.reads_float64(node):
+            yield precision.in_float32
 
 
 def needs_newer_opset(node: ir.Node, current: int, wanted: int) -> bool:
@@ -78,7 +150,7 @@ def needs_newer_opset(node: ir.Node, current: int, wanted: int) -> bool:
         return False
     if older is None or older.deprecated:
         return True
-    if node.op_type not in RULES:
+    if node.op_type not in _LOWERED_BY_RULE:
         return False
     inputs = present(node.inputs)
     if node.op_type == "GridSample" and wanted < 20 and inputs[0].shape is not None:

@@ -1,6 +1,7 @@
 """One node as a rule sees it, and the nodes that the rule builds in its place."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
-from convert.graph.editable import Names, present, read_array, schema_of, subgraphs_of
+from convert.graph.editable import Names, constant_of, present, schema_of, subgraphs_of
+from convert.graph.walk import STANDARD_DOMAINS
 from convert.passes.rewrites.expression import Expr, NotRewritableError
-from convert.passes.rewrites.known import known_value
+from convert.passes.rewrites.known import fixed_shape, known_value
 
 # In the name of a node that computes coordinates, so that FP16 spares it even in a later run.
 COORDINATES_MARK = "/coordinates/"
+_COUNTING = (ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64)
+_MOST_FOLDED = 16
 
 
 class Site:
@@ -26,10 +30,14 @@ class Site:
         self.opset = opset
         self.names = names
         self.folder = folder
-        self.schema = _schema(node.op_type, opset)
         self.nodes: list[ir.Node] = []
         self.constants: list[ir.Value] = []
         self._prefix = f"{node.name}/"
+        self._copied_weights: dict[ir.Value, Expr] = {}
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema:
+        return _schema(self.node.op_type, self.opset)
 
     def __getitem__(self, index: int) -> Expr:
         value = self.node.inputs[index]
@@ -44,7 +52,7 @@ class Site:
     def attribute(self, name: str, default: Any = None) -> Any:
         if name in self.node.attributes:
             return self.node.attributes[name].value
-        formal = self.schema.attributes.get(name)
+        formal = self.schema.attributes.get(name) if self.node.domain in STANDARD_DOMAINS else None
         if formal is None or not formal.default_value.name:
             return default
         return ir.serde.deserialize_attribute(formal.default_value).value
@@ -67,8 +75,14 @@ class Site:
     def constant(self, values: ArrayLike, dtype: DTypeLike) -> Expr:
         tensor = ir.Tensor(np.array(values, dtype, order="C"))
         tensor.name = self.names.fresh(f"{self.node.name}/constant")
+        return self._added(tensor)
+
+    def _added(self, tensor: ir.TensorProtocol) -> Expr:
         value = ir.Value(
-            name=tensor.name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor
+            name=tensor.name,
+            type=ir.TensorType(tensor.dtype),
+            shape=ir.Shape(tensor.shape),
+            const_value=tensor,
         )
         self.constants.append(value)
         return Expr(self, value)
@@ -78,6 +92,13 @@ class Site:
 
     def op(self, op_type: str, *inputs: Expr | None, **attributes: Any) -> Expr:
         return self.outputs_of(op_type, inputs, attributes, 1)[0]
+
+    def again(self, inputs: Sequence[Expr | None], **changes: Any) -> list[Expr]:
+        """The node's own operator on other inputs. A change to None removes that attribute."""
+        attributes = {
+            name: each for name, each in {**self.node.attributes, **changes}.items() if each is not None
+        }
+        return self.outputs_of(self.node.op_type, inputs, attributes, len(self.node.outputs))
 
     def outputs_of(
         self, op_type: str, inputs: Sequence[Expr | None], attributes: Any, count: int
@@ -91,20 +112,53 @@ class Site:
         self._infer(node)
         return [Expr(self, value) for value in outputs]
 
-    def copy(self, graph: ir.Graph, inputs: Mapping[ir.Value, ir.Value]) -> list[Expr]:
-        """Build a graph's nodes anew, on these values in place of its inputs."""
-        built = {port: Expr(self, value) for port, value in inputs.items()}
+    def copy(
+        self, graph: ir.Graph, inputs: Mapping[ir.Value, ir.Value], *, guarded: bool = False
+    ) -> list[Expr]:
+        """Build a graph's nodes anew, on these values in place of its inputs.
+
+        `guarded` is for a branch that now runs when it is not taken: its indices are kept within their tensors.
+        """
         for value in graph.initializers.values():
-            assert value.const_value is not None
-            array = read_array(value.const_value, self.folder)
-            built[value] = self.constant(array, array.dtype)
+            if value not in self._copied_weights:
+                self._copied_weights[value] = self._stored(value.const_value)
+        built = {port: Expr(self, value) for port, value in inputs.items()} | self._copied_weights
         for node in graph:
             if subgraphs_of(node):
                 raise NotRewritableError("its body holds control flow")
-            sources = [built[value] if value else None for value in node.inputs]
+            if node.domain not in STANDARD_DOMAINS:
+                raise NotRewritableError("its body holds an operator outside the standard")
+            if (tensor := constant_of(node.outputs[0])) is not None:
+                built[node.outputs[0]] = self._copied_weights.setdefault(
+                    node.outputs[0], self._stored(tensor)
+                )
+                continue
+            sources = [built.get(value, Expr(self, value)) if value else None for value in node.inputs]
+            if guarded and node.op_type in ("Gather", "GatherElements"):
+                sources[1] = self._within(sources[0], sources[1], node.attributes.get_int("axis", 0))
             results = self.outputs_of(node.op_type, sources, node.attributes, len(node.outputs))
-            built |= zip(node.outputs, results, strict=True)
-        return [built[value] for value in graph.outputs]
+            built |= zip(node.outputs, map(self._folded, results), strict=True)
+        return [built.get(value, Expr(self, value)) for value in graph.outputs]
+
+    def _stored(self, tensor: ir.TensorProtocol | None) -> Expr:
+        """A large weight stays in its file."""
+        assert tensor is not None
+        if not isinstance(tensor, ir.ExternalTensor):
+            return self.constant(array := tensor.numpy(), array.dtype)
+        name = self.names.fresh(f"{self.node.name}/constant")
+        place = tensor.location, tensor.offset, tensor.length
+        return self._added(ir.ExternalTensor(*place, tensor.dtype, shape=tensor.shape, name=name))
+
+    def _within(self, data: Any, indices: Any, axis: int) -> Expr:
+        size = data.shape[axis]
+        return indices if self.known(indices) is not None else indices.clamp_index(-size, size - 1)
+
+    def _folded(self, result: Expr) -> Expr:
+        """Counters and sizes become constants, since later shapes and conditions follow from them."""
+        shape = fixed_shape(result.value)
+        is_count = result.value.dtype in _COUNTING and shape is not None and math.prod(shape) <= _MOST_FOLDED
+        array = self.known(result) if is_count and isinstance(result.value.type, ir.TensorType) else None
+        return result if array is None else self.constant(array, result.dtype)
 
     def adopt(self, subgraph: ir.Graph) -> list[Expr]:
         """Move a subgraph's nodes here as they are. It is left empty, so `commit` must follow."""
@@ -134,12 +188,11 @@ class Site:
         for constant in self.constants:
             graph.register_initializer(constant)
         graph.insert_before(self.node, self.nodes)
+        _detach(inner for subgraph in subgraphs_of(self.node) for inner in subgraph.all_nodes())
         graph.remove(self.node, safe=True)
 
     def discard(self) -> None:
-        for node in self.nodes:
-            for index in range(len(node.inputs)):
-                node.replace_input_with(index, None)
+        _detach(self.nodes)
 
     def _infer(self, node: ir.Node) -> None:
         inputs = present(node.inputs)
@@ -151,9 +204,9 @@ class Site:
                 ir.serde.serialize_node(node),
                 {value.name or "": ir.serde.serialize_value(value).type for value in inputs},
                 {
-                    value.name or "": ir.serde.serialize_tensor(value.const_value)
+                    value.name or "": ir.serde.serialize_tensor(tensor)
                     for value in inputs
-                    if value in self.constants and value.const_value and value.dtype == ir.DataType.INT64
+                    if (tensor := constant_of(value)) is not None and tensor.size <= _MOST_FOLDED
                 },
                 opset_imports=[onnx.helper.make_opsetid("", self.opset)],
             )
@@ -165,6 +218,12 @@ class Site:
             if value.name in types:
                 value.type = ir.serde.deserialize_type_proto_for_type(types[value.name])
                 value.shape = ir.serde.deserialize_type_proto_for_shape(types[value.name])
+
+
+def _detach(nodes: Iterable[ir.Node]) -> None:
+    for node in nodes:
+        for index in range(len(node.inputs)):
+            node.replace_input_with(index, None)
 
 
 def _schema(op_type: str, opset: int) -> onnx.defs.OpSchema:

@@ -1,4 +1,4 @@
-"""Sizes, sequences and branches that are settled before the model runs."""
+"""Sizes and sequences that are settled before the model runs."""
 
 import itertools
 
@@ -12,13 +12,6 @@ from convert.passes.rewrites.site import Site
 def size(site: Site) -> list[Expr]:
     """Size(x) → a constant"""
     return [site.constant(site[0].size, np.int64)]
-
-
-def taken_branch(site: Site) -> list[Expr]:
-    """If with a constant condition → the nodes of that branch"""
-    condition = site.required(site[0], "condition").item()
-    branch: ir.Graph = site.attribute("then_branch" if condition else "else_branch")
-    return site.adopt(branch)
 
 
 def sequence_at(site: Site) -> list[Expr]:

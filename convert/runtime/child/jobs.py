@@ -99,7 +99,7 @@ def _compile(job: Job) -> tuple[Any, Any]:
         phase="running",
         load_seconds=time.perf_counter() - begun,
         options=session.get_provider_options(),
-        types={port.name: port.type for port in session.get_outputs()},
+        types={port.name: (port.type, port.shape) for port in session.get_outputs()},
     )
     quiet = ort.RunOptions()
     quiet.log_severity_level = 3

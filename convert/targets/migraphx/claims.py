@@ -86,7 +86,7 @@ def _shape_like_inputs(target: Target, node: Node) -> dict[int, str]:
         node.op == "Pad"
         and len(node.inputs) == 3
         and node.attribute("mode") == "constant"
-        and not target.is_plugin
+        and not target.has_late_fixes
     ):
         return inputs | {2: "constant_value"}
     return inputs
@@ -117,7 +117,7 @@ def _max_pool(target: Target, node: Node) -> str | None:
 
 def _pad(target: Target, node: Node) -> str | None:
     mode = node.attribute("mode")
-    allowed = mode in ("constant", "reflect") or (mode == "edge" and target.is_plugin)
+    allowed = mode in ("constant", "reflect") or (mode == "edge" and target.has_late_fixes)
     return None if allowed else f"{mode} mode"
 
 
@@ -134,7 +134,7 @@ def _slice(target: Target, node: Node) -> str | None:
 
 
 def _as_int32(number: int, target: Target) -> int:
-    return number if target.is_plugin else (number + 2**31) % 2**32 - 2**31
+    return number if target.has_late_fixes else (number + 2**31) % 2**32 - 2**31
 
 
 def _split(target: Target, node: Node) -> str | None:

@@ -41,11 +41,24 @@ _EVALUATED_INPUTS: dict[str, dict[int, str]] = {
     "Trilu": {1: "k"},
     "Unsqueeze": {1: "axes"},
 }
+# The runtime quantizes the result of these again when a DequantizeLinear feeds them.
+_REQUANTIZED = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+# The parser takes an optional input of these for present if the list of inputs reaches it.
+COUNTS_ITS_INPUTS = frozenset(
+    {
+        *(f"Reduce{kind}" for kind in _REDUCTIONS),
+        *("Conv", "ConvInteger", "ConvTranspose", "DequantizeLinear", "Gemm", "LayerNormalization"),
+        *("MatMulInteger", "QLinearConv", "QuantizeLinear", "Split", "Trilu"),
+    }
+)
 
 
 def refusal(target: Target, node: Node, view: ParserView) -> Finding | None:
     found = (
-        _missing_parser(target, node) or _unreadable_type(node, view.version) or _run_time_input(node, view)
+        _missing_parser(target, node)
+        or _unreadable_type(node, view.version)
+        or _run_time_input(node, view)
+        or _empty_last_input(node)
     )
     if not found and (rule := _RULES.get(node.op)):
         found = rule(node, view)
@@ -85,6 +98,12 @@ def _run_time_input(node: Node, view: ParserView) -> Refusal:
     return None
 
 
+def _empty_last_input(node: Node) -> Refusal:
+    if node.op in COUNTS_ITS_INPUTS and node.inputs and node.inputs[-1] is None:
+        return "an optional input that is named as empty", "Drop the empty name from its inputs."
+    return None
+
+
 def _training_batch_norm(node: Node, view: ParserView) -> Refusal:
     return ("training mode", EVALUATION_MODE) if any(node.outputs[1:]) else None
 
@@ -96,6 +115,9 @@ def _quantize(node: Node, view: ParserView) -> Refusal:
 
 
 def _dequantize(node: Node, view: ParserView) -> Refusal:
+    is_moved = node.op == "DequantizeLinear" and any(each.op in _REQUANTIZED for each in node.consumers())
+    if view.version >= (2, 11) and node.version >= 21 and is_moved and node.operand(1).size == 1:
+        return "the QuantizeLinear of opset 21 that the runtime adds behind it", LOWER_OPSET
     scale, zero_point = node.operand(1).dims, node.operand(2).dims
     if (
         view.version >= (2, 11)

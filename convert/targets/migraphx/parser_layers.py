@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from convert.graph.flow import Node
+from convert.graph.windows import window_axes
 from convert.targets.migraphx.view import ParserView, Refusal
 
 _REPLACE = "Replace it in the source model."
@@ -14,6 +15,13 @@ def _padding(node: Node, view: ParserView) -> Refusal:
     if "pads" in node.attributes and node.attribute("auto_pad", "NOTSET") != "NOTSET":
         return "pads together with auto_pad", "Keep only one of the two."
     return None
+
+
+def _pool(node: Node, view: ParserView) -> Refusal:
+    sizes = (node.operand(0).dims or ())[2:]
+    if any(axis.room < 0 for axis in window_axes(node.attribute, sizes, node.attribute("kernel_shape", ()))):
+        return "a window that is larger than its input", "Pad the input, or use a global pool."
+    return _padding(node, view)
 
 
 def _conv_transpose(node: Node, view: ParserView) -> Refusal:
@@ -56,7 +64,7 @@ def _group_norm(node: Node, view: ParserView) -> Refusal:
 
 def _mean_variance_norm(node: Node, view: ParserView) -> Refusal:
     rank = node.operand(0).rank
-    if view.version < (2, 13) and rank and len(node.attribute("axes", (0, 2, 3))) != rank - 1:
+    if rank and len(node.attribute("axes", (0, 2, 3))) != rank - 1:
         return "any axes but all except one", _REPLACE
     return None
 
@@ -142,7 +150,8 @@ def _fast_gelu(node: Node, view: ParserView) -> Refusal:
 
 
 RULES: dict[str, Callable[[Node, ParserView], Refusal]] = {
-    **dict.fromkeys(["AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv"], _padding),
+    **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
+    **dict.fromkeys(["Conv", "ConvInteger", "QLinearConv"], _padding),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent),
     **dict.fromkeys(["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"], _loss),
     **dict.fromkeys(["LayerNormalization", "SimplifiedLayerNormalization"], _layer_norm),

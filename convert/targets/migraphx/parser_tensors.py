@@ -33,6 +33,8 @@ def _resize(node: Node, view: ParserView) -> Refusal:
 def _reshape(node: Node, view: ParserView) -> Refusal:
     # It reads a 0 as "keep this size", whatever allowzero says.
     wanted, shape = node.operand(1).numbers(), node.operand(0).dims
+    if node.operand(1).size == 0:
+        return "a shape without axes", "Make the scalar with Squeeze."
     if not node.attribute("allowzero") or not wanted or 0 not in wanted or shape is None:
         return None
     kept = [shape[axis] if size == 0 and axis < len(shape) else size for axis, size in enumerate(wanted)]
@@ -53,6 +55,12 @@ def _pad(node: Node, view: ParserView) -> Refusal:
     mode = node.attribute("mode")
     if mode != "constant" and node.input(3) and node.operand(3).size != node.operand(0).rank:
         return f"axes in {mode} mode", "Give pads for every axis, without the axes input."
+    return None
+
+
+def _concat(node: Node, view: ParserView) -> Refusal:
+    if view.version < (2, 15) and any(value.stored and value.size == 0 for value in node.reads()):
+        return "an empty constant", "Remove the empty tensor from the model."
     return None
 
 
@@ -113,6 +121,7 @@ def _pow(node: Node, view: ParserView) -> Refusal:
 
 RULES: dict[str, Callable[[Node, ParserView], Refusal]] = {
     **dict.fromkeys(["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"], _random),
+    "Concat": _concat,
     "Einsum": _einsum,
     "EyeLike": _eye_like,
     "Pad": _pad,

@@ -4,6 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from convert.graph.flow import Value
+from convert.targets.migraphx.layout import Layouts
+from convert.targets.reasons import Finding, Hazard
 from convert.targets.registry import Version
 
 # What the parser refuses, as the object of "refuses", and the fix. None when it accepts the node.
@@ -17,7 +19,16 @@ class ParserView:
     version: Version
     computed: Container[Value]  # outputs of the partition that follow from initializers and shapes
     outputs: Container[Value]  # what the partition hands back to the runtime
+    layouts: Layouts
 
     def knows(self, value: Value | None) -> bool:
         """Whether the parser can evaluate it. An omitted input needs no evaluating."""
         return value is None or value.stored or value in self.computed
+
+
+def differs(detail: str, fix: str) -> Finding:
+    return Finding(Hazard.COMPUTED_DIFFERENTLY, detail, fix)
+
+
+def ignored(what: str, fix: str) -> Finding:
+    return Finding(Hazard.ATTRIBUTE_IGNORED, f"MIGraphX ignores {what}", fix)

@@ -1,0 +1,62 @@
+"""The same arithmetic, arranged so that MIGraphX's GPU compiler does not meet a pattern that it fails on."""
+
+import itertools
+
+import numpy as np
+
+from convert.graph.editable import present
+from convert.passes.rewrites.expression import Expr
+from convert.passes.rewrites.site import Site
+
+
+def same_rank(site: Site) -> list[Expr]:
+    """An operator that broadcasts → the same on operands that all have its result's rank"""
+    shape = Expr(site, site.node.outputs[0]).shape
+    operands = [_before(site[at], "Expand") for at in range(len(site.node.inputs))]
+    (result,) = site.again([each.reshape(*[1] * (len(shape) - each.rank), *each.shape) for each in operands])
+    return [result if result.shape == shape else result.apply("Expand", site.integers(shape))]
+
+
+def shielded_reduction(site: Site) -> list[Expr]:
+    """A reduction → the same, and the Max of its result with itself, which no reshape is moved across"""
+    keeps_axes = {} if site.node.op_type.startswith("Global") else {"keepdims": 1}
+    (kept,) = site.again([Expr(site, value) for value in present(site.node.inputs)], **keeps_axes)
+    shielded = (
+        kept.apply("Max", kept) if kept.dtype.kind == "f" or site.opset >= 12 else kept.where(kept > 0, kept)
+    )
+    return [shielded.reshape(*Expr(site, site.node.outputs[0]).shape)]
+
+
+def expanded_vector(site: Site) -> list[Expr]:
+    """MatMul or Gemm of a vector → the same, with the vector made a matrix by Expand"""
+    vector, others = site[0], [Expr(site, value) for value in present(site.node.inputs[1:])]
+    source = _before(vector, "Flatten", "Reshape") if vector.rank > 1 else vector
+    shape = vector.shape if vector.rank > 1 else (1, *vector.shape)
+    (product,) = site.again([source.reshape(-1).apply("Expand", site.integers(shape)), *others])
+    return [product.reshape(*Expr(site, site.node.outputs[0]).shape)]
+
+
+def gathered_repeats(site: Site) -> list[Expr]:
+    """Tile, and Concat with an input twice → Gather"""
+    x = site[0]
+    if site.node.op_type == "Tile":
+        for axis, count in enumerate(site.required(site[1], "list of repeats")):
+            x = x.take(axis, np.tile(np.arange(x.shape[axis]), count))
+        return [x]
+    axis, parts = site.attribute("axis") % x.rank, [site[at] for at in range(len(site.node.inputs))]
+    distinct = [each for each in dict.fromkeys(parts) if each.size]
+    starts = dict(
+        zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
+    )
+    joined = site.op("Concat", *distinct, axis=axis) if distinct[1:] else distinct[0]
+    return [
+        joined.take(
+            axis, np.concatenate([starts[each] + np.arange(each.shape[axis]) for each in parts if each.size])
+        )
+    ]
+
+
+def _before(tensor: Expr, *operators: str) -> Expr:
+    while (node := tensor.value.producer()) is not None and node.op_type in operators:
+        tensor = Expr(tensor.site, present(node.inputs)[0])
+    return tensor

@@ -1,0 +1,151 @@
+"""Patterns on which MIGraphX's GPU compiler throws or aborts while it moves reshapes and broadcasts about."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from convert.graph.element_types import Shape, element_count
+from convert.graph.flow import Node, Value
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding, Hazard
+
+BROADCASTING = (
+    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min"),
+    *("Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Xor"),
+)
+# Those whose last step is the reduction itself.
+REDUCING = (
+    *("GlobalAveragePool", "GlobalMaxPool", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),
+    *("ReduceSum", "ReduceSumSquare"),
+)
+_RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+# Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
+_NOT_ELEMENTWISE = (
+    *(*_RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
+)
+
+
+def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
+    """It drops the axes that no operand has, and then fails to spread an operand of lower rank."""
+    result, operands = node.output.shape, [before_expand(each).shape for each in node.reads()]
+    if view.version < (2, 10) or result is None or None in operands or view.knows(node.output):
+        return None
+    shapes = [shape for shape in operands if shape is not None]
+    padded = [_padded(shape, len(result)) for shape in shapes]
+    kept = [axis for axis in range(len(result)) if any(shape[axis] != 1 for shape in padded)]
+    if result in padded or len(kept) == len(result):
+        return None
+    for shape, whole in zip(shapes, padded, strict=True):
+        own = [axis for axis in kept if axis >= len(result) - len(shape)]
+        if len(own) < len(kept) and 0 < sum(whole[axis] == 1 for axis in own) < len(own):
+            return _fails(
+                "two operands of different ranks that are both broadcast", "Give them the same rank."
+            )
+    return None
+
+
+def before_expand(value: Value) -> Value:
+    while value.producer and value.producer.op == "Expand":
+        value = value.producer.operand(0)
+    return value
+
+
+def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
+    """It assumes that a reduction is only ever broadcast back to the shape that it came from."""
+    source = node.operand(0).shape
+    if view.version < (2, 14) or source is None or view.knows(node.output):
+        return None
+    axes = _reduced_axes(node, len(source))
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
+    for value, reader, steps in _past_reshapes(node.output):
+        shape, result = before_expand(value).shape, value.shape
+        if reader.op in (*BROADCASTING, "Where"):
+            result = reader.output.shape
+        if shape is None or result is None or shape == node.output.shape == ():
+            continue
+        is_reshaped = bool(steps - {"Expand"}) or node.output.shape != kept
+        is_restored = result == source and _padded(shape, len(result)) == kept and "Transpose" not in steps
+        are_all_spread = reader.op in BROADCASTING and all(each.shape != result for each in reader.reads())
+        is_spread = shape != result or (element_count(kept) == 1 and 1 in source)
+        if is_spread and not is_restored and (is_reshaped or (are_all_spread and len(reader.reads()) > 1)):
+            what = "a reduction that is reshaped and broadcast to another shape than its input's"
+            # Later releases have changed this pass, and none of them has been tried.
+            return _fails(
+                what, "Compute something else on its result first.", is_seen=view.version == (2, 14)
+            )
+    return None
+
+
+def _reduced_axes(node: Node, rank: int) -> set[int]:
+    if node.op.startswith("Global"):
+        return set(range(2, rank))
+    return (
+        {axis % rank for axis in node.attribute("axes") or node.operand(1).numbers() or range(rank)}
+        if rank
+        else set()
+    )
+
+
+def _past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
+    """Each reader, the tensor that it reads, and the operators on the way."""
+    pending: list[tuple[Value, frozenset[str]]] = [(start, frozenset())]
+    for value, steps in pending:
+        for reader, positions in value.uses.items():
+            if reader.op in (*_RESHAPING, "Expand") and positions == [0]:
+                pending.append((reader.output, steps | {reader.op}))
+            else:
+                yield value, reader, steps
+
+
+def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
+    """It moves a reshape from before a product to behind it, and takes the tensor before it for a matrix."""
+    left, right = node.operand(0), before_expand(node.operand(1))
+    reshape = left.producer
+    if (
+        view.version < (2, 10)
+        or not reshape
+        or reshape.op not in ("Flatten", "Reshape")
+        or (right.rank or 3) > 2
+    ):
+        return None
+    source = reshape.operand(0).shape
+    if source is None or len(source) > 1 or not left.shape or left.shape[-1:] != (source or (1,)):
+        return None
+    return _fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
+
+
+def _repeats(node: Node, view: ParserView) -> Finding | None:
+    """It fuses a Concat with the elementwise steps before it, and asserts that none of those comes twice."""
+    parts = node.reads()
+    if node.op == "Tile":
+        repeated = parts[:1] if max(node.operand(1).numbers() or [2]) > 1 else []
+    else:
+        repeated = [each for each in dict.fromkeys(parts) if len(each.uses[node]) > 1]
+    if view.version < (2, 9) or all(map(view.knows, repeated)):
+        return None
+    # A step whose results stand side by side is moved behind the Concat first, unless it is a Where.
+    runs = [value for value, _ in itertools.groupby(parts)]
+    is_seen = any(
+        each.producer.op == "Where" or (runs.count(each) > 1 and each.producer.op not in _NOT_ELEMENTWISE)
+        for each in repeated
+        if each.producer and len(each.uses) == 1
+    )
+    return _fails(
+        "an elementwise result that is concatenated with itself", "Repeat it with Gather.", is_seen=is_seen
+    )
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _fails(what: str, fix: str, *, is_seen: bool = True) -> Finding:
+    code = Hazard.GPU_COMPILE_FAILS if is_seen else Hazard.GPU_COMPILE_MAY_FAIL
+    return Finding(code, f"MIGraphX's GPU compiler can fail on {what}", fix)
+
+
+RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
+    **dict.fromkeys(BROADCASTING, _two_broadcasts),
+    **dict.fromkeys(REDUCING, _spread_reduction),
+    **dict.fromkeys(["Concat", "Tile"], _repeats),
+    **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
+}

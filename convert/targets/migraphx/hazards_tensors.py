@@ -1,0 +1,195 @@
+"""What MIGraphX gets wrong in operators that move, select or create elements."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from convert.graph.flow import Node
+from convert.graph.resizing import ResizedAxis
+from convert.targets.advice import EVALUATION_MODE
+from convert.targets.migraphx.provenance import has_infinite_constant, is_float, is_never_negative
+from convert.targets.migraphx.view import ParserView, differs, ignored
+from convert.targets.reasons import Finding, Hazard
+
+_INT64_MAX = 2**63 - 1
+_LONGEST_AXIS_COMPARED = 1 << 20
+_AS_CONCAT = "Concatenate the padding instead."
+
+
+def _nms(node: Node, view: ParserView) -> Finding:
+    detail = "MIGraphX pads its output with zero rows, which read as detections of box 0"
+    return Finding(
+        Hazard.NMS_PADDED_OUTPUT, detail, "Export the model without it, and suppress boxes afterwards."
+    )
+
+
+def _non_zero(node: Node, view: ParserView) -> Finding | None:
+    if view.knows(node.input(0)):
+        return None
+    detail = "MIGraphX pads its output with zeros, which read as the first element's index"
+    return Finding(Hazard.NONZERO_PADDED_OUTPUT, detail, "Select with Where and a mask instead.")
+
+
+def _resize(node: Node, view: ParserView) -> Finding | None:
+    before, after, mode = node.operand(0).dims, node.output.dims, node.attribute("mode")
+    only_grows = before and after and all(new >= old for old, new in zip(before, after, strict=False))
+    if node.attribute("antialias") and mode != "nearest" and not only_grows:
+        fix = "Resize before the model, or export with antialias=False."
+        return Finding(Hazard.RESIZE_ANTIALIAS_IGNORED, "MIGraphX ignores antialias", fix)
+    scales = node.attribute("scales") or node.operand(1).numbers() or ()
+    if node.version <= 10 and (mode == "linear" or any(scale % 1 for scale in scales)):
+        detail = (
+            "MIGraphX interpolates with half-pixel coordinates, where opset 10 and before use asymmetric ones"
+        )
+        return differs(detail, "Export the model again at opset 17.")
+    if node.attribute("axes", []) != sorted(node.attribute("axes", [])):
+        return ignored("the order of axes", "Give a scale for every axis, in order.")
+    is_idle = mode == "linear" and before is not None and before == after
+    if not is_idle and (view.version < (2, 16) or mode == "linear"):
+        layout = view.layouts[node.operand(0)]
+        if not (layout and layout.is_standard):
+            detail = "MIGraphX holds its input as a transposed, sliced or broadcast view, and reads the wrong elements"
+            fix = "Make the model channels-first from its input on, or resize with Gather."
+            return Finding(Hazard.NON_STANDARD_LAYOUT, detail, fix)
+    if node.version > 10 and before and after and not is_idle and _reads_other_pixels(node, before, after):
+        return differs("at this scale, MIGraphX reads other pixels", "Resize by a whole factor.")
+    return None
+
+
+def _reads_other_pixels(node: Node, before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    """It breaks ties in float64, and has its own idea of an axis that is scaled but keeps its size."""
+    scales = node.operand(2).numbers() or [
+        np.float32(new / max(old, 1)) for old, new in zip(before, after, strict=False)
+    ]
+    transform, rounding = map(node.attribute, ("coordinate_transformation_mode", "nearest_mode"))
+    for at, (size, new_size, scale) in enumerate(zip(before, after, scales, strict=False)):
+        if scale == 1 or size < 2 or not 0 < new_size < _LONGEST_AXIS_COMPARED:
+            continue
+        axis = ResizedAxis(at, size, new_size, np.float32(scale))
+        ours, theirs = axis.centres(transform), axis.centres(transform, np.float64)
+        if ours is None or theirs is None:
+            continue
+        if node.attribute("mode") == "nearest":
+            wanted = np.arange(size) if before == after else axis.nearest(ours, rounding)
+            if (axis.nearest(theirs, rounding) != wanted).any():
+                return True
+        elif size == new_size and transform != "align_corners":
+            return True
+    return False
+
+
+def _pad(node: Node, view: ParserView) -> Finding | None:
+    pads = node.attribute("pads") or node.operand(1).numbers() or ()
+    if min(pads, default=0) < 0:
+        return differs("MIGraphX cannot crop by negative pads", "Crop with a Slice.")
+    if node.attribute("mode") != "constant" or not any(pads):
+        return None
+    (fill, *_) = node.operand(2).numbers() or [node.attribute("value", 0)]
+    if not np.isfinite(fill):
+        return differs("MIGraphX cannot pad with a value that is not finite", _AS_CONCAT)
+    rank = len(pads) // 2
+    is_spatial = not (node.input(3) or any(pads[:2]) or any(pads[rank : rank + 2]))
+    for reader in windows_that_absorb_padding(node):
+        if reader.op == "Conv":
+            is_alike = fill == 0 and not has_own_padding(reader)
+        else:
+            is_alike = fill == 0 and is_never_negative(node.operand(0)) and not reader.attribute("ceil_mode")
+        if not (is_spatial and is_alike and reader.op != "GlobalMaxPool"):
+            return differs(
+                f"MIGraphX merges it into the {reader.op} behind it, which pads otherwise", _AS_CONCAT
+            )
+    return None
+
+
+def windows_that_absorb_padding(node: Node) -> list[Node]:
+    readers = node.output.uses.items()
+    return [each for each, at in readers if each.op in ("Conv", "GlobalMaxPool", "MaxPool") and 0 in at]
+
+
+def has_own_padding(window: Node) -> bool:
+    return any(window.attribute("pads", ())) or "SAME" in window.attribute("auto_pad", "")
+
+
+def _slice(node: Node, view: ParserView) -> Finding | None:
+    """To go backwards, it adds 1 to both ends and exchanges them."""
+    starts, ends, axes, steps = (node.operand(position).numbers() for position in range(1, 5))
+    shape = node.operand(0).shape or ()
+    for start, end, axis, step in zip(starts or (), ends or (), axes or range(64), steps or (), strict=False):
+        size = shape[axis] if -len(shape) <= axis < len(shape) else None
+        if step < 0 and (_INT64_MAX in (start, end) or (isinstance(size, int) and start < -size)):
+            detail = "MIGraphX returns nothing when it slices backwards from this far outside the tensor"
+            return differs(detail, "Give a start and an end within the axis; -1 is its last element.")
+    return None
+
+
+def _gather(node: Node, view: ParserView) -> Finding | None:
+    indices = node.operand(1)
+    if indices.rank is None or indices.stored or not (layout := view.layouts[indices]):
+        return None
+    if indices.rank == 0 and not layout.is_scalar:
+        return differs("MIGraphX takes its computed scalar index for a list, and adds an axis", _WITH_LISTS)
+    return None
+
+
+_WITH_LISTS = "Compute with tensors of one element in place of scalars."
+
+
+def _unsqueeze(node: Node, view: ParserView) -> Finding | None:
+    """It returns a scalar unchanged, whatever the axes."""
+    source = node.operand(0)
+    if source.size != 1 or (source.rank or 0) > 1 or node.output.rank is None:
+        return None
+    layout = view.layouts[source]
+    rank = 1 if layout and layout.is_scalar else 1 + node.output.rank - (source.rank or 0)
+    return (
+        None if rank == node.output.rank else differs("MIGraphX gives its result another rank", _WITH_LISTS)
+    )
+
+
+def _negative_indices(node: Node, view: ParserView) -> Finding | None:
+    indices, fix = node.operand(1), "Add the axis's size to negative indices."
+    if node.op == "GatherElements" and not node.attribute("axis"):  # there, it wraps round to the right row
+        return None
+    if any(index < 0 for index in indices.numbers() or ()):
+        return differs("MIGraphX reads a negative index as a place outside its row", fix)
+    if is_never_negative(indices):
+        return None
+    return Finding(Hazard.DEPENDS_ON_VALUES, "MIGraphX gets it wrong if an index is negative", fix)
+
+
+def _trilu(node: Node, view: ParserView) -> Finding | None:
+    detail, fix = "MIGraphX multiplies by a mask, so an infinity becomes NaN", "Select with Where and a mask."
+    if not is_float(node.operand(0)):
+        return None
+    is_certain = has_infinite_constant(node.operand(0))
+    return Finding(Hazard.COMPUTED_DIFFERENTLY if is_certain else Hazard.DEPENDS_ON_VALUES, detail, fix)
+
+
+def _dropout(node: Node, view: ParserView) -> Finding | None:
+    training = node.input(2)
+    if training is None or training.numbers() == [False] or node.operand(1).numbers() == [0]:
+        return None
+    return ignored("training_mode", EVALUATION_MODE)
+
+
+def _loop(node: Node, view: ParserView) -> Finding | None:
+    trips, stacks_outputs = node.input(0), len(node.outputs) > len(node.inputs) - 2
+    if trips and (not stacks_outputs or (view.knows(trips) and not node.input(1))):
+        return None
+    detail = "MIGraphX fixes its iterations at load, at ten unless it can tell, and pads its outputs"
+    return differs(detail, "Unroll it, or run the loop outside the model.")
+
+
+RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
+    **dict.fromkeys(["GatherElements", "ScatterND"], _negative_indices),
+    **dict.fromkeys(["Resize", "Upsample"], _resize),
+    "Dropout": _dropout,
+    "Gather": _gather,
+    "Loop": _loop,
+    "NonMaxSuppression": _nms,
+    "NonZero": _non_zero,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Trilu": _trilu,
+    "Unsqueeze": _unsqueeze,
+}
