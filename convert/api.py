@@ -62,6 +62,7 @@ class ValidateOptions(ProviderOptions, total=False):
     inputs: Sequence[str] | None
     batch: int | None
     samples: StrPath | None
+    set: Mapping[str, Any] | Sequence[str] | None
     preprocessing: Mapping[str, Any] | None
     task: str | None
     tolerances: Mapping[str, float] | None

@@ -13,9 +13,9 @@ from convert.graph.flow import Value
 from convert.graph.input_spec import InputSpec, format_shape
 from convert.graph.skeleton import Skeleton
 from convert.targets.reasons import ADVISORY, Finding, Hazard
+from convert.targets.registry import FINDS_EXTERNAL_DATA
 
 _MOST_NAMED = 4
-_FINDS_EXTERNAL_DATA = (2, 12)
 
 
 def node_warnings(session: Session, protos: Sequence[onnx.NodeProto]) -> Iterator[AuditWarning]:
@@ -51,7 +51,7 @@ def data_warnings(skeleton: Skeleton) -> Iterator[AuditWarning]:
 
 
 def external_data_warnings(session: Session) -> Iterator[AuditWarning]:
-    is_old = (session.target.migraphx or _FINDS_EXTERNAL_DATA) < _FINDS_EXTERNAL_DATA
+    is_old = (session.target.migraphx or FINDS_EXTERNAL_DATA) < FINDS_EXTERNAL_DATA
     if is_old and any(value.external for node in session.partitions for value in node.reads()):
         detail = "Up to ROCm 6.3, MIGraphX looks for external weights in the working directory, not beside the model"
         fix = "Put the weights into the file with convert optimize or, above 2 GB, serve from the model's folder."

@@ -48,7 +48,11 @@ device_options = _together(
     timeout_option,
 )
 provider_options = _together(
-    click.option("--provider", metavar="P", help="auto, migraphx, rocm, cuda or cpu.  [default: auto]"),
+    click.option(
+        "--provider",
+        metavar="P",
+        help="auto, migraphx, rocm, cuda, cpu, or migraphx-ref for MIGraphX without a GPU.  [default: auto]",
+    ),
     device_options,
     switch("cache", "Reuse earlier stages and compiled programs.  [default: on]"),
 )
@@ -76,6 +80,9 @@ report_options = _together(
     click.option("--markdown", metavar="FILE", help="Also write the result as Markdown."),
 )
 _checking_options = _together(
+    click.option(
+        "--set", multiple=True, metavar="NAME=VALUE", help="Turn an input into a constant. Repeatable."
+    ),
     click.option(
         "--samples", metavar="PATH", help="Images, .npy or .npz files to use in place of the built-in inputs."
     ),

@@ -8,15 +8,15 @@ from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
 from convert.hashing import digest_of
 from convert.parity.emulation import emulated
-from convert.parity.exact_products import has_integer_products, with_exact_products
+from convert.parity.exact_kernels import has_inexact_kernels, with_exact_kernels
 from convert.parity.traits import RANDOM_OPERATORS
 from convert.parity.typed import typed, uses_fp16
 from convert.runtime.cpu import run_on_cpu
 from convert.sources.types import Sample
 
 
-def evaluate(model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
-    return list(run_on_cpu(runnable(model), (sample.feed for sample in samples)))
+def evaluate(model: StoredModel, samples: Sequence[Sample], *, exact: bool = True) -> list[Arrays]:
+    return list(run_on_cpu(runnable(model, exact=exact), (sample.feed for sample in samples)))
 
 
 def computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:
@@ -31,9 +31,9 @@ def computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:
     return digest_of(graph, [id(sample.feed) for sample in samples])
 
 
-def runnable(model: StoredModel) -> StoredModel:
+def runnable(model: StoredModel, *, exact: bool = True) -> StoredModel:
     """The copy that is measured."""
-    model = with_exact_products(typed(model)) if has_integer_products(model.proto) else model
+    model = with_exact_kernels(typed(model)) if exact and has_inexact_kernels(model.proto) else model
     model = emulated(typed(model)) if uses_fp16(model.proto) else model.copy()
     # With the same seeds, two models that draw in the same order can be compared at all.
     drawing = [node for node in all_nodes(model.proto.graph) if node.op_type in RANDOM_OPERATORS]

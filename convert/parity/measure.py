@@ -102,6 +102,7 @@ def _measure_sample(
             **who, mismatch=f"only the {'model' if name in got else 'reference'} has this output"
         )
     a, b = got[name], want[name]
+    a = a.reshape(()) if (a.shape, b.shape) == ((1,), ()) else a  # MIGraphX has no scalars
     shapes = (
         None if a.shape == b.shape else f"its shape is {format_shape(a.shape)}, not {format_shape(b.shape)}"
     )

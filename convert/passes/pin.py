@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 import onnx.version_converter
 from onnx import TensorProto
@@ -93,6 +94,17 @@ def pin_inputs(model: StoredModel, inputs: Sequence[InputSpec]) -> PassResult:
         if port.is_static or not value.type.tensor_type.HasField("shape"):
             value.type.CopyFrom(known.type)
     return PassResult(pinned, changes)
+
+
+def pin_values(model: StoredModel, constants: Mapping[str, np.ndarray]) -> StoredModel:
+    """These inputs become initializers."""
+    pinned = model.copy()
+    graph = pinned.proto.graph
+    kept = [value for value in graph.input if value.name not in constants]
+    del graph.input[:]
+    graph.input.extend(kept)
+    graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
+    return pinned
 
 
 def pin_outputs(model: StoredModel, shapes: Mapping[str, tuple[int, ...]]) -> StoredModel:

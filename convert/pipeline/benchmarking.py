@@ -20,7 +20,7 @@ from convert.recipe.keys import parse_options
 from convert.recipe.load import stored_recipe
 from convert.recipe.types import Recipe
 from convert.runtime.execution import time_model
-from convert.runtime.providers import Backend, choose_backend, took_no_work
+from convert.runtime.providers import WITHOUT_GPU, Backend, choose_backend, refuse_contradiction, took_no_work
 from convert.sources.onnx_file import index_limits
 from convert.sources.own_samples import own_samples
 from convert.sources.timing import SOURCE_KEYS, time_framework
@@ -103,6 +103,10 @@ class Bench:
             notes.append(
                 "The CPU provider computes most of an FP16 model in FP32, so its time says little of FP16."
             )
+        if any(backend.is_reference for backend in self.backends):
+            notes.append(
+                "MIGraphX's reference kernels are not made for speed: their time says nothing of a GPU."
+            )
         if self.with_framework and served.stored and served.stored.manifest.get("exporter"):
             try:
                 timings += self._in_framework(served.stored, feed, batch, timeline)
@@ -173,16 +177,16 @@ def bench_backends(settings: Recipe, providers: Sequence[str]) -> list[Backend]:
     if "auto" in names:
         found = choose_backend(settings).providers
         names = [each for name in names for each in ((*found, "cpu") if name == "auto" else [name])]
-    if settings.require_gpu and set(names) == {"cpu"}:
-        raise BadInputError("--require-gpu contradicts --provider cpu.", "Leave out one of them.")
+    if set(names) <= set(WITHOUT_GPU):
+        refuse_contradiction(dataclasses.replace(settings, provider=names[0]))
     # Options are spelled for one provider: the first.
     plain = dataclasses.replace(settings, provider_options={})
     return [
         choose_backend(
-            on_cpu if name == "cpu" else dataclasses.replace(plain if at else settings, provider=name),
+            dataclasses.replace(on_cpu if name in WITHOUT_GPU else plain if at else settings, provider=name),
             described=True,
         )
-        for at, name in enumerate(sorted(dict.fromkeys(names), key=lambda name: name == "cpu"))
+        for at, name in enumerate(sorted(dict.fromkeys(names), key=lambda name: name in WITHOUT_GPU))
     ]
 
 

@@ -104,7 +104,7 @@ def parity_result(
     checker: Checker,
     comparison: Comparison,
     provider: str,
-    basis: Literal["cpu", "emulated", "observed"],
+    basis: Literal["cpu", "emulated", "reference", "observed"],
     diagnosis: Diagnosis | None,
 ) -> ParityResult:
     reference = checker.reference

@@ -1,7 +1,7 @@
 """The parity check on a provider: on a GPU, or on the CPU of another interpreter."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,11 @@ _ONLY_THERE = (
     "The same file passes on the CPU. Try another --provider or ROCm release, and see the audit's warnings."
 )
 _ONLY_THAT_RELEASE = "Export it with the --target of that release, or upgrade ONNX Runtime there."
+_COARSER = 10
+_COARSE = (
+    "MIGraphX's reference kernels round to FP16 by cutting bits off, which a GPU does not. "
+    f"Their limit is therefore the usual one or {_COARSER} times the emulated error, whichever is larger."
+)
 _NOT_THERE = Diagnosis(
     "provider",
     None,
@@ -43,15 +48,20 @@ def with_provider(
     if backend.is_own_cpu:
         return dataclasses.replace(on_cpu, notes=[*on_cpu.notes, *idle_gpu_notes(backend)])
     with timeline.stage("provider") as changes:
-        there = _on_provider(on_cpu.tolerance, model, file, checker, backend, timeline)
-        changes.append(f"{backend.name}, in ONNX Runtime {backend.facts['version']}")
+        there = _on_provider(on_cpu, model, file, checker, backend, timeline)
+        changes.append(f"{backend.name}, in {backend.software}")
     there = dataclasses.replace(there, on_cpu=on_cpu, notes=[*there.notes, *idle_gpu_notes(backend)])
     # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
     return there if on_cpu.passed else dataclasses.replace(there, passed=False, diagnosis=on_cpu.diagnosis)
 
 
 def _on_provider(
-    tolerance: float, model: StoredModel, file: Path, checker: Checker, backend: Backend, timeline: Timeline
+    on_cpu: ParityResult,
+    model: StoredModel,
+    file: Path,
+    checker: Checker,
+    backend: Backend,
+    timeline: Timeline,
 ) -> ParityResult:
     def run_variant(variant: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
         answer = execute(backend, variant.save(), [each.feed for each in samples], waiting=timeline.waiting)
@@ -62,20 +72,27 @@ def _on_provider(
     answer = execute(
         backend, file, [each.feed for each in checker.reference.samples], waiting=timeline.waiting
     )
+    is_coarse = backend.is_reference and on_cpu.fp16_emulated
     if answer.error:
         detail = f"The {backend.name} provider failed: {answer.error}"
-        comparison = Comparison([], [ParityFailure("provider-failed", "", None, detail)], tolerance)
+        comparison = Comparison([], [ParityFailure("provider-failed", "", None, detail)], on_cpu.tolerance)
+    elif is_coarse:
+        comparison = _with_coarse_rounding(
+            on_cpu, checker, lambda it: it.compare(model, answer.outputs, run_variant)
+        )
     else:
         comparison = checker.compare(model, answer.outputs, run_variant)
-    where = f"the {backend.name} provider of ONNX Runtime {backend.facts['version']}"
-    fix = _ONLY_THERE if backend.providers else _ONLY_THAT_RELEASE
+    where = f"the {backend.name} provider of {backend.software}"
+    fix = _ONLY_THERE if backend.name != "cpu" else _ONLY_THAT_RELEASE
     blamed = Diagnosis("provider", None, f"The fault appears only on {where}.", fix)
     result = parity_result(
-        checker, comparison, backend.name, "observed" if backend.providers else "cpu",
+        checker, comparison, backend.name, "observed" if backend.providers else "reference" if backend.is_reference else "cpu",
         blamed if comparison.differences else None,
     )  # fmt: skip
     facts = {key: answer.facts.get(key) for key in ("options", "load_seconds", "compiled_before")}
-    result = dataclasses.replace(result, runtime=backend.to_json() | facts)
+    result = dataclasses.replace(
+        result, runtime=backend.to_json() | facts, notes=[*result.notes, *[_COARSE] * is_coarse]
+    )
     if not backend.providers or (answer.error and not answer.placement):
         return result
     audit = placement_of_run(file, backend, dataclasses.replace(answer, error=None), timeline)
@@ -92,6 +109,23 @@ def _on_provider(
         diagnosis=result.diagnosis or (_NOT_THERE if stranded else None),
         placement=_in_brief(audit),
     )
+
+
+def _with_coarse_rounding(
+    emulated: ParityResult, checker: Checker, compare: Callable[[Checker], Comparison]
+) -> Comparison:
+    """An error that is within `_COARSER` times the emulated one is put down to the reference kernels' rounding."""
+    errors = (each.relative_error for each in emulated.outputs if each.dtype.startswith("float"))
+    limit = max(emulated.tolerance, _COARSER * min(max(errors, default=0), emulated.tolerance))
+    found = compare(
+        dataclasses.replace(checker, tolerances=dataclasses.replace(checker.tolerances, fp16=limit))
+    )
+    allowed = {each.name: _COARSER * each.max_abs_error for each in emulated.outputs}
+    rounded = {each.name for each in found.outputs if each.max_abs_error <= allowed.get(each.name, 0)}
+    faults = [
+        each for each in found.differences if each.code != "error-hides-signal" or each.output not in rounded
+    ]
+    return dataclasses.replace(found, differences=faults)
 
 
 def _in_brief(audit: AuditResult) -> dict[str, Any]:

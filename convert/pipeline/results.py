@@ -28,8 +28,9 @@ class Diagnosis:
 class ParityResult:
     passed: bool
     provider: str
-    basis: Literal["cpu", "emulated", "observed"]
-    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `observed`: run on a GPU provider."""
+    basis: Literal["cpu", "emulated", "reference", "observed"]
+    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `reference`: run on MIGraphX's CPU
+    reference kernels. `observed`: run on a GPU provider."""
     fp16_emulated: bool
     reference: str
     tolerance: float

@@ -1,7 +1,9 @@
 """The two ways into the pipeline: exporting a framework's model, and loading an ONNX file."""
 
 import contextlib
+import dataclasses
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,12 +26,13 @@ from convert.parity.measure import Reference
 from convert.parity.selections import selections_of
 from convert.parity.traits import ANY_LENGTH, traits_of
 from convert.parity.typed import uses_fp16
-from convert.passes.pin import oldest_ir_version, pin, pin_inputs, pin_outputs
+from convert.passes.pin import oldest_ir_version, pin, pin_inputs, pin_outputs, pin_values
 from convert.pipeline.checking import Checker
 from convert.pipeline.diagnosis import Trace, trace_of
 from convert.pipeline.run import Run
 from convert.recipe.types import DEFAULT_OPSET, Preprocessing
 from convert.runtime.cpu import RunError, check_loads
+from convert.sources.constants import constants_of, with_constants
 from convert.sources.frameworks import framework_versions, on_device, open_source
 from convert.sources.input_shapes import static_inputs
 from convert.sources.onnx_file import index_limits
@@ -66,11 +69,13 @@ def start_from_framework(run: Run) -> Start:
     recipe = run.recipe
     with run.stage("load") as changes:
         source = on_device(open_source(recipe, run.scratch), recipe.reference_device)
+        constants = constants_of(recipe.set, source.inputs)
+        source = dataclasses.replace(source, samples=with_constants(source.samples, constants))
         expected = [source.run(sample.feed) for sample in source.samples]
         run.notes += source.notes
         changes.append(f"{recipe.source}, weights {source.weights.source.partition('@')[0]}")
     with run.stage("export") as changes:
-        start = _export_with_fallback(source, expected, run)
+        start = _without_inputs(_export_with_fallback(source, expected, run), recipe.set)
         run.history.append(("export", start.model))
         changes.append(f"by the {start.provenance.exporter} exporter")
     return start
@@ -103,7 +108,28 @@ def start_from_file(run: Run, path: Path, opened: StoredModel | None = None) -> 
     checker = Checker(reference, path.name, run.recipe.tolerances, uses_fp16(model.proto))
     checker.outputs_of(model, known=outputs)
     weights = Weights(path.name, sha256_of(path), has_random_weights(model))
-    return Start(model, outputs, checker, trace_of(model), Provenance(weights, run.recipe.preprocessing))
+    start = Start(model, outputs, checker, trace_of(model), Provenance(weights, run.recipe.preprocessing))
+    return _without_inputs(start, run.recipe.set)
+
+
+def _without_inputs(start: Start, names: Collection[str]) -> Start:
+    """These inputs have one value in all samples, which becomes a constant of the graph."""
+    if not names:
+        return start
+    reference = start.checker.reference
+    constants = {name: reference.samples[0].feed[name] for name in names}
+    model = pin_values(start.model, constants)
+    samples = [
+        dataclasses.replace(
+            each, feed={name: array for name, array in each.feed.items() if name not in names}
+        )
+        for each in reference.samples
+    ]
+    reference = dataclasses.replace(reference, samples=samples, traits=traits_of(model))
+    checker = dataclasses.replace(start.checker, reference=reference)
+    return dataclasses.replace(
+        start, model=model, checker=checker, trace=lambda feed: start.trace(feed | constants)
+    )
 
 
 def open_onnx(path: Path, scratch: Path, notes: list[str]) -> StoredModel:

@@ -11,6 +11,8 @@ from convert import bundle
 from convert.errors import BadInputError
 from convert.graph.signature import Port, inputs_of
 from convert.graph.store import load_model
+from convert.parity.evaluate import evaluate
+from convert.parity.exact_kernels import has_inexact_kernels
 from convert.parity.measure import Reference
 from convert.parity.traits import traits_of
 from convert.passes.pin import pin_inputs
@@ -45,7 +47,7 @@ _REPLAY = Diagnosis(
 def validate_bundle(
     folder: Path, options: Mapping[str, Any], progress: Progress | None = None, *, record: bool = True
 ) -> ValidationResult:
-    if options.get("samples") or options.get("inputs") or options.get("batch"):
+    if any(map(options.get, ("samples", "inputs", "batch", "set"))):
         raise BadInputError(
             "A bundle is replayed on its own inputs.", "To use others, compare two files with --against."
         )
@@ -67,6 +69,10 @@ def validate_bundle(
         reference = Reference(samples, stored.reference, traits_of(model), recipe.task, stored.selections)
         checker = Checker(reference, f"{name}, as stored", recipe.tolerances)
         on_cpu = check_on_cpu(model, checker, lambda _: _REPLAY)
+        if not on_cpu.passed and has_inexact_kernels(model.proto):
+            # An earlier release took the reference from the CPU provider's own kernels.
+            plain = dataclasses.replace(checker, run_on_cpu=partial(evaluate, exact=False), last_run={})
+            on_cpu = max(on_cpu, check_on_cpu(model, plain, lambda _: _REPLAY), key=lambda each: each.passed)
         parity = with_provider(on_cpu, model, file, checker, backend, Timeline(progress))
     problem = _record(stored, parity) if record else None
     if problem:
@@ -114,7 +120,8 @@ def validate_pair(
             port.as_spec() for port in inputs_of(model.proto) if port.is_static and port.name not in stated
         ]
         other = open_onnx(against, scratch, [])
-        _check_same_inputs(inputs_of(model.proto), inputs_of(other.proto), path, against)
+        fed = [port for port in inputs_of(other.proto) if port.name not in recipe.set]
+        _check_same_inputs(inputs_of(model.proto), fed, path, against)
         run.recipe = dataclasses.replace(
             recipe, inputs=(*recipe.inputs, *(dataclasses.replace(spec, dtype=None) for spec in own))
         )
@@ -143,5 +150,6 @@ def _check_same_inputs(mine: list[Port], theirs: list[Port], path: Path, against
     if kinds(mine) != kinds(theirs):
         raise BadInputError(
             f"{path} takes {', '.join(map(str, mine))}, but {against} takes {', '.join(map(str, theirs))}.",
-            "Two files can be compared when their inputs have the same names and types.",
+            "Two files can be compared when their inputs have the same names and types. "
+            "--set gives a value to an input that only the reference has.",
         )

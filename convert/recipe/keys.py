@@ -1,6 +1,7 @@
 """The keys of a recipe and the values that each accepts. Options and keyword arguments pass here too."""
 
 import dataclasses
+import json
 import math
 import os
 import re
@@ -27,6 +28,8 @@ def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[
         values["tolerances"] = dataclasses.replace(
             base.tolerances if base else Tolerances(), **values["tolerances"]
         )
+    if base and "set" in values:
+        values["set"] = {**base.set, **values["set"]}
     if "preprocessing" in values:
         stated = values["preprocessing"]
         size = stated.get("resize", stated.get("crop"))
@@ -147,6 +150,28 @@ def _provider_options(value: Any) -> dict[str, Any]:
     return {key.strip(): setting for key, setting in pairs}
 
 
+def _constants(value: Any) -> dict[str, Any]:
+    """A table, or the command line's NAME=VALUE texts."""
+    wanted = "NAME=VALUE, or a table, where a value is a number, true, false or a list of those"
+    pairs = (
+        value.items()
+        if isinstance(value, Mapping)
+        else [text.rpartition("=")[::2] for text in _list_of(_text)(value)]
+    )
+    import numpy as np  # slow to import, and most commands need nothing else of it here
+
+    constants = {}
+    for name, given in pairs:
+        try:
+            array = np.array(json.loads(f"[{given.lower()}]") if isinstance(given, str) else [given])
+        except (ValueError, RecursionError):
+            raise ValueError(wanted) from None
+        if not (_is_text(name) and array.size and array.dtype.kind in "fiub" and np.isfinite(array).all()):
+            raise ValueError(wanted)
+        constants[name.strip()] = (array[0] if len(array) == 1 else array).tolist()
+    return constants
+
+
 def _reference_device(value: Any) -> str:
     """PyTorch calls an AMD GPU `cuda` too."""
     if not (found := re.fullmatch(r"cpu|(?:cuda|gpu|rocm|hip)(:\d{1,3})?", _lowercase(value))):
@@ -197,6 +222,7 @@ KEYS: dict[str, Parser] = {
         ),
     ),
     "inputs": _inputs,
+    "set": _constants,
     "task": _choice(*TASKS),
     "exporter": _choice(*EXPORTERS),
     **dict.fromkeys(("simplify_timeout", "provider_timeout"), _positive),

@@ -11,7 +11,8 @@ RECIPE_FORMAT = 1
 DEFAULT_OPSET = 17
 EXPORTERS = ("auto", "torchscript", "dynamo")
 FP16_MODES = ("safe", "plain")
-PROVIDERS = ("auto", "cpu", "migraphx", "rocm", "cuda")
+REFERENCE_PROVIDER = "migraphx-ref"
+PROVIDERS = ("auto", "cpu", "migraphx", "rocm", "cuda", REFERENCE_PROVIDER)
 TASKS = ("classification", "segmentation", "detection", "features")
 
 
@@ -84,6 +85,7 @@ class Recipe:
     provider_timeout: float = 1800.0
     reference_device: str = "cpu"
     labels: Path | None = None
+    set: Mapping[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:

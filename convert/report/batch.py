@@ -7,7 +7,14 @@ from rich.console import Console
 from rich.text import Text
 
 from convert.report.suites import suites_of
-from convert.report.summary import Json, basis_of, failed_checks, standing_validations
+from convert.report.summary import (
+    NOT_ON_A_GPU,
+    Json,
+    basis_of,
+    failed_checks,
+    has_run_on_a_gpu,
+    standing_validations,
+)
 from convert.report.tables import MARK_STYLES, Table
 from convert.report.terminal import printable
 from convert.report.units import format_bytes
@@ -39,6 +46,8 @@ def print_batch(records: Sequence[Json], seconds: float, console: Console) -> No
     counts = [f"{marks['pass']} of {len(records)} jobs in {seconds:.0f} s"]
     counts += [f"{count} up to date"] if (count := sum(each["job"]["up_to_date"] for each in records)) else []
     counts += [f"{count} with random weights"] if (count := sum(map(_is_random, records))) else []
+    untried = sum("parity" in each and not has_run_on_a_gpu(each) for each in records)
+    counts += [NOT_ON_A_GPU if untried == len(records) else f"{untried} {NOT_ON_A_GPU}"] if untried else []
     verdict, tail = ("PASSED", "bold green"), ", ".join(counts)
     if marks["pass"] < len(records):
         verdict = ("FAILED", "bold red")

@@ -18,7 +18,8 @@ def print_run(result: Json, console: Console) -> None:
         for line in _lines(answer):
             console.print(f"  {printable(line)}", soft_wrap=True)
     weights = [f"The weights are {RANDOM_WEIGHTS}."] if result["random_weights"] else []
-    for note in (f"Ran on the {result['provider']} provider.", *weights, *result["notes"]):
+    elsewhere = "" if result["provider"] in ("migraphx", "rocm") else ", not on an AMD GPU"
+    for note in (*weights, *result["notes"], f"Ran on the {result['provider']} provider{elsewhere}."):
         console.print(Text(printable(note), "dim"), soft_wrap=True)
 
 

@@ -88,7 +88,11 @@ def _parity(parity: Json, title: str = "parity") -> list[Check]:
     checks = []
     for run, section in zip(filter(None, (parity, parity["on_cpu"])), sections, strict=False):
         where = basis_of(run)
-        where += f", ONNX Runtime {run['runtime']['onnxruntime']}" if run.get("runtime") else ""
+        where += (
+            f", ONNX Runtime {run['runtime']['onnxruntime']}"
+            if run.get("runtime") and run["basis"] != "reference"
+            else ""
+        )
         failure = next((f"{each['code']}: {each['detail']}" for each in run["failures"]), "")
         said = advice if failure else []
         checks.append(Check(f"{title} ({where})", not failure, [*section.lines, *said], failure, advice=said))

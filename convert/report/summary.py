@@ -10,9 +10,11 @@ from convert.report.units import format_bytes, format_share
 Json = dict[str, Any]
 
 RANDOM_WEIGHTS = "RANDOM: this proves the conversion, and the model must not be deployed"
+NOT_ON_A_GPU = "not run on an AMD GPU"
 _BASES = {
     "cpu": "run on the CPU, not on an AMD GPU",
     "emulated": "FP16 emulated on the CPU, not run on an AMD GPU",
+    "reference": "run on MIGraphX's CPU reference kernels, not on an AMD GPU",
     "observed": "observed on the {provider} provider",
 }
 _MEASURES = {"top-1": "top-1", "pixels": "pixels", "detections": "detections", "elements": "values"}
@@ -92,7 +94,7 @@ def live_lines(audit: Json) -> list[str]:
 
 
 def basis_of(parity: Json) -> str:
-    return {"cpu": "on the CPU", "emulated": "emulated"}.get(
+    return {"cpu": "on the CPU", "emulated": "emulated", "reference": "on MIGraphX's reference kernels"}.get(
         parity["basis"], f"observed on {parity['provider']}"
     )
 
@@ -100,7 +102,12 @@ def basis_of(parity: Json) -> str:
 def runtime_text(runtime: Json) -> str:
     gpu = f", {runtime['gpu']} ({runtime['gfx']}), device {runtime['device']}" if runtime["gpu"] else ""
     providers = " and ".join(runtime["providers"])
-    return f"{providers} in ONNX Runtime {runtime['onnxruntime']}, Python {runtime['python']}{gpu}"
+    software = (
+        f"MIGraphX {runtime['migraphx']}"
+        if runtime.get("migraphx")
+        else f"ONNX Runtime {runtime['onnxruntime']}"
+    )
+    return f"{providers} in {software}, Python {runtime['python']}{gpu}"
 
 
 def standing_validations(entries: list[Json]) -> list[Json]:
@@ -111,6 +118,18 @@ def standing_validations(entries: list[Json]) -> list[Json]:
         return parity["provider"], runtime.get("gfx"), runtime.get("onnxruntime")
 
     return list({place(entry["parity"]): entry for entry in entries}.values())
+
+
+def has_run_on_a_gpu(result: Json) -> bool:
+    """Whether an AMD provider has computed any of the model, in this result or in a later validation."""
+    runs = [result["parity"], *(entry["parity"] for entry in result.get("validations", []))]
+    return any(
+        run["basis"] == "observed"
+        and run["provider"] != "cuda"
+        and run["outputs"]
+        and (run.get("placement") or {}).get("outcome") != "cpu"
+        for run in runs
+    )
 
 
 def failed_checks(manifest: Json) -> str:

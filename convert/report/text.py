@@ -4,7 +4,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from convert.report.summary import Json, Section, conversion_sections, failed_checks, validation_sections
+from convert.report.summary import (
+    NOT_ON_A_GPU,
+    Json,
+    Section,
+    conversion_sections,
+    failed_checks,
+    has_run_on_a_gpu,
+    validation_sections,
+)
 from convert.report.terminal import printable
 
 _MARKS = {True: Text("pass", "green"), False: Text("FAIL", "bold red"), None: Text("")}
@@ -35,4 +43,5 @@ def _print(sections: list[Section], result: Json, failed: str, random: bool, con
         console.print(text, soft_wrap=True)
     verdict = Text("PASSED", "bold green") if result["passed"] else Text("FAILED", "bold red")
     tail = f"  {failed}{printable(result['model'])}{'  (random weights)' if random else ''}"
+    tail += "" if has_run_on_a_gpu(result) else f"  ({NOT_ON_A_GPU})"
     console.print(Text.assemble("\n", verdict, tail), soft_wrap=True)

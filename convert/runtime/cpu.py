@@ -1,5 +1,6 @@
 """Running a model on the CPU provider, node for node as the file states it."""
 
+import dataclasses
 import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,7 +29,11 @@ class RunError(ConversionError):
 @contextmanager
 def borrowing_from(backend: Backend) -> Iterator[None]:
     """An install that has no ONNX Runtime uses that of --runtime within this block."""
-    is_needed = backend.settings.runtime and not importlib.util.find_spec("onnxruntime")
+    is_needed = (
+        backend.settings.runtime
+        and "version" in backend.facts
+        and not importlib.util.find_spec("onnxruntime")
+    )
     token = _lender.set(backend if is_needed else None)
     try:
         yield
@@ -89,7 +94,8 @@ def _session(path: Path) -> Any:
 
 
 def _borrowed(lender: Backend, path: Path, feeds: Sequence[Mapping[str, np.ndarray]] = ()) -> Answer:
-    request = lender.request("run", path) | {"literal": True}
+    on_cpu = Backend(dataclasses.replace(lender.settings, provider="cpu"))
+    request = on_cpu.request("run", path) | {"literal": True}
     answer = ask_child(lender.python, request, feeds, seconds=lender.settings.provider_timeout)
     if answer.error:
         raise RunError(f"ONNX Runtime {runtime_version()} cannot run the model: {answer.error}")

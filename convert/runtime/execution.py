@@ -30,7 +30,7 @@ def execute(
     waiting: Waiting | None = None,
 ) -> Answer:
     """Without feeds it only loads the model. With `basic`, the placement names the file's own nodes."""
-    request = backend.request("run", model) | {"basic": basic}
+    request = backend.request("run", model, feeds) | {"basic": basic}
     if "migraphx" not in backend.providers or not backend.settings.cache or not backend.facts.get("gfx"):
         return _ask(backend, request, feeds, waiting)
     cache, key = open_cache(), _compiled_key(backend, model, feeds)
@@ -53,7 +53,9 @@ def time_model(
     backend: Backend, model: Path, feed: Arrays, effort: Mapping[str, float], waiting: Waiting | None = None
 ) -> Answer:
     """Never from the cache: the time to compile is one of the figures."""
-    return _ask(backend, backend.request("measure", model) | {"effort": dict(effort)}, [feed], waiting)
+    return _ask(
+        backend, backend.request("measure", model, [feed]) | {"effort": dict(effort)}, [feed], waiting
+    )
 
 
 def _ask(

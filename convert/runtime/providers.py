@@ -1,16 +1,20 @@
 """Which providers a command runs on. One that was asked for starts, or the command stops."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from convert.arrays import Arrays
 from convert.errors import BadInputError, MissingRequirementError
-from convert.recipe.types import Recipe
+from convert.recipe.types import REFERENCE_PROVIDER, Recipe
 from convert.runtime.jobs import Answer, ask_child, find_interpreter
 from convert.targets.installed import Package, installed_target
+from convert.targets.registry import FINDS_EXTERNAL_DATA, TARGETS
 
 AMD_PROVIDERS = ("migraphx", "rocm")
+WITHOUT_GPU = ("cpu", REFERENCE_PROVIDER)
 NO_PLACEMENT = "the provider's log does not say where the nodes are"
 _DRIVER = Path("/dev/kfd")
 _LEAST_START_SECONDS = 60
@@ -26,11 +30,24 @@ class Backend:
 
     @property
     def name(self) -> str:
-        return self.providers[0] if self.providers else "cpu"
+        return self.providers[0] if self.providers else REFERENCE_PROVIDER if self.is_reference else "cpu"
+
+    @property
+    def is_reference(self) -> bool:
+        """MIGraphX's CPU reference kernels, which are no GPU provider and need no ONNX Runtime."""
+        return self.settings.provider == REFERENCE_PROVIDER
+
+    @property
+    def software(self) -> str:
+        return (
+            f"MIGraphX {self.facts['migraphx']}"
+            if self.is_reference
+            else f"ONNX Runtime {self.facts['version']}"
+        )
 
     @property
     def is_own_cpu(self) -> bool:
-        return not self.providers and not self.settings.runtime
+        return self.name == "cpu" and not self.settings.runtime
 
     @property
     def python(self) -> str:
@@ -42,9 +59,11 @@ class Backend:
         listed = self.facts.get("packages")
         return installed_target(None if listed is None else [Package(**each) for each in listed])
 
-    def request(self, job: str, model: Path) -> dict[str, Any]:
-        return {
+    def request(self, job: str, model: Path, feeds: Sequence[Arrays] = ()) -> dict[str, Any]:
+        migraphx = TARGETS[self.target].migraphx if "migraphx" in self.providers and self.target else None
+        return (_for_reference(model, feeds) if self.is_reference else {}) | {
             "job": job,
+            "in_model_folder": migraphx is not None and migraphx < FINDS_EXTERNAL_DATA,
             "model": str(model.absolute()),
             "providers": list(self.providers),
             "device": self.settings.device,
@@ -56,11 +75,21 @@ class Backend:
             "onnxruntime": self.facts.get("version"),
             "python": self.facts.get("python"),
             "build": self.target,
-            "providers": list(self.providers) or ["cpu"],
+            "providers": list(self.providers) or [self.name],
+            "migraphx": self.facts.get("migraphx"),
             "device": self.settings.device if self.providers else None,
             "gpu": self.facts.get("gpu"),
             "gfx": self.facts.get("gfx"),
         }
+
+
+def _for_reference(model: Path, feeds: Sequence[Arrays]) -> dict[str, Any]:
+    """The child has nothing to read ONNX with, and MIGraphX does not name its outputs."""
+    from convert.graph.skeleton import read_skeleton
+
+    outputs = [value.name for value in read_skeleton(model).model.graph.output]
+    shapes = {name: array.shape for feed in feeds[:1] for name, array in feed.items()}
+    return {"reference": {"outputs": outputs, "shapes": shapes}}
 
 
 def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
@@ -69,11 +98,15 @@ def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
     This interpreter's own CPU is taken on trust, and has no facts, unless it is to be `described`.
     """
     refuse_contradiction(settings)
-    wanted = {"auto": AMD_PROVIDERS, "cpu": ()}.get(settings.provider, (settings.provider,))
+    wanted = {"auto": AMD_PROVIDERS, "cpu": (), REFERENCE_PROVIDER: ()}.get(
+        settings.provider, (settings.provider,)
+    )
     is_likely = settings.provider != "auto" or _DRIVER.exists() or installed_target()
-    must_ask = described or settings.runtime or (wanted and is_likely)
+    must_ask = (
+        described or settings.runtime or (wanted and is_likely) or settings.provider == REFERENCE_PROVIDER
+    )
     backend = start_providers(settings, wanted) if must_ask else Backend(settings)
-    if not backend.providers and (settings.require_gpu or settings.provider not in ("auto", "cpu")):
+    if not backend.providers and (settings.require_gpu or (wanted and settings.provider != "auto")):
         raise _not_installed(backend, wanted, "A GPU is required, but the" if settings.require_gpu else "The")
     if not backend.providers and settings.device:
         raise BadInputError(
@@ -83,8 +116,10 @@ def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
 
 
 def refuse_contradiction(settings: Recipe) -> None:
-    if settings.require_gpu and settings.provider == "cpu":
-        raise BadInputError("--require-gpu contradicts --provider cpu.", "Leave out one of them.")
+    if settings.require_gpu and settings.provider in WITHOUT_GPU:
+        raise BadInputError(
+            f"--require-gpu contradicts --provider {settings.provider}.", "Leave out one of them."
+        )
 
 
 def start_providers(settings: Recipe, wanted: tuple[str, ...]) -> Backend:
@@ -99,7 +134,7 @@ def start_providers(settings: Recipe, wanted: tuple[str, ...]) -> Backend:
         answer = ask_child(backend.python, backend.request("start", model), seconds=seconds)
     if answer.error:
         raise _does_not_start(settings, answer)
-    return Backend(settings, tuple(answer.facts["providers"]), answer.facts)
+    return Backend(settings, tuple(answer.facts.get("providers", ())), answer.facts)
 
 
 def _not_installed(
@@ -121,13 +156,18 @@ def took_no_work(backend: Backend, answer: Answer) -> str | None:
 
 
 def idle_gpu_notes(backend: Backend) -> list[str]:
-    if backend.providers or backend.settings.provider == "cpu" or not _DRIVER.exists():
+    if backend.providers or backend.settings.provider in WITHOUT_GPU or not _DRIVER.exists():
         return []
     return ["This machine has an AMD GPU, but ONNX Runtime has no provider for it: see convert doctor."]
 
 
 def _does_not_start(settings: Recipe, answer: Answer) -> MissingRequirementError:
     doctor = f"convert doctor{f' --runtime {settings.runtime}' if settings.runtime else ''}"
+    if settings.provider == REFERENCE_PROVIDER:
+        return MissingRequirementError(
+            f"MIGraphX does not start in {find_interpreter(settings.runtime)}: {answer.error}.",
+            "Install MIGraphX and numpy, and put libmigraphx_c.so.3 in /opt/rocm/lib or on LD_LIBRARY_PATH.",
+        )
     if "version" not in answer.facts:
         return MissingRequirementError(
             f"ONNX Runtime is not available in {find_interpreter(settings.runtime)}: {answer.error}.",

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec
 from convert.graph.signature import Port
@@ -34,7 +36,9 @@ def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
                 if isinstance(old, str)
             }
     is_open = any(not port.is_static and port.name not in stated for port in ports)
-    seen = array_shapes(recipe.samples, names) if is_open and recipe.samples else {}
+    fed = [name for name in names if name not in recipe.set]
+    seen = array_shapes(recipe.samples, fed) if is_open and recipe.samples else {}
+    seen |= {name: np.shape(value) for name, value in recipe.set.items()}
     inputs = [
         InputSpec(
             port.name,

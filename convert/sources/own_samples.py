@@ -1,10 +1,12 @@
 """Samples for a model of which only the inputs are known."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
+from convert.sources.constants import constants_of
 from convert.sources.images import IMAGE_SUFFIXES, channel_axis
 from convert.sources.sample_files import read_samples, sample_files
 from convert.sources.samples import check_input_size, natural_samples, synthetic_samples
@@ -18,6 +20,21 @@ def own_samples(
 ) -> tuple[list[Sample], list[str]]:
     """The samples, and notes on them. `index_limits` holds the table's length for inputs that index one."""
     check_input_size(inputs)
+    constants = constants_of(recipe.set, inputs)
+    samples, notes = _for_inputs(
+        recipe, [spec for spec in inputs if spec.name not in constants], index_limits
+    )
+    # In the model's order, which an exporter can depend on.
+    ordered = [
+        dataclasses.replace(each, feed={spec.name: (each.feed | constants)[spec.name] for spec in inputs})
+        for each in samples
+    ]
+    return ordered, notes
+
+
+def _for_inputs(
+    recipe: Recipe, inputs: Sequence[InputSpec], index_limits: Mapping[str, int]
+) -> tuple[list[Sample], list[str]]:
     if recipe.samples:
         has_images = any(file.suffix.lower() in IMAGE_SUFFIXES for file in sample_files(recipe.samples))
         guessed = has_images and not recipe.preprocessing and inputs[0].dtype != "uint8"

@@ -12,13 +12,14 @@ from convert.errors import ConversionError, ConvertError, brief, require
 from convert.processes import run_worker, scratch_folder
 from convert.recipe.types import Recipe
 from convert.runtime.child.timing import time_calls
+from convert.sources.constants import constants_of
 from convert.sources.identity import is_code
 from convert.sources.trust import untrusted
 
 # What it takes to build the same model again. `trust_code` is not the manifest's to grant.
 SOURCE_KEYS = (
     "weights", "weights_sha256", "arguments", "random_config", "inputs", "batch", "preprocessing", "outputs",
-    "signature", "nchw",
+    "signature", "nchw", "set",
 )  # fmt: skip
 _REQUEST, _ANSWER = "request.pickle", "answer.pickle"
 
@@ -51,6 +52,7 @@ def _in_pytorch(
 
     torch, source = require("torch", "torch"), open_source(recipe, scratch)
     assert source.compute_on is not None
+    feed = feed | constants_of(recipe.set, source.inputs)
     feed = {spec.name: feed[spec.name].astype(spec.dtype) for spec in source.inputs}
     runtime = {"framework": source.framework}
     yield {"name": "pytorch-cpu", "runtime": runtime, **time_calls(lambda: source.run(feed), **effort)}
@@ -67,6 +69,7 @@ def _in_tensorflow(recipe: Recipe, feed: Arrays, effort: dict[str, Any]) -> Iter
 
     model = load(recipe)
     assert model is not None
+    feed = feed | constants_of(recipe.set, model.inputs)
     own = {  # back from --nchw
         spec.name: feed[spec.name]
         if feed[spec.name].shape == spec.shape

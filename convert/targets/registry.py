@@ -9,6 +9,8 @@ Version = tuple[int, int]
 DEFAULT_TARGET = "ort-1.27-migraphx"
 CHECKED = "checked against a real build"
 READ = "read from source"
+# Under an older MIGraphX, the provider looks for external weights in the working directory.
+FINDS_EXTERNAL_DATA = (2, 12)
 
 
 @dataclass(frozen=True)

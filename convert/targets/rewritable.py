@@ -105,6 +105,17 @@ def _conv_transpose(node: Node) -> Applies:
     return all(-axis.after < max(axis.stride, axis.dilation) for axis in axes)
 
 
+def _pad(node: Node) -> Applies:
+    pads, sizes = node.attribute("pads") or node.operand(1).numbers() or [], node.operand(0).dims or ()
+    axes = [axis % len(sizes) for axis in node.operand(3).numbers() or range(len(sizes)) if sizes]
+    crops = (
+        min(before, 0) + min(after, 0) for before, after in zip(pads, pads[len(pads) // 2 :], strict=False)
+    )
+    return _constant(1, 3)(node) and all(
+        sizes[axis] + crop > 0 for axis, crop in zip(axes, crops, strict=False)
+    )
+
+
 def _slice(node: Node) -> Applies:
     def source(value: Value) -> tuple[str, Sequence[Value]]:
         if (producer := value.producer) is None:
@@ -163,7 +174,6 @@ CONDITIONS: dict[str, Callable[[Node], Applies]] = {
         lambda node: "int" in (node.output.type or "") and _constant(1)(node) | (node.op == "Div"),
     ),
     **_each("Flatten Reshape Unsqueeze", lambda node: node.output.size == 1),
-    **_each("Pad STFT", _constant(1, 3)),
     **_each("Resize Upsample", _resize),
     **dict.fromkeys(_SEQUENCES, lambda node: "the sequence is static and no output"),
     "Col2Im": _constant(1, 2),
@@ -176,8 +186,10 @@ CONDITIONS: dict[str, Callable[[Node], Applies]] = {
     "Loop": _loop,
     "MatMulInteger": lambda node: (node.operand(2).size or 1) == 1,
     "MaxUnpool": _constant(2),
+    "Pad": _pad,
     "QLinearMatMul": lambda node: node.operand(1).size == 1,
     "QuantizeLinear": lambda node: node.operand(1).size == 1 and node.output.type in ("int8", "uint8"),
     "RoiAlign": _roi_align,
     "Slice": _slice,
+    "STFT": _constant(1, 3),
 }

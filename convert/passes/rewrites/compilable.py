@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from convert.graph.editable import present
-from convert.passes.rewrites.expression import Expr
+from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 
 
@@ -18,13 +18,13 @@ def same_rank(site: Site) -> list[Expr]:
 
 
 def shielded_reduction(site: Site) -> list[Expr]:
-    """A reduction → the same, and the Max of its result with itself, which no reshape is moved across"""
+    """A reduction → the same, and a Gather that copies its result, across which nothing is moved"""
     keeps_axes = {} if site.node.op_type.startswith("Global") else {"keepdims": 1}
     (kept,) = site.again([Expr(site, value) for value in present(site.node.inputs)], **keeps_axes)
-    shielded = (
-        kept.apply("Max", kept) if kept.dtype.kind == "f" or site.opset >= 12 else kept.where(kept > 0, kept)
-    )
-    return [shielded.reshape(*Expr(site, site.node.outputs[0]).shape)]
+    if 1 not in kept.shape:
+        raise NotRewritableError("it reduces no axis")
+    copied = kept.take(kept.shape.index(1), site.constant([0], np.int32))
+    return [copied.reshape(*Expr(site, site.node.outputs[0]).shape)]
 
 
 def expanded_vector(site: Site) -> list[Expr]:

@@ -8,11 +8,13 @@ from convert.report.html.graph_map import graph_map
 from convert.report.html.range_plot import range_plot
 from convert.report.markup import as_html
 from convert.report.summary import (
+    NOT_ON_A_GPU,
     Json,
     Section,
     basis_of,
     conversion_sections,
     failed_checks,
+    has_run_on_a_gpu,
     standing_validations,
 )
 from convert.report.units import format_share
@@ -28,6 +30,7 @@ def render_html(manifest: Json) -> str:
     title = as_html(f"{manifest['name']} {manifest['precision'].upper()}{random}")
     failed = failed_checks(manifest)
     verdict = f'<span class="fail">failed {failed}</span>' if failed else '<span class="pass">passed</span>'
+    verdict += "" if has_run_on_a_gpu(manifest) else f", {NOT_ON_A_GPU}"
     audit, fp16 = manifest["audit"], manifest["fp16"] or {}
     later = standing_validations(manifest.get("validations", []))
     causes = [{"number": number, **cause} for number, cause in enumerate(audit["causes"], 1)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import json
 import os
 import platform
@@ -52,6 +54,12 @@ def describe(job: Job) -> Any:
 
 def start(job: Job) -> None:
     """Starts those of the wanted providers that are installed, on a model of one node."""
+    if "reference" in job.request:
+        with contextlib.suppress(ImportError):  # MIGraphX alone is enough
+            describe(job)
+        _compile(job)
+        job.tell(migraphx=surroundings.migraphx_version())
+        return
     ort = describe(job)
     from .sessions import open_session
 
@@ -66,44 +74,34 @@ def start(job: Job) -> None:
 def run(job: Job) -> None:
     import numpy as np
 
-    from .sessions import run_session
-
-    session, options = _compile(job)
+    session = _compile(job)
     names = []
     for index, feed in enumerate(job.feeds()):
-        outputs = run_session(session, feed, options)
+        outputs = session.outputs(feed)
         np.savez(job.folder / f"out-{index}.npz", *outputs.values())
         names.append(list(outputs))
     job.tell(names=names)
 
 
 def measure(job: Job) -> None:
-    from .sessions import typed_feed
     from .timing import time_calls
 
-    session, options = _compile(job)
-    feed = typed_feed(session, next(job.feeds()))
-    job.tell(**time_calls(lambda: session.run(None, feed, options), **job.request["effort"]))
+    job.tell(**time_calls(_compile(job).prepared(next(job.feeds())), **job.request["effort"]))
 
 
-def _compile(job: Job) -> tuple[Any, Any]:
-    import onnxruntime as ort
+def _compile(job: Job) -> Any:
+    from .reference import ReferenceSession
+    from .sessions import ProviderSession
 
-    from .sessions import open_literally, open_session
-
+    if "reference" not in job.request:
+        importlib.import_module("onnxruntime")
     job.tell(phase="compiling")
+    if job.request.get("in_model_folder"):
+        os.chdir(Path(job.request["model"]).parent)
     begun = time.perf_counter()
-    literal = job.request.get("literal")
-    session = open_literally(ort, job.request["model"]) if literal else open_session(ort, job.request)
-    job.tell(
-        phase="running",
-        load_seconds=time.perf_counter() - begun,
-        options=session.get_provider_options(),
-        types={port.name: (port.type, port.shape) for port in session.get_outputs()},
-    )
-    quiet = ort.RunOptions()
-    quiet.log_severity_level = 3
-    return session, quiet
+    session = (ReferenceSession if "reference" in job.request else ProviderSession)(job.request)
+    job.tell(phase="running", load_seconds=time.perf_counter() - begun, **session.facts)
+    return session
 
 
 def main(folder: Path) -> None:

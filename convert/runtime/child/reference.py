@@ -6,13 +6,40 @@ import ctypes
 import os
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
 _LIBRARY = "libmigraphx_c.so.3"
 # In the order of migraphx_shape_datatype_t, where the first one's number depends on the release.
 _TYPES = ("?", "f2", "f4", "f8", "u1", "i1", "u2", "i2", "i4", "i8", "u4", "u8")
+
+
+class ReferenceSession:
+    """A model on the reference kernels, as a job uses it. It is compiled for each new set of shapes."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._migraphx, self._model = Migraphx(), request["model"]
+        self._names = request["reference"]["outputs"]
+        self._programs: dict[str, c_void_p] = {}
+        self.facts: dict[str, Any] = {}
+        self._program(request["reference"]["shapes"])
+
+    def outputs(self, feed: Any) -> dict[str, np.ndarray]:
+        arrays = self.prepared(feed)()
+        if len(arrays) != len(self._names):
+            raise RuntimeError(f"MIGraphX gives {len(arrays)} outputs, not {len(self._names)}")
+        return dict(zip(self._names, arrays))
+
+    def prepared(self, feed: Any) -> Callable[[], list[np.ndarray]]:
+        arrays = dict(feed)
+        program = self._program({name: list(array.shape) for name, array in arrays.items()})
+        return lambda: self._migraphx.run(program, arrays)
+
+    def _program(self, shapes: dict[str, Any]) -> c_void_p:
+        if (key := repr(sorted(shapes.items()))) not in self._programs:
+            self._programs[key] = self._migraphx.compile(self._model, shapes)
+        return self._programs[key]
 
 
 class Migraphx:

@@ -8,7 +8,7 @@ import importlib
 import importlib.util
 import os
 import re
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -22,6 +22,30 @@ BUILT_IN = {
 }
 PLUGIN_MODULES = ("onnxruntime_ep_migraphx", "onnxruntime_ep_amdgpu")
 _NUMPY_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(string)": object}
+
+
+class ProviderSession:
+    """A model in ONNX Runtime, as a job uses it."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        import onnxruntime as ort
+
+        literal = request.get("literal")
+        self._session = open_literally(ort, request["model"]) if literal else open_session(ort, request)
+        self._quiet = ort.RunOptions()
+        self._quiet.log_severity_level = 3
+        self.facts = {
+            "options": self._session.get_provider_options(),
+            "types": {port.name: (port.type, port.shape) for port in self._session.get_outputs()},
+        }
+
+    def outputs(self, feed: Any) -> dict[str, np.ndarray]:
+        return run_session(self._session, feed, self._quiet)
+
+    def prepared(self, feed: Any) -> Callable[[], Any]:
+        """A call that does nothing but run the model, to be timed."""
+        typed = typed_feed(self._session, feed)
+        return lambda: self._session.run(None, typed, self._quiet)
 
 
 def run_session(session: Any, feed: Any, options: Any = None) -> dict[str, np.ndarray]:

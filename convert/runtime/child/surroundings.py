@@ -40,6 +40,12 @@ def loaded_libraries() -> dict[str, Any]:
     return {}
 
 
+def migraphx_version() -> str | None:
+    """Of the one that is loaded: 2.14 is in libmigraphx.so.2014000."""
+    found = re.search(r"libmigraphx\.so\.(\d+)(\d{3})\d{3}", " ".join(loaded_libraries()))
+    return found and f"{found[1]}.{int(found[2])}"
+
+
 def gpu_of(device: int, libraries: dict[str, Any]) -> dict[str, str]:
     """As HIP sees it, so after HIP_VISIBLE_DEVICES and any override."""
     for path in (path for path in libraries if "libamdhip64" in path):

@@ -12,11 +12,19 @@ BROADCASTING = (
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min"),
     *("Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Xor"),
 )
-# Those whose last step is the reduction itself.
+_ENDS_ELEMENTWISE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 REDUCING = (
     *("GlobalAveragePool", "GlobalMaxPool", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),
-    *("ReduceSum", "ReduceSumSquare"),
+    *("ReduceSum", "ReduceSumSquare", *_ENDS_ELEMENTWISE),
 )
+_ELEMENTWISE = frozenset(
+    {
+        *(*BROADCASTING, "Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "HardSigmoid"),
+        *("HardSwish", "LeakyRelu", "Log", "Neg", "Not", "Reciprocal", "Relu", "Round", "Sigmoid", "Sign"),
+        *("Sin", "Softplus", "Softsign", "Sqrt", "Tanh", "Where"),
+    }
+)
+_MOST_STEPS = 32
 _RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
 _NOT_ELEMENTWISE = (
@@ -56,23 +64,25 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
         return None
     axes = _reduced_axes(node, len(source))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
+    seen = []
     for value, reader, steps in _past_reshapes(node.output):
         shape, result = before_expand(value).shape, value.shape
         if reader.op in (*BROADCASTING, "Where"):
             result = reader.output.shape
         if shape is None or result is None or shape == node.output.shape == ():
             continue
-        is_reshaped = bool(steps - {"Expand"}) or node.output.shape != kept
+        is_reshaped = bool(steps.intersection(_RESHAPING)) or node.output.shape != kept
         is_restored = result == source and _padded(shape, len(result)) == kept and "Transpose" not in steps
         are_all_spread = reader.op in BROADCASTING and all(each.shape != result for each in reader.reads())
-        is_spread = shape != result or (element_count(kept) == 1 and 1 in source)
+        is_spread = shape != result or (
+            element_count(kept) == 1 and 1 in source and node.output.shape != kept
+        )
         if is_spread and not is_restored and (is_reshaped or (are_all_spread and len(reader.reads()) > 1)):
-            what = "a reduction that is reshaped and broadcast to another shape than its input's"
-            # Later releases have changed this pass, and none of them has been tried.
-            return _fails(
-                what, "Compute something else on its result first.", is_seen=view.version == (2, 14)
-            )
-    return None
+            # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
+            is_direct = not steps & _ELEMENTWISE and node.op not in _ENDS_ELEMENTWISE
+            seen.append(is_direct and view.version == (2, 14))
+    what = "a reduction that is broadcast to another shape than its input's"
+    return _fails(what, "Copy its result with a Gather first.", is_seen=any(seen)) if seen else None
 
 
 def _reduced_axes(node: Node, rank: int) -> set[int]:
@@ -86,14 +96,18 @@ def _reduced_axes(node: Node, rank: int) -> set[int]:
 
 
 def _past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
-    """Each reader, the tensor that it reads, and the operators on the way."""
-    pending: list[tuple[Value, frozenset[str]]] = [(start, frozenset())]
-    for value, steps in pending:
+    """Past elementwise steps too: each reader, the tensor that it reads, and the operators on the way."""
+    pending: dict[Value, frozenset[str]] = {start: frozenset()}
+    order = [start]
+    for value in order:
         for reader, positions in value.uses.items():
-            if reader.op in (*_RESHAPING, "Expand") and positions == [0]:
-                pending.append((reader.output, steps | {reader.op}))
-            else:
-                yield value, reader, steps
+            is_view = reader.op in (*_RESHAPING, "Expand") and positions == [0]
+            if not is_view:
+                yield value, reader, pending[value]
+            is_step = reader.op in _ELEMENTWISE and reader.output.shape == before_expand(value).shape
+            if (is_view or is_step) and reader.output not in pending and len(order) < _MOST_STEPS:
+                pending[reader.output] = pending[value] | {reader.op}
+                order.append(reader.output)
 
 
 def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:

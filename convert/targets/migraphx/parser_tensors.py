@@ -55,6 +55,8 @@ def _pad(node: Node, view: ParserView) -> Refusal:
     mode = node.attribute("mode")
     if mode != "constant" and node.input(3) and node.operand(3).size != node.operand(0).rank:
         return f"axes in {mode} mode", "Give pads for every axis, without the axes input."
+    if mode != "constant" and len(node.inputs) > 2 and view.version >= (2, 10):
+        return f"a third input in {mode} mode, which it reads as axes", "Drop its constant_value input."
     return None
 
 
