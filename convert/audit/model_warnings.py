@@ -53,8 +53,8 @@ def data_warnings(skeleton: Skeleton) -> Iterator[AuditWarning]:
 def external_data_warnings(session: Session) -> Iterator[AuditWarning]:
     is_old = (session.target.migraphx or FINDS_EXTERNAL_DATA) < FINDS_EXTERNAL_DATA
     if is_old and any(value.external for node in session.partitions for value in node.reads()):
-        detail = "Up to ROCm 6.3, MIGraphX looks for external weights in the working directory, not beside the model"
-        fix = "Put the weights into the file with convert optimize or, above 2 GB, serve from the model's folder."
+        detail = "Up to ROCm 6.3, MIGraphX looks for external weights in the working directory"
+        fix = "Embed the weights with convert optimize or, above 2 GB, serve from the model's folder."
         yield _warning(Finding(Hazard.EXTERNAL_DATA_NOT_FOUND, detail, fix))
 
 

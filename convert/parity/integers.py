@@ -23,7 +23,7 @@ def peak_of(array: np.ndarray) -> float:
 def bounded_integers(
     model: ir.Model, folder: Path, samples: Sequence[Sample]
 ) -> Iterator[tuple[ir.Value, float]]:
-    """Each integer tensor that a typed model is fed or computes, and a bound on its magnitude on the samples."""
+    """Each integer tensor that a typed model is fed or computes, and how large it gets on the samples."""
     bounds = {
         value: max(peak_of(sample.feed[value.name or ""]) for sample in samples)
         for value in filter(_is_integer, model.graph.inputs)

@@ -86,7 +86,8 @@ def other_targets(file: Path, failed: AuditResult, recipe: Recipe) -> list[str]:
     audits = audit_targets(file, names, (), recipe.allow_cpu, recipe.allow_warnings, rewritten=True)
     if passing := [each.target for each in audits if each.passed]:
         return [
-            f"The placement of this model is predicted to pass on {', '.join(passing)}. Choose one with --target."
+            f"The placement of this model is predicted to pass on {', '.join(passing)}. "
+            "Choose one with --target."
         ]
     return ["The placement of this model is predicted to fail on every other target too."]
 

@@ -85,10 +85,10 @@ def _on_provider(
     where = f"the {backend.name} provider of {backend.software}"
     fix = _ONLY_THERE if backend.name != "cpu" else _ONLY_THAT_RELEASE
     blamed = Diagnosis("provider", None, f"The fault appears only on {where}.", fix)
+    basis = "observed" if backend.providers else "reference" if backend.is_reference else "cpu"
     result = parity_result(
-        checker, comparison, backend.name, "observed" if backend.providers else "reference" if backend.is_reference else "cpu",
-        blamed if comparison.differences else None,
-    )  # fmt: skip
+        checker, comparison, backend.name, basis, blamed if comparison.differences else None
+    )
     facts = {key: answer.facts.get(key) for key in ("options", "load_seconds", "compiled_before")}
     result = dataclasses.replace(
         result, runtime=backend.to_json() | facts, notes=[*result.notes, *[_COARSE] * is_coarse]
@@ -114,7 +114,7 @@ def _on_provider(
 def _with_coarse_rounding(
     emulated: ParityResult, checker: Checker, compare: Callable[[Checker], Comparison]
 ) -> Comparison:
-    """An error that is within `_COARSER` times the emulated one is put down to the reference kernels' rounding."""
+    """An error within `_COARSER` times the emulated one is put down to the reference kernels' rounding."""
     errors = (each.relative_error for each in emulated.outputs if each.dtype.startswith("float"))
     limit = max(emulated.tolerance, _COARSER * min(max(errors, default=0), emulated.tolerance))
     found = compare(

@@ -49,7 +49,7 @@ class Run:
         return self.timeline.stage(name)
 
     def audit(self, model: StoredModel, samples: Sequence[Sample], file: Path | None = None) -> AuditResult:
-        """The audit of the `file` that ships or, without one, of a model on its way, and what the samples add."""
+        """The audit of the `file` that ships, or of a model on its way, with what the samples add."""
         recipe, allowed = self.recipe, self.recipe.allow_warnings
         found = audit_model(file or model.save(), target=self.target.name, rewritten=recipe.rewrite)
         # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.

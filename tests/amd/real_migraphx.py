@@ -45,7 +45,7 @@ def computing_python(target=TARGET):
 
 
 def _unpacked():
-    """From Debian unstable, through this system's own mirror. Nothing is installed, and apt's state is ours."""
+    """From Debian unstable, through this system's mirror. Nothing is installed, and apt's state is ours."""
     folder = HOME / "debian"
     with locked(HOME):
         if not (folder / "ready").exists():

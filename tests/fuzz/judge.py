@@ -1,5 +1,6 @@
-"""The property: whatever `optimize` passes, MIGraphX loads, compiles for the GPU, and computes as the original."""
+"""Whatever `optimize` passes, MIGraphX must load, compile for the GPU, and compute as the original."""
 
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +51,9 @@ def judge_optimize(case, oracle):
         causes = [*result.manifest["notes"], *result.audit.failures]
         why = " ".join([*causes, *(each.detail for each in result.parity.failures)])
         promised = _promised(convert.audit(path, target=TARGET))
-        is_broken = any(f"× {op} could not be rewritten" in why for op in promised)
+        # A node that lies in a partition with one that stays can be blamed for that one's fault.
+        unmended = re.findall(r"× (\w+) could not be rewritten", why)
+        is_broken = bool(unmended) and promised.issuperset(unmended)
         return Verdict(BROKEN_PROMISE if is_broken else REFUSED, why)
 
 

@@ -126,6 +126,7 @@ def fixed_by_schema(facts: Facts) -> Kept:
             "Constant",
             "QuantizeLinear",
             "DequantizeLinear",
+            "QLinearMatMul",
             "BitCast",
         ):
             yield node, f"{node.op_type} draws, scales or makes values in the type that the model chose"

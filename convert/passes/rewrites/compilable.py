@@ -56,6 +56,16 @@ def gathered_repeats(site: Site) -> list[Expr]:
     ]
 
 
+def gathered_sequences(site: Site) -> list[Expr]:
+    """ReverseSequence → Gather"""
+    x, time_axis = site[0], site.attribute("time_axis")
+    lengths = np.expand_dims(site.required(site[1], "list of lengths"), time_axis)
+    places = list(np.indices(x.shape[:2]))
+    steps = places[time_axis]
+    places[time_axis] = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return [x.reshape(-1, *x.shape[2:]).take(0, places[0] * x.shape[1] + places[1])]
+
+
 def _before(tensor: Expr, *operators: str) -> Expr:
     while (node := tensor.value.producer()) is not None and node.op_type in operators:
         tensor = Expr(tensor.site, present(node.inputs)[0])

@@ -9,7 +9,7 @@ _ABSORB_PADDING = ("Conv", "GlobalMaxPool", "MaxPool")
 
 
 def pad(site: Site) -> list[Expr]:
-    """Pad in edge, wrap or reflect mode → a Gather along each axis; in constant mode → a plain Pad, or Concat"""
+    """Pad in edge, wrap or reflect mode → Gathers; in constant mode → a plain Pad, or Concat"""
     x, mode = site[0], site.attribute("mode")
     amounts = site.attribute("pads") or site.required(site[1], "amount of padding")
     axes = site.required(site[3], "list of axes") if site.has_input(3) else np.arange(x.rank)

@@ -56,7 +56,7 @@ def qlinear_conv(site: Site) -> list[Expr]:
 
 
 def _exact_divisor(factor: np.ndarray | None) -> np.float32 | None:
-    """A scale with which QuantizeLinear, which divides, rounds every integer as multiplying by `factor` does."""
+    """A scale that, as a divisor, rounds every integer as multiplying by `factor` does."""
     if factor is None or factor.size > 1 or not 2**-16 < factor.item() < 1:
         return None
     # Both are step functions, so it is enough that they agree around each step.

@@ -103,7 +103,9 @@ def _by_matrices(site: Site, rows: _Bins, columns: _Bins) -> Expr:
     x = site[0]
     batch, channels, height, width = x.shape
     with site.coordinates():
-        down, across = _matrix(rows).cast(x.dtype), _matrix(columns).cast(x.dtype).transpose(0, 2, 1)
+        down = _matrix(rows, _SAMPLES_NEAR_A_PIXEL).cast(x.dtype)
+        # One more, of no weight: MIGraphX's GPU compiler aborts on fusing two such chains of one shape.
+        across = _matrix(columns, _SAMPLES_NEAR_A_PIXEL + 1).cast(x.dtype).transpose(0, 2, 1)
     boxes, bins, _ = down.shape
     if batch > 1:
         is_own = site[2].reshape(-1, 1, 1, 1).apply("Equal", np.arange(batch)[:, None]).cast(x.dtype)
@@ -120,10 +122,10 @@ def _by_matrices(site: Site, rows: _Bins, columns: _Bins) -> Expr:
     return pooled.reshape(boxes, bins, channels, -1).transpose(0, 2, 1, 3)
 
 
-def _matrix(bins: _Bins) -> Expr:
+def _matrix(bins: _Bins, near: int) -> Expr:
     """The weight of each pixel in each bin: boxes x bins x pixels."""
     pixels = np.arange(bins.size)[:, None]
-    position, counts = bins.position(bins.sample_before(pixels - 1) + np.arange(_SAMPLES_NEAR_A_PIXEL))
+    position, counts = bins.position(bins.sample_before(pixels - 1) + np.arange(near))
     weights = (1 - (position - pixels).apply("Abs")).apply("Relu") * counts / bins.samples.apply("Max", 1)
     # Not a ReduceSum: MIGraphX's GPU compiler fails when one is reshaped and then broadcast.
-    return weights.apply("MatMul", np.ones(_SAMPLES_NEAR_A_PIXEL))
+    return weights.apply("MatMul", np.ones(near))

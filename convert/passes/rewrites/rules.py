@@ -99,6 +99,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys(REDUCING, compilable.shielded_reduction),
     **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
     **dict.fromkeys(("Gemm", "MatMul"), compilable.expanded_vector),
+    "ReverseSequence": compilable.gathered_sequences,
 }
 NEWER_OPERATOR = "needs-newer-opset"
 _MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)

@@ -117,7 +117,7 @@ class Site:
     ) -> list[Expr]:
         """Build a graph's nodes anew, on these values in place of its inputs.
 
-        `guarded` is for a branch that now runs when it is not taken: its indices are kept within their tensors.
+        `guarded` is for a branch that now runs when it is not taken: its indices are clamped.
         """
         for value in graph.initializers.values():
             if value not in self._copied_weights:

@@ -71,7 +71,8 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
             result = reader.output.shape
         if shape is None or result is None or shape == node.output.shape == ():
             continue
-        is_reshaped = bool(steps.intersection(_RESHAPING)) or node.output.shape != kept
+        gains_axes = "Expand" in steps and len(result) != len(kept)
+        is_reshaped = bool(steps.intersection(_RESHAPING)) or node.output.shape != kept or gains_axes
         is_restored = result == source and _padded(shape, len(result)) == kept and "Transpose" not in steps
         are_all_spread = reader.op in BROADCASTING and all(each.shape != result for each in reader.reads())
         is_spread = shape != result or (
@@ -81,8 +82,30 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
             # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
             is_direct = not steps & _ELEMENTWISE and node.op not in _ENDS_ELEMENTWISE
             seen.append(is_direct and view.version == (2, 14))
+    if not any(seen) and node.output.uses and _is_expanded_along(node.operand(0), axes):
+        seen.append(node.operand(0) is not before_expand(node.operand(0)) and _meets_its_input(node))
     what = "a reduction that is broadcast to another shape than its input's"
     return _fails(what, "Copy its result with a Gather first.", is_seen=any(seen)) if seen else None
+
+
+def _is_expanded_along(value: Value, axes: set[int]) -> bool:
+    """The compiler then reduces the tensor before the Expand, so the input's shape is another."""
+    while (
+        value.producer
+        and value.producer.op in _ELEMENTWISE
+        and value.producer.operand(0).shape == value.shape
+    ):
+        value = value.producer.operand(0)
+    small, whole = before_expand(value).shape, value.shape
+    return (
+        small is not None
+        and whole is not None
+        and any(_padded(small, len(whole))[at] != whole[at] for at in axes)
+    )
+
+
+def _meets_its_input(node: Node) -> bool:
+    return any(each.op in BROADCASTING and node.operand(0) in each.reads() for each in node.output.uses)
 
 
 def _reduced_axes(node: Node, rank: int) -> set[int]:
@@ -148,6 +171,18 @@ def _repeats(node: Node, view: ParserView) -> Finding | None:
     )
 
 
+def _reversed_view(node: Node, view: ParserView) -> Finding | None:
+    layout = view.layouts[node.operand(0)]
+    if (layout and layout.is_standard) or not node.output.uses:
+        return None
+    is_seen = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
+    return _fails(
+        "reshaping the reversed sequences of a transposed tensor",
+        "Reverse them with Gather.",
+        is_seen=is_seen,
+    )
+
+
 def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
@@ -162,4 +197,5 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(REDUCING, _spread_reduction),
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
+    "ReverseSequence": _reversed_view,
 }

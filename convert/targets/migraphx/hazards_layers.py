@@ -40,7 +40,7 @@ def _pool(node: Node, view: ParserView) -> Finding | None:
             detail = "with ceil_mode, MIGraphX keeps a last window that the standard drops"
             return Finding(Hazard.POOL_CEIL_MODE_WINDOW, detail, "Pad the input, and use ceil_mode=False.")
     if overhangs and node.attribute("count_include_pad"):
-        detail = "with ceil_mode and count_include_pad, MIGraphX and the CPU provider can divide the last window by different counts"
+        detail = "with ceil_mode and count_include_pad, MIGraphX and the CPU can divide by different counts"
         return differs(detail, "Pad the input, and use ceil_mode=False.")
     return None
 
@@ -146,6 +146,17 @@ def _quantized(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def _dynamic_quantize(node: Node, view: ParserView) -> Finding | None:
+    """It gives the scale and the zero point as many axes as the input has."""
+    rank, pending = node.operand(0).rank or 0, [each for each in node.outputs[1:] if each]
+    for value in pending if rank > 1 else ():
+        results = [each.output for each in value.uses if each.op not in ("ConvInteger", "MatMulInteger")]
+        pending += [each for each in results if (each.rank or 0) < rank and each not in pending]
+        if value.is_output:
+            return differs("MIGraphX gives its scale and zero point more axes", "Do not return them.")
+    return None
+
+
 def _follows_a_layer(value: Value) -> bool:
     return value.producer is not None and value.producer.op in _ACTIVATED
 
@@ -157,6 +168,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["LogSoftmax", "Softmax"], _old_softmax),
     **dict.fromkeys(_ZERO_POINTS, _quantized),
     "ConvTranspose": _conv_transpose,
+    "DynamicQuantizeLinear": _dynamic_quantize,
     "LayerNormalization": _layer_norm,
     "LRN": _lrn,
     "SoftmaxCrossEntropyLoss": _log_probabilities,

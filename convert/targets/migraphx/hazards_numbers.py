@@ -1,4 +1,4 @@
-"""Where MIGraphX's arithmetic departs from the standard: in its types, or in formulas that overflow or cancel."""
+"""Where MIGraphX's arithmetic departs from the standard: in types, or formulas that overflow or cancel."""
 
 from collections.abc import Callable
 

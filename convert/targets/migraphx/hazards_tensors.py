@@ -48,7 +48,7 @@ def _resize(node: Node, view: ParserView) -> Finding | None:
     if not is_idle and (view.version < (2, 16) or mode == "linear"):
         layout = view.layouts[node.operand(0)]
         if not (layout and layout.is_standard):
-            detail = "MIGraphX holds its input as a transposed, sliced or broadcast view, and reads the wrong elements"
+            detail = "MIGraphX reads the wrong elements of its transposed, sliced or broadcast input"
             fix = "Make the model channels-first from its input on, or resize with Gather."
             return Finding(Hazard.NON_STANDARD_LAYOUT, detail, fix)
     if node.version > 10 and before and after and not is_idle and _reads_other_pixels(node, before, after):

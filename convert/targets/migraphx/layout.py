@@ -75,6 +75,8 @@ class Layouts:
 
     def _of_output(self, node: Node, value: Value) -> Layout | None:
         rule = _RULES.get(node.op, _like_the_first)
+        if value.shape == () and node.op in _NEVER_SCALAR:
+            return Layout.packed((1,))
         if rule is _standard:
             return _fresh(value)
         inputs = [self[each] for each in node.inputs if each]
@@ -207,6 +209,7 @@ def _for(operators: str, rule: Rule) -> dict[str, Rule]:
     return dict.fromkeys(operators.split(), rule)
 
 
+_NEVER_SCALAR = ("DequantizeLinear", "DynamicQuantizeLinear", "GatherND", "QuantizeLinear")
 _VIEWS = (_transpose, _slice, _same, _expand, _cropped, _einsum)
 _RULES: dict[str, Rule] = {
     **_for("ConstantOfShape DepthToSpace EyeLike Flatten Gather GatherElements GatherND Gemm", _standard),
