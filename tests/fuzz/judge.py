@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +83,7 @@ def _on_migraphx(case, model, oracle, failure, *, fp16):
     outputs, fault = oracle.run(model, [case.feed])
     if fault:
         return Verdict(failure, f"{fault.step}: {fault.detail}")
+    case = replace(case, model=_with_exact_sigmoid(case.model))
     expected = run_plainly(case.model, case.feed)
     if (error := error_of(outputs[0], expected)) <= _LIMITS[fp16]:
         return Verdict(SOUND)
@@ -90,6 +91,24 @@ def _on_migraphx(case, model, oracle, failure, *, fp16):
     noisy = (run_plainly(_with_noise(case, _ROUNDING[fp16], trial), case.feed) for trial in range(_TRIALS))
     is_noise = error < np.inf and any(4 * error_of(each, expected) >= error for each in noisy)
     return Verdict(UNDECIDED if is_noise else failure, f"values: the error is {error:.2g}")
+
+
+def _with_exact_sigmoid(original):
+    """The CPU kernel's is an approximation that gives 0 from -18 on, which a Log turns into an infinity."""
+    model, nodes = onnx.ModelProto(), []
+    model.CopyFrom(original)
+    for node in original.graph.node:
+        if node.op_type != "Sigmoid":
+            nodes.append(node)
+            continue
+        name = node.input[0]
+        for op in ("Neg", "Softplus", "Neg", "Exp"):
+            result = node.output[0] if op == "Exp" else f"{node.output[0]}/{len(nodes)}"
+            nodes.append(helper.make_node(op, [name], [result]))
+            name = result
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model
 
 
 def _with_noise(case, size, seed):

@@ -182,7 +182,8 @@ def test_a_node_without_an_exact_form_is_left_and_named(tmp_path):
     result = rewrite(tmp_path, model)
     assert (result.audit.passed, result.manifest["rewrites"]) == (False, None)
     assert result.manifest["notes"] == [
-        "1 × BitwiseOr could not be rewritten: its inputs can hold other values than 0 and 1."
+        "1 × BitwiseOr could not be rewritten: its inputs can hold other values than 0 and 1.",
+        "The placement of this model is predicted to fail on every other target too.",
     ]
     assert "convert optimize rewrites" not in result.audit.failures[0]
 
@@ -196,7 +197,8 @@ def test_rewrites_that_change_the_results_are_given_up(tmp_path, monkeypatch):
 
 def test_a_model_that_runs_is_not_rewritten_into_one_that_does_not_load(tmp_path):
     model = between_convs(
-        'bad = IsNaN(a)  safe = Where(bad, zero, a)  b = ConvTranspose<auto_pad="SAME_UPPER">(safe, w)',
+        """bad = IsNaN(a)  safe = Where(bad, zero, a)  top = ReduceMax<keepdims=0>(a)
+        none = Mul(top, zero)  axis = Cast<to=7>(none)  b = CumSum(safe, axis)""",
         zero=0.0,
     )
     result = rewrite(tmp_path, model)
@@ -214,6 +216,6 @@ def test_the_same_file_gives_the_same_bytes(tmp_path, process):
 def test_stray_float64_is_narrowed_where_no_provider_takes_it(tmp_path):
     model = between_convs("s = Shrink(a)  wide = Cast<to=11>(s)  wave = Cos(wide)  b = Cast<to=1>(wave)")
     before = convert.audit(save(model, tmp_path / "before.onnx"), target=MIGRAPHX)
-    assert (before.outcome, "convert optimize rewrites it" in before.failures[0]) == ("fails", True)
+    assert (before.outcome, "convert optimize can rewrite it if" in before.failures[0]) == ("fails", True)
     result = rewrite(tmp_path, model)
     assert (result.passed, rewritten_ops(result)) == (True, ["Shrink", "Cos"])

@@ -44,6 +44,7 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
     stated = read_recipe(folder / "recipe-format-1.toml").to_json()
     assert stated == {
         # The defaults of the keys that are younger than the file.
+        "set": {},
         "device": 0,
         "require_gpu": False,
         "provider_options": {},

@@ -42,7 +42,7 @@ def test_a_shape_computed_from_shapes_is_claimed():
 
 @pytest.mark.parametrize(
     ("case", "last_to_decline", "first_to_claim"),
-    [("misspelt on the list", "rocm-7.1", "rocm-7.2"), ("edge", "rocm-7.2", "plugin")],
+    [("misspelt on the list", "rocm-7.1", "rocm-7.2"), ("edge", "rocm-7.1", "rocm-7.2")],
 )
 def test_later_builds_claim_more(case, last_to_decline, first_to_claim):
     model = DECLINED[case][0]

@@ -27,6 +27,18 @@ def shielded_reduction(site: Site) -> list[Expr]:
     return [copied.reshape(*Expr(site, site.node.outputs[0]).shape)]
 
 
+def copied_view(site: Site) -> list[Expr]:
+    """Expand, Flatten or Reshape → a Gather, which makes a copy where MIGraphX would keep a view"""
+    x, shape = site[0], Expr(site, site.node.outputs[0]).shape
+    if site.node.op_type != "Expand":
+        return [x.reshape(1, -1).take(0, site.constant([0], np.int32)).reshape(*shape)]
+    x = _before(x, "Expand")
+    x = x.reshape(*[1] * (len(shape) - x.rank), *x.shape)
+    for axis, size in enumerate(shape):
+        x = x if x.shape[axis] == size else x.take(axis, np.zeros(size))
+    return [x]
+
+
 def expanded_vector(site: Site) -> list[Expr]:
     """MatMul or Gemm of a vector → the same, with the vector made a matrix by Expand"""
     vector, others = site[0], [Expr(site, value) for value in present(site.node.inputs[1:])]

@@ -65,7 +65,8 @@ def affine_grid(site: Site) -> list[Expr]:
         grid = columns.pop()
         for axis, (size, column) in enumerate(zip(sizes, reversed(columns), strict=True), 1):
             edge = 1 if site.attribute("align_corners") else 1 - 1 / size
-            grid = column * along(axis, count + 2, np.linspace(-edge, edge, size)) + grid
+            positions = along(axis, count + 2, np.linspace(-edge, edge, size))
+            grid = column * np.array(positions, ndmin=count + 2) + grid
     return [grid.cast(site[0].dtype)]
 
 

@@ -24,6 +24,11 @@ _ELEMENTWISE = frozenset(
         *("Sin", "Softplus", "Softsign", "Sqrt", "Tanh", "Where"),
     }
 )
+_NORMALISING = (
+    *("DynamicQuantizeLinear", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
+    *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
+)
+_COPY = "Copy its result with a Gather first."
 _MOST_STEPS = 32
 _RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
@@ -64,48 +69,70 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
         return None
     axes = _reduced_axes(node, len(source))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
-    seen = []
+    layout, seen = view.layouts[node.operand(0)], []
+    is_view = not (layout and layout.is_standard)
     for value, reader, steps in _past_reshapes(node.output):
         shape, result = before_expand(value).shape, value.shape
         if reader.op in (*BROADCASTING, "Where"):
             result = reader.output.shape
-        if shape is None or result is None or shape == node.output.shape == ():
+        if shape is None or result is None:
+            continue
+        is_direct = not steps & _ELEMENTWISE and node.op not in _ENDS_ELEMENTWISE
+        if shape == node.output.shape == ():
+            if result and (is_view or (1 in source and result != source)):
+                seen.append(is_direct and not is_view and element_count(result) == element_count(source))
             continue
         gains_axes = "Expand" in steps and len(result) != len(kept)
         is_reshaped = bool(steps.intersection(_RESHAPING)) or node.output.shape != kept or gains_axes
         is_restored = result == source and _padded(shape, len(result)) == kept and "Transpose" not in steps
-        are_all_spread = reader.op in BROADCASTING and all(each.shape != result for each in reader.reads())
+        operands = reader.reads() if reader.op in BROADCASTING else []
+        are_all_spread = len(operands) > 1 and all(each.shape != result for each in operands)
         is_spread = shape != result or (
             element_count(kept) == 1 and 1 in source and node.output.shape != kept
         )
-        if is_spread and not is_restored and (is_reshaped or (are_all_spread and len(reader.reads()) > 1)):
-            # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
-            is_direct = not steps & _ELEMENTWISE and node.op not in _ENDS_ELEMENTWISE
-            seen.append(is_direct and view.version == (2, 14))
-    if not any(seen) and node.output.uses and _is_expanded_along(node.operand(0), axes):
-        seen.append(node.operand(0) is not before_expand(node.operand(0)) and _meets_its_input(node))
+        if is_spread and (are_all_spread or (is_reshaped and not is_restored)):
+            seen.append(is_direct and not is_restored)
+    # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
+    is_seen = any(seen) and view.version == (2, 14)
     what = "a reduction that is broadcast to another shape than its input's"
-    return _fails(what, "Copy its result with a Gather first.", is_seen=any(seen)) if seen else None
+    return _fails(what, _COPY, is_seen=is_seen) if seen else None
 
 
-def _is_expanded_along(value: Value, axes: set[int]) -> bool:
-    """The compiler then reduces the tensor before the Expand, so the input's shape is another."""
-    while (
-        value.producer
-        and value.producer.op in _ELEMENTWISE
-        and value.producer.operand(0).shape == value.shape
-    ):
-        value = value.producer.operand(0)
-    small, whole = before_expand(value).shape, value.shape
-    return (
-        small is not None
-        and whole is not None
-        and any(_padded(small, len(whole))[at] != whole[at] for at in axes)
-    )
+def _reduced_expansion(node: Node, view: ParserView) -> Finding | None:
+    """It reduces the tensor before the Expand instead, and then spreads the result to that one's shape."""
+    small, whole = before_expand(node.output).shape, node.output.shape
+    if view.version < (2, 14) or small is None or whole is None or view.knows(node.output):
+        return None
+    made = {axis for axis, size in enumerate(_padded(small, len(whole))) if size != whole[axis]}
+    seen = [
+        any(each.op in BROADCASTING and value in each.reads() for each in reader.output.uses)
+        for value, reader, _ in _past_reshapes(node.output)
+        if made
+        and (
+            reader.op in _NORMALISING or (reader.op in REDUCING and made & _reduced_axes(reader, len(whole)))
+        )
+    ]
+    what = "a reduction along an axis that an Expand made"
+    return _fails(what, _COPY, is_seen=any(seen) and view.version == (2, 14)) if seen else None
 
 
-def _meets_its_input(node: Node) -> bool:
-    return any(each.op in BROADCASTING and node.operand(0) in each.reads() for each in node.output.uses)
+def _flattened_view(node: Node, view: ParserView) -> Finding | None:
+    source, layout = node.operand(0), view.layouts[node.operand(0)]
+    if view.version < (2, 14) or (layout and layout.is_standard) or 1 not in (source.shape or ())[1:]:
+        return None
+    is_flat = sum(size != 1 for size in node.output.shape or ()) == 1
+    if not (is_flat and any(each.op in _NORMALISING for each in node.output.uses)):
+        return None
+    return _fails("normalising the whole of a transposed tensor", _COPY, is_seen=False)
+
+
+def _unsqueezed_scalar(node: Node, view: ParserView) -> Finding | None:
+    source = node.operand(0)
+    if source.shape != () or not source.producer or source.producer.op != "Squeeze" or view.knows(source):
+        return None
+    if not any(each.op in (*BROADCASTING, "Expand", "Where") for each in node.output.uses):
+        return None
+    return _fails("a scalar that was squeezed and then unsqueezed", "Use Reshape.", is_seen=False)
 
 
 def _reduced_axes(node: Node, rank: int) -> set[int]:
@@ -127,7 +154,10 @@ def _past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]
             is_view = reader.op in (*_RESHAPING, "Expand") and positions == [0]
             if not is_view:
                 yield value, reader, pending[value]
-            is_step = reader.op in _ELEMENTWISE and reader.output.shape == before_expand(value).shape
+            is_step = reader.op in _ELEMENTWISE and reader.output.shape in (
+                before_expand(value).shape,
+                start.shape,
+            )
             if (is_view or is_step) and reader.output not in pending and len(order) < _MOST_STEPS:
                 pending[reader.output] = pending[value] | {reader.op}
                 order.append(reader.output)
@@ -197,5 +227,8 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(REDUCING, _spread_reduction),
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
+    **dict.fromkeys(["Flatten", "Reshape"], _flattened_view),
+    "Expand": _reduced_expansion,
     "ReverseSequence": _reversed_view,
+    "Unsqueeze": _unsqueezed_scalar,
 }

@@ -48,6 +48,8 @@ class Layout:
 
     def broadcast_to(self, sizes: tuple[int, ...]) -> "Layout":
         extra = len(sizes) - len(self.sizes)
+        if extra < 0:  # a loop's body can widen a tensor past the rank that was inferred
+            return Layout.packed(sizes)
         pairs = zip(self.sizes, self.strides, sizes[extra:], strict=False)
         kept = tuple(stride if old == new else 0 for old, stride, new in pairs)
         return Layout(sizes, ((0,) * extra + kept)[: len(sizes)])
