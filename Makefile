@@ -3,7 +3,7 @@ PYTHON ?= python3
 RUNTIME ?= cpu
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-gpu lint benchmark
+.PHONY: demo test test-slow test-gpu lint fuzz benchmark
 
 demo: .venv/demo-$(RUNTIME)
 	$(BIN)/convert export resnet50 --fp16
@@ -16,6 +16,9 @@ test-slow: .venv/dev-$(RUNTIME)
 
 test-gpu: .venv/dev-$(RUNTIME)
 	$(BIN)/pytest -m gpu
+
+fuzz: .venv/dev-$(RUNTIME)
+	$(BIN)/python -m tests.fuzz --graphs 5000 --torch 100 --keras 100
 
 lint: .venv/dev-$(RUNTIME)
 	$(BIN)/ruff check .

@@ -29,6 +29,7 @@ _NORMALISING = (
     *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
 )
 _COPY = "Copy its result with a Gather first."
+_SAME_RANK = "Give the operands the same rank."
 _MOST_STEPS = 32
 _RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
@@ -45,14 +46,15 @@ def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
     shapes = [shape for shape in operands if shape is not None]
     padded = [_padded(shape, len(result)) for shape in shapes]
     kept = [axis for axis in range(len(result)) if any(shape[axis] != 1 for shape in padded)]
+    is_widened = result in padded and result not in shapes  # its order of axes is then left to chance
+    if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in _past_reshapes(node.output)):
+        return _fails("a ConvTranspose of a tensor that gained an axis by broadcasting", _SAME_RANK)
     if result in padded or len(kept) == len(result):
         return None
     for shape, whole in zip(shapes, padded, strict=True):
         own = [axis for axis in kept if axis >= len(result) - len(shape)]
         if len(own) < len(kept) and 0 < sum(whole[axis] == 1 for axis in own) < len(own):
-            return _fails(
-                "two operands of different ranks that are both broadcast", "Give them the same rank."
-            )
+            return _fails("two operands of different ranks that are both broadcast", _SAME_RANK)
     return None
 
 
@@ -116,8 +118,16 @@ def _reduced_expansion(node: Node, view: ParserView) -> Finding | None:
     return _fails(what, _COPY, is_seen=any(seen) and view.version == (2, 14)) if seen else None
 
 
-def _flattened_view(node: Node, view: ParserView) -> Finding | None:
+def _reshaped_normalisation(node: Node, view: ParserView) -> Finding | None:
     source, layout = node.operand(0), view.layouts[node.operand(0)]
+    is_normalised = source.producer is not None and source.producer.op in _NORMALISING
+    gains_an_axis = is_normalised and node.output.shape == (*(source.shape or ()), 1)
+    if (
+        view.version >= (2, 14)
+        and gains_an_axis
+        and any(each.op in BROADCASTING for each in node.output.uses)
+    ):
+        return _fails("a normalised tensor that gains a last axis", _COPY, is_seen=False)
     if view.version < (2, 14) or (layout and layout.is_standard) or 1 not in (source.shape or ())[1:]:
         return None
     is_flat = sum(size != 1 for size in node.output.shape or ()) == 1
@@ -166,6 +176,8 @@ def _past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]
 def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     """It moves a reshape from before a product to behind it, and takes the tensor before it for a matrix."""
     left, right = node.operand(0), before_expand(node.operand(1))
+    if left.shape == (1,) and (layout := view.layouts[left]) and layout.is_scalar:
+        return _fails("a product of a vector that it holds as a scalar", "Make it a matrix with Reshape.")
     reshape = left.producer
     if (
         view.version < (2, 10)
@@ -227,7 +239,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(REDUCING, _spread_reduction),
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
-    **dict.fromkeys(["Flatten", "Reshape"], _flattened_view),
+    **dict.fromkeys(["Flatten", "Reshape"], _reshaped_normalisation),
     "Expand": _reduced_expansion,
     "ReverseSequence": _reversed_view,
     "Unsqueeze": _unsqueezed_scalar,

@@ -1,0 +1,212 @@
+"""Each kind of fault: the real MIGraphX has it, the audit says so, and `optimize` removes it."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import convert
+from convert.targets.reasons import DOUBTS
+from tests.amd.oracle import Oracle
+from tests.amd.real_migraphx import TARGET
+from tests.models import build, normal, optimize, run_plainly, save
+
+
+def graph(inputs, nodes, opset=17, scale=2.0, offset=0.0, **constants):
+    """A model with the float output y, and its feed. A list among the constants holds int64."""
+    model = build(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset, **constants)
+    feed = {}
+    for seed, port in enumerate(model.graph.input):
+        kind = port.type.tensor_type
+        values = normal(*(size.dim_value for size in kind.shape.dim), seed=seed, scale=scale) + offset
+        feed[port.name] = np.asarray(values, helper.tensor_dtype_to_np_dtype(kind.elem_type))
+    shape = run_plainly(model, feed)[0].shape
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, shape))
+    return model, feed
+
+
+IMAGE, MATRIX = "float[1,2,6,6] x", "float[4,6] x"
+KERNEL, TWICE = normal(2, 2, 3, 3), np.float32([1, 1, 2, 2])
+EDGES = [0, 0, 1, 1, 0, 0, 1, 1]
+QUANTIZED = {"s": 0.05, "z": np.uint8(120), "sw": 0.02, "zw": np.uint8(128), "so": 0.2}
+BYTES = np.random.default_rng(0).integers(0, 255, (6, 6), np.uint8)
+
+WRONG_VALUES = {
+    "Resize behind a Transpose": graph(
+        "float[1,4,5,3] x", "t = Transpose<perm=[0,3,1,2]>(x)  y = Resize(t, , s)", s=TWICE
+    ),
+    "Resize behind a Slice": graph(
+        IMAGE, 't = Slice(x, a, b, c)  y = Resize<mode="linear">(t, , s)', a=[1], b=[4], c=[3], s=TWICE
+    ),
+    "ConvTranspose with output padding": graph(
+        IMAGE, "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w)", w=KERNEL
+    ),
+    "Softmax before opset 13": graph(IMAGE, "y = Softmax<axis=1>(x)", 11),
+    "Pad that crops": graph(MATRIX, "y = Pad(x, p)", p=[-1, 1, 0, 1]),
+    "Pad before a Conv": graph(IMAGE, "t = Pad(x, p, v)  y = Conv(t, w)", p=EDGES, v=1.5, w=KERNEL),
+    "negative indices": graph(MATRIX, "y = GatherElements<axis=1>(x, i)", i=[[-1], [-2], [0], [-3]]),
+    "LayerNormalization with a short scale": graph(
+        "float[2,3,3] x", "y = LayerNormalization<axis=1>(x, s)", s=normal(3)
+    ),
+    "LRN": graph("float[1,6,3,3] x", "y = LRN<size=3, alpha=0.5>(x)"),
+    "Unsqueeze of one element": graph(MATRIX, "t = GatherND(x, i)  y = Unsqueeze(t, a)", i=[0, 4], a=[0]),
+    "dynamic quantization": graph(
+        MATRIX,
+        "q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z, zw)  y = Cast<to=1>(p)",
+        w=BYTES, zw=np.uint8(100),
+    ),
+    "QLinearConv with a bias": graph(
+        IMAGE,
+        """q = QuantizeLinear(x, s, z)  c = QLinearConv(q, s, z, w, sw, zw, so, z, b)
+        y = DequantizeLinear(c, so, z)""",
+        w=BYTES.reshape(2, 2, 3, 3), b=np.int32([3000, -2000]), **QUANTIZED,
+    ),
+}  # fmt: skip
+FOR_SOME_VALUES = {
+    "Selu": graph(MATRIX, "y = Selu(x)", scale=100),
+    "Softplus": graph(MATRIX, "y = Softplus(x)", scale=100),
+    "ReduceLogSumExp": graph(MATRIX, "y = ReduceLogSumExp<axes=[1]>(x)", scale=100),
+    "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
+}
+DO_NOT_COMPILE = {
+    "two broadcasts": graph("float[1,3,1,4] x, float[5,1] z", "y = Mul(x, z)"),
+    "a reduction, spread otherwise": graph(
+        "float[6,3,1] x, float[1,6] z", "t = ReduceMax<axes=[0]>(x)  y = Mul(t, z)"
+    ),
+    "a scalar reduction": graph(
+        "float[1,4,6] x, float[4,6] z", "t = ReduceMax<keepdims=0>(x)  y = Mul(t, z)"
+    ),
+    "ConvTranspose of a widened tensor": graph(
+        "float[2,8,3] x, float[1,1,1,3] c", "t = Add(x, c)  y = ConvTranspose(t, w)", w=KERNEL
+    ),
+    "a normalised tensor with a new axis": graph(
+        MATRIX, "n = LayerNormalization(x, g)  u = Reshape(n, s)  y = Mul(u, h)",
+        g=np.ones(6, np.float32), s=[4, 6, 1], h=np.float32([2]),
+    ),
+    "a product of a scalar": graph(
+        "float x, float[1,1] z", "e = Expand(x, n)  s = Slice(e, a, b, a)  y = MatMul(s, z)",
+        n=[2], a=[0], b=[1],
+    ),
+    "a reduction, given more axes": graph(
+        "float[2,3,4] x, float[2,2,3,1] z",
+        "t = ReduceMax<axes=[2]>(x)  e = Expand(t, s)  y = Sub(e, z)", s=[2, 2, 3, 3],
+    ),
+    "Keras's LayerNormalization before a pool": graph(
+        "float[1,6,5,4] x",
+        """m = ReduceMean<axes=[1]>(x)  s = Sub(x, m)  q = Mul(s, s)  v = ReduceMean<axes=[1]>(q)
+        r = Sqrt(v)  k = Mul(r, g)  z = Mul(s, k)  y = GlobalAveragePool(z)""",
+        g=normal(1, 6, 1, 1),
+    ),
+    "a mean along an expanded axis": graph(
+        "float[1,4,6,2] x", "t = Expand(x, s)  m = ReduceMean<axes=[0,2,3]>(t)  y = Sub(t, m)", s=[2, 1, 6, 2]
+    ),
+    "Softmax of a whole transposed tensor": graph(
+        "float[1,5,1,3] x",
+        "t = Transpose<perm=[0,3,2,1]>(x)  c = Ceil(t)  r = Reshape(c, s)  y = Softmax(r)", s=[1, 15],
+    ),
+    "ReverseSequence behind a Transpose": graph(
+        "float[3,5] x",
+        "t = Transpose(x)  r = ReverseSequence<batch_axis=0, time_axis=1>(t, n)  y = Reshape(r, s)",
+        n=[2, 1, 1, 3, 3], s=[15],
+    ),
+    "a vector made a matrix": graph(
+        "float[6] x", "r = Reshape(x, s)  y = MatMul(r, w)", s=[1, 6], w=normal(6, 3)
+    ),
+    "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
+}  # fmt: skip
+REFUSED_OR_DECLINED = {
+    "Pad with an empty value": graph(IMAGE, 'y = Pad(x, p, "")', p=EDGES),
+    "reflect Pad with a value": graph(IMAGE, 'y = Pad<mode="reflect">(x, p, v)', p=EDGES, v=0.0),
+    "Conv with an empty bias": graph(IMAGE, 'y = Conv(x, w, "")', w=KERNEL),
+    "ConvTranspose with auto_pad": graph(
+        IMAGE, 'y = ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER">(x, w)', w=KERNEL
+    ),
+    "Reshape to a scalar": graph("float[1,1] x", "r = Relu(x)  y = Reshape(r, s)", offset=9, s=np.int64([])),
+    "If on data": graph(
+        MATRIX,
+        """m = ReduceMean<keepdims=0>(x)  c = Greater(m, zero)
+        y = If(c) <then_branch = a () => (float[4,6] p) { p = Relu(x) },
+                   else_branch = b () => (float[4,6] q) { q = Neg(x) }>""",
+        zero=0.0,
+    ),
+    "Loop of constant length": graph(
+        MATRIX,
+        """y = Loop(n, "", x) <body = b (int64 i, bool c, float[4,6] v) => (bool d, float[4,6] u) {
+            d = Identity(c)  u = Tanh(v) }>""",
+        n=np.int64(12),
+    ),
+    "STFT": graph("float[1,64,1] x", "y = STFT(x, step, window)", step=np.int64(8), window=normal(16)),
+    "Slice at a run-time offset": graph(
+        "float[8,3] x, float[4] z",
+        "a = ArgMax(z)  b = Add(a, n)  y = Slice(x, a, b, axes)", n=[3], axes=[0],
+    ),
+    "RoiAlign on a square": graph(
+        "float[1,3,4,4] x, float[2,4] z",
+        "b = Add(z, box)  y = RoiAlign<output_height=2, output_width=2>(x, b, i)",
+        18, scale=0.3, box=np.float32([0, 0, 3, 3]), i=[0, 0],
+    ),
+}  # fmt: skip
+MENDED = WRONG_VALUES | FOR_SOME_VALUES | DO_NOT_COMPILE | REFUSED_OR_DECLINED
+SOUND = {
+    "Resize": graph(IMAGE, "y = Resize(x, , s)", s=TWICE),
+    "Conv behind a Transpose": graph(
+        "float[1,6,6,2] x", "t = Transpose<perm=[0,3,1,2]>(x)  y = Conv(t, w)", w=KERNEL
+    ),
+    "ConvTranspose": graph(IMAGE, "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)", w=KERNEL),
+    "a mean, taken off again": graph(MATRIX, "m = ReduceMean<axes=[1]>(x)  y = Sub(x, m)"),
+    "zeros before a Conv": graph(IMAGE, "t = Pad(x, p)  y = Conv(t, w)", p=EDGES, w=KERNEL),
+}
+ONLY_FOUND = {
+    "an RNN's clip": graph(
+        "float[3,1,2] x", "y = RNN<hidden_size=2, clip=0.1>(x, w, w)", w=normal(1, 2, 2)
+    ),
+    "a returned scale": graph("float[5,3] x", "q, y, z = DynamicQuantizeLinear(x)"),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def fault_of():
+    oracle = Oracle()
+    yield lambda model, source, feed: oracle.fault(model, [feed], [run_plainly(source, feed)])
+    oracle.close()
+
+
+def mended(folder, model, feed, **options):
+    return optimize(
+        folder, model, feed, **{"rewrite": True, "placement_gate": True, "target": TARGET} | options
+    )
+
+
+@pytest.mark.parametrize("name", MENDED)
+def test_a_fault_is_real_and_found_and_removed(tmp_path, fault_of, name):
+    model, feed = MENDED[name]
+    assert fault_of(model, model, feed)
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    is_only_doubted = name in FOR_SOME_VALUES | DO_NOT_COMPILE
+    assert not audit.passed or (is_only_doubted and any(each.code in DOUBTS for each in audit.warnings))
+    result = mended(tmp_path, model, feed)
+    assert result.passed, result.manifest["notes"]
+    assert fault_of(result.model, model, feed) is None
+
+
+@pytest.mark.parametrize("name", FOR_SOME_VALUES)
+def test_without_rewrites_the_samples_decide(tmp_path, name):
+    model, feed = FOR_SOME_VALUES[name]
+    large = mended(tmp_path, model, feed, rewrite=False)
+    assert not large.passed and "value-out-of-range" in [each.code for each in large.audit.warnings]
+    assert mended(tmp_path, model, {"x": feed["x"] / 100}, rewrite=False).passed
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_neighbour_is_left_alone(tmp_path, fault_of, name):
+    model, feed = SOUND[name]
+    result = mended(tmp_path, model, feed)
+    assert (result.passed, result.manifest["rewrites"], fault_of(model, model, feed)) == (True, None, None)
+
+
+@pytest.mark.parametrize("name", ONLY_FOUND)
+def test_a_fault_without_a_rule_fails_and_promises_nothing(tmp_path, fault_of, name):
+    model, feed = ONLY_FOUND[name]
+    result = mended(tmp_path, model, feed)
+    assert fault_of(model, model, feed)
+    assert not result.passed and "convert optimize" not in result.audit.failures[0]
