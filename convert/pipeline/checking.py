@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from convert.arrays import Arrays
 from convert.gate.parity import ParityFailure, differences, uninformative
@@ -13,7 +12,7 @@ from convert.parity.measure import Reference, measure
 from convert.parity.result import NearTie, OutputParity
 from convert.parity.selections import steered, take_near_ties, with_choices
 from convert.parity.typed import uses_fp16
-from convert.pipeline.results import Diagnosis, ParityResult
+from convert.pipeline.results import Basis, Diagnosis, ParityResult
 from convert.recipe.types import Tolerances
 from convert.report.units import format_share
 from convert.runtime.cpu import RunError
@@ -104,7 +103,7 @@ def parity_result(
     checker: Checker,
     comparison: Comparison,
     provider: str,
-    basis: Literal["cpu", "emulated", "reference", "observed"],
+    basis: Basis,
     diagnosis: Diagnosis | None,
 ) -> ParityResult:
     reference = checker.reference

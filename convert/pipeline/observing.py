@@ -13,7 +13,7 @@ from convert.graph.store import StoredModel
 from convert.pipeline.checking import Checker, Comparison, parity_result
 from convert.pipeline.live import placement_of_run
 from convert.pipeline.progress import Timeline
-from convert.pipeline.results import Diagnosis, ParityResult
+from convert.pipeline.results import Basis, Diagnosis, ParityResult
 from convert.runtime.cpu import RunError
 from convert.runtime.execution import execute
 from convert.runtime.providers import Backend, idle_gpu_notes
@@ -85,7 +85,7 @@ def _on_provider(
     where = f"the {backend.name} provider of {backend.software}"
     fix = _ONLY_THERE if backend.name != "cpu" else _ONLY_THAT_RELEASE
     blamed = Diagnosis("provider", None, f"The fault appears only on {where}.", fix)
-    basis = "observed" if backend.providers else "reference" if backend.is_reference else "cpu"
+    basis: Basis = "observed" if backend.providers else "reference" if backend.is_reference else "cpu"
     result = parity_result(
         checker, comparison, backend.name, basis, blamed if comparison.differences else None
     )

@@ -12,6 +12,8 @@ from convert.bundle import MODEL
 from convert.gate.parity import ParityFailure
 from convert.parity.result import Divergence, NearTie, OutputParity
 
+Basis = Literal["cpu", "emulated", "reference", "observed"]
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -28,7 +30,7 @@ class Diagnosis:
 class ParityResult:
     passed: bool
     provider: str
-    basis: Literal["cpu", "emulated", "reference", "observed"]
+    basis: Basis
     """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `reference`: run on MIGraphX's CPU
     reference kernels. `observed`: run on a GPU provider."""
     fp16_emulated: bool
