@@ -96,6 +96,11 @@ def _resize(node: Node) -> Applies:
     return is_exact and _constant(1, 2, 3)(node)
 
 
+def _max_pool(node: Node) -> Applies:
+    axes = zip(node.attribute("dilations") or (), (node.operand(0).dims or ())[2:], strict=False)
+    return all(dilation <= size for dilation, size in axes) or "none of its windows holds only padding"
+
+
 def _roi_align(node: Node) -> Applies:
     return node.attribute("sampling_ratio") > 0 or "its adaptive sampling needs no tensor that is too large"
 
@@ -164,7 +169,7 @@ def _each(operators: str, condition: Callable[[Node], Applies]) -> dict[str, Cal
 # Each operator that has a rule, and what the rule asks of a node besides fixed shapes.
 CONDITIONS: dict[str, Callable[[Node], Applies]] = {
     **_each("AveragePool BitwiseNot Cast CastLike ConvInteger EyeLike GlobalLpPool GridSample", _always),
-    **_each("Gather GatherElements Hardmax IsInf IsNaN LogSoftmax LpPool LRN MaxPool QLinearConv", _always),
+    **_each("Gather GatherElements Hardmax IsInf IsNaN LogSoftmax LpPool LRN QLinearConv", _always),
     **_each("ScatterElements ScatterND Selu Shrink Size Softmax Softplus", _always),
     **_each("ArgMax ArgMin", lambda node: bool(node.attribute("select_last_index"))),
     **_each("AffineGrid ReduceLogSumExp Trilu", _constant(1)),
@@ -185,6 +190,7 @@ CONDITIONS: dict[str, Callable[[Node], Applies]] = {
     ),
     "Loop": _loop,
     "MatMulInteger": lambda node: (node.operand(2).size or 1) == 1,
+    "MaxPool": _max_pool,
     "MaxUnpool": _constant(2),
     "Pad": _pad,
     "QLinearMatMul": lambda node: node.operand(1).size == 1,

@@ -112,6 +112,15 @@ DO_NOT_COMPILE = {
     "a vector made a matrix": graph(
         "float[6] x", "r = Reshape(x, s)  y = MatMul(r, w)", s=[1, 6], w=normal(6, 3)
     ),
+    "ConvInteger of one transposed channel": graph(
+        "float[2,4,1] x",
+        """t = Transpose<perm=[0,2,1]>(x)  q, s, z = DynamicQuantizeLinear(t)
+        c = ConvInteger(q, w, z, zw)  y = Cast<to=1>(c)""",
+        w=BYTES[0].reshape(2, 1, 3), zw=np.uint8(128),
+    ),
+    "Softmax with a new inner axis": graph(
+        "float[1,15] x", "s = Softmax(x)  u = Reshape(s, n)  a = Abs(u)  y = Relu(a)", n=[1, 3, 1, 5]
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {

@@ -39,6 +39,12 @@ def copied_view(site: Site) -> list[Expr]:
     return [x]
 
 
+def copied_channel(site: Site) -> list[Expr]:
+    """ConvInteger of one channel → the same, of a copy that a Gather makes"""
+    zeros = [site[side + 2] if site.has_input(side + 2) else site[side].like(0) for side in (0, 1)]
+    return site.again([site[0].take(1, site.constant([0], np.int32)), site[1], *zeros])
+
+
 def expanded_vector(site: Site) -> list[Expr]:
     """MatMul or Gemm of a vector → the same, with the vector made a matrix by Expand"""
     vector, others = site[0], [Expr(site, value) for value in present(site.node.inputs[1:])]

@@ -100,6 +100,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
     **dict.fromkeys(("Gemm", "MatMul"), compilable.expanded_vector),
     **dict.fromkeys(("Expand", "Flatten", "Reshape"), compilable.copied_view),
+    "ConvInteger": compilable.copied_channel,
     "ReverseSequence": compilable.gathered_sequences,
 }
 NEWER_OPERATOR = "needs-newer-opset"

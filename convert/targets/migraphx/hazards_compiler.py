@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from convert.graph.element_types import Shape, element_count
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.layout import Layout
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, Hazard
 
@@ -121,13 +122,10 @@ def _reduced_expansion(node: Node, view: ParserView) -> Finding | None:
 def _reshaped_normalisation(node: Node, view: ParserView) -> Finding | None:
     source, layout = node.operand(0), view.layouts[node.operand(0)]
     is_normalised = source.producer is not None and source.producer.op in _NORMALISING
-    gains_an_axis = is_normalised and node.output.shape == (*(source.shape or ()), 1)
-    if (
-        view.version >= (2, 14)
-        and gains_an_axis
-        and any(each.op in BROADCASTING for each in node.output.uses)
-    ):
-        return _fails("a normalised tensor that gains a last axis", _COPY, is_seen=False)
+    gains_an_axis = (node.output.shape or ())[1:].count(1) > (source.shape or ())[1:].count(1)
+    goes_on = any(each.op in _ELEMENTWISE for each in node.output.uses)
+    if view.version >= (2, 14) and is_normalised and gains_an_axis and goes_on:
+        return _fails("a normalised tensor that gains an axis of size 1", _COPY, is_seen=False)
     if view.version < (2, 14) or (layout and layout.is_standard) or 1 not in (source.shape or ())[1:]:
         return None
     is_flat = sum(size != 1 for size in node.output.shape or ()) == 1
@@ -225,6 +223,14 @@ def _reversed_view(node: Node, view: ParserView) -> Finding | None:
     )
 
 
+def _single_channel(node: Node, view: ParserView) -> Finding | None:
+    """With one channel, a transposed tensor counts as standard, but the kernel checks that axis's stride."""
+    layout = view.layouts[node.operand(0)]
+    if (node.operand(0).shape or ())[1:2] != (1,) or (layout and layout == Layout.packed(layout.sizes)):
+        return None
+    return _fails("a transposed input with one channel", "Add the channel with Reshape.", is_seen=False)
+
+
 def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
@@ -240,6 +246,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
     **dict.fromkeys(["Flatten", "Reshape"], _reshaped_normalisation),
+    "ConvInteger": _single_channel,
     "Expand": _reduced_expansion,
     "ReverseSequence": _reversed_view,
     "Unsqueeze": _unsqueezed_scalar,
