@@ -121,11 +121,17 @@ DO_NOT_COMPILE = {
     "Softmax with a new inner axis": graph(
         "float[1,15] x", "s = Softmax(x)  u = Reshape(s, n)  a = Abs(u)  y = Relu(a)", n=[1, 3, 1, 5]
     ),
+    "SpaceToDepth behind a Slice": graph(
+        "float[1,4,8,6] x", "t = Slice(x, a, b, c)  y = SpaceToDepth<blocksize=2>(t)", a=[4], b=[8], c=[2]
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
     "Pad with an empty value": graph(IMAGE, 'y = Pad(x, p, "")', p=EDGES),
     "reflect Pad with a value": graph(IMAGE, 'y = Pad<mode="reflect">(x, p, v)', p=EDGES, v=0.0),
+    "AveragePool with ceil_mode and unequal pads": graph(
+        "float[1,2,4] x", "y = AveragePool<ceil_mode=1, kernel_shape=[2], pads=[0,1], strides=[3]>(x)"
+    ),
     "Conv with an empty bias": graph(IMAGE, 'y = Conv(x, w, "")', w=KERNEL),
     "ConvTranspose with auto_pad": graph(
         IMAGE, 'y = ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER">(x, w)', w=KERNEL

@@ -45,6 +45,12 @@ def copied_channel(site: Site) -> list[Expr]:
     return site.again([site[0].take(1, site.constant([0], np.int32)), site[1], *zeros])
 
 
+def copied_input(site: Site) -> list[Expr]:
+    """SpaceToDepth → the same, of a copy that a Gather makes"""
+    x = site[0]
+    return site.again([x.take(1, site.constant(np.arange(x.shape[1]), np.int32))])
+
+
 def expanded_vector(site: Site) -> list[Expr]:
     """MatMul or Gemm of a vector → the same, with the vector made a matrix by Expand"""
     vector, others = site[0], [Expr(site, value) for value in present(site.node.inputs[1:])]

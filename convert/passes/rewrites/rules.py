@@ -102,6 +102,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys(("Expand", "Flatten", "Reshape"), compilable.copied_view),
     "ConvInteger": compilable.copied_channel,
     "ReverseSequence": compilable.gathered_sequences,
+    "SpaceToDepth": compilable.copied_input,
 }
 NEWER_OPERATOR = "needs-newer-opset"
 _MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)

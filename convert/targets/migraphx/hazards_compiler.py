@@ -231,6 +231,13 @@ def _single_channel(node: Node, view: ParserView) -> Finding | None:
     return _fails("a transposed input with one channel", "Add the channel with Reshape.", is_seen=False)
 
 
+def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
+    layout = view.layouts[node.operand(0)]
+    if layout and (layout.is_packed or layout.is_broadcast):
+        return None
+    return _fails("the blocks of a sliced tensor", "Slice it with Gather.", is_seen=layout is not None)
+
+
 def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
@@ -249,5 +256,6 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     "ConvInteger": _single_channel,
     "Expand": _reduced_expansion,
     "ReverseSequence": _reversed_view,
+    "SpaceToDepth": _sliced_blocks,
     "Unsqueeze": _unsqueezed_scalar,
 }

@@ -39,6 +39,12 @@ def _pool(node: Node, view: ParserView) -> Finding | None:
         if in_padding and (axis.size or axis.stride > 1):
             detail = "with ceil_mode, MIGraphX keeps a last window that the standard drops"
             return Finding(Hazard.POOL_CEIL_MODE_WINDOW, detail, "Pad the input, and use ceil_mode=False.")
+    for axis in axes if rounds_up and node.op != "MaxPool" else ():
+        both = max(axis.before, axis.after)  # it pads both sides alike, and crops the result
+        last = -(-(axis.size + 2 * both - axis.span) // axis.stride) * axis.stride - both
+        if axis.size and axis.before != axis.after and last > axis.size:
+            detail = "with ceil_mode and unequal pads, MIGraphX puts a window outside the tensor"
+            return Finding(Hazard.POOL_CEIL_MODE_WINDOW, detail, "Pad the input, and use ceil_mode=False.")
     if overhangs and node.attribute("count_include_pad"):
         detail = "with ceil_mode and count_include_pad, MIGraphX and the CPU can divide by different counts"
         return differs(detail, "Pad the input, and use ceil_mode=False.")
