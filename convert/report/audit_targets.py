@@ -26,8 +26,8 @@ def target_table(audits: Sequence[dict[str, Any]]) -> Iterator[RenderableType]:
             Text(printable(_main_cause(audit))),
         )
     yield table
-    yield Text(f"Predicted without a GPU.\nRules are {READ}, or (*) {CHECKED}.", "dim")
     yield Text("Name one target with --target for every cause and its fix.", "dim")
+    yield Text(f"Rules are {READ}, or (*) {CHECKED}.\nPredicted without a GPU.", "dim")
 
 
 def _main_cause(audit: dict[str, Any]) -> str:

@@ -66,6 +66,7 @@ def _remarks(results: Sequence[Json]) -> list[str]:
         if any(timing["provider"] == "cpu" for _, timing in timings)
         else "the first provider"
     )
+    is_on_amd = any(each["provider"] in ("migraphx", "rocm") and not each["error"] for _, each in timings)
     return [
         *(
             f"{model} on {timing['provider']}: {timing['error']}"
@@ -75,4 +76,5 @@ def _remarks(results: Sequence[Json]) -> list[str]:
         f"Measured on this machine with {'; '.join(dict.fromkeys(used))}.",
         f"Times include copying inputs and outputs. Speed-up is over {base}.",
         *dict.fromkeys(note for result in results for note in result["notes"]),
+        *([] if is_on_amd else ["No time here was measured on an AMD GPU."]),
     ]

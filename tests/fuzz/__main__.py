@@ -13,6 +13,7 @@ from pathlib import Path
 import convert  # noqa: F401  (first: it turns ONNX Runtime's telemetry off)
 from tests.amd.real_migraphx import computing_python
 from tests.fuzz.campaign import Campaign, exported, judged, start_worker
+from tests.fuzz.cases import BY_NAME
 from tests.fuzz.judge import FAILURES, SOUND
 
 
@@ -24,6 +25,7 @@ def arguments():
     add("--torch", type=int, default=0, help="the number of networks of PyTorch layers")
     add("--keras", type=int, default=0, help="the number of networks of Keras layers")
     add("--seed", type=int, default=secrets.randbelow(10**9), help="the first seed; by default, a fresh one")
+    add("--only", nargs="+", default=(), choices=BY_NAME, help="draw long graphs from these operators alone")
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
     add("--verbose", action="store_true", help="list every case that is not sound, not only the failures")
@@ -42,7 +44,7 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    judge = functools.partial(judged, Campaign(given.output, given.audit, not given.no_shrink))
+    judge = functools.partial(judged, Campaign(given.output, given.audit, not given.no_shrink, given.only))
     print(f"The first seed is {given.seed}.", flush=True)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(given.jobs, None, start_worker) as pool:
         sources = [*given.files, *range(given.seed, given.seed + given.graphs)]

@@ -14,6 +14,7 @@ from tests.fuzz.builder import Builder, UnfitError, port
 from tests.models import run_plainly
 
 OPERATORS = [*tensor_operators.OPERATORS, *layer_operators.OPERATORS]
+BY_NAME = {each.__name__.rstrip("_"): each for each in OPERATORS}
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,12 @@ class Case:
         return [node.op_type for node in all_nodes(self.model.graph)]
 
 
-def random_case(seed):
+def random_case(seed, only=()):
+    """`only` names the operators to draw from, by their functions. Such graphs are longer."""
     random = np.random.default_rng(seed)
     while True:
         with contextlib.suppress(UnfitError):
-            return _grown(Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21]))))
+            return _grown(Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21]))), only)
 
 
 def pruned(model, feed, fp16):
@@ -56,13 +58,13 @@ def pruned(model, feed, fp16):
     return Case(model, feed, fp16)
 
 
-def _grown(b):
-    tensors = [b.input(_values(b))]
-    for _ in range(b.pick(1, 2, 2, 2, 3, 3, 4, 5, 6)):
+def _grown(b, only):
+    tensors, operators = [b.input(_values(b))], [BY_NAME[name] for name in only] or OPERATORS
+    for _ in range(b.between(4, 6) if only else b.pick(1, 2, 2, 2, 3, 3, 4, 5, 6)):
         is_view = len(tensors) == 1 and b.chance(0.35)
         source = tensors[-1] if b.chance(0.9) else b.pick(*tensors)
         for _ in range(8):
-            operator = b.pick(*(tensor_operators.VIEWS if is_view else OPERATORS))
+            operator = b.pick(*(tensor_operators.VIEWS if is_view else operators))
             if result := _attempt(b, operator, source):
                 tensors.append(result)
                 break

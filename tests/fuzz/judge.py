@@ -90,7 +90,33 @@ def _on_migraphx(case, model, oracle, failure, *, fp16):
     # Rounding alone can flip a comparison, or leave nothing of a difference. Such a case shows nothing.
     noisy = (run_plainly(_with_noise(case, _ROUNDING[fp16], trial), case.feed) for trial in range(_TRIALS))
     is_noise = error < np.inf and any(4 * error_of(each, expected) >= error for each in noisy)
+    if fp16 and not is_noise and (widened := _with_wide_sums(onnx.load(model))):
+        outputs, fault = oracle.run(widened, [case.feed])
+        is_noise = not fault and error_of(outputs[0], expected) <= _LIMITS[fp16]
     return Verdict(UNDECIDED if is_noise else failure, f"values: the error is {error:.2g}")
+
+
+def _with_wide_sums(model):
+    """The reference kernel of ConvTranspose keeps its running sum in FP16. None without such a node."""
+    graph, nodes = onnx.shape_inference.infer_shapes(model).graph, []
+    halves = {
+        each.name for each in graph.value_info if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    }
+    for node in graph.node:
+        if node.op_type != "ConvTranspose" or node.output[0] not in halves:
+            nodes.append(node)
+            continue
+        result = node.output[0]
+        for at, name in enumerate(node.input):
+            node.input[at] = f"{result}/{at}"
+            nodes.append(helper.make_node("Cast", [name], [node.input[at]], to=onnx.TensorProto.FLOAT))
+        node.output[0] = f"{result}/wide"
+        nodes += [node, helper.make_node("Cast", node.output, [result], to=onnx.TensorProto.FLOAT16)]
+    if len(nodes) == len(graph.node):
+        return None
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model
 
 
 def _with_exact_sigmoid(original):

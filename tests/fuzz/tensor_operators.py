@@ -194,8 +194,10 @@ def binary(b, x):
     op = b.pick("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "PRelu", "Pow", "Mod")
     if op == "Pow":
         return b.op(op, x, b.pick(2.0, 3.0, 2, -1.0)) if b.chance(0.6) else b.op(op, b.op("Abs", x), 0.7)
-    operands = [x, x if b.chance(0.1) else companion(b, x)]
-    return b.op(op, *operands[:: b.pick(1, -1)], fmod=1 if op == "Mod" else None)
+    first, second = [x, x if b.chance(0.1) else companion(b, x)][:: b.pick(1, -1)]
+    # The standard lets only the slope be broadcast.
+    require(op != "PRelu" or np.broadcast_shapes(first.shape, second.shape) == first.shape)
+    return b.op(op, first, second, fmod=1 if op == "Mod" else None)
 
 
 def condition(b, x):

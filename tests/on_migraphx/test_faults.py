@@ -124,6 +124,32 @@ DO_NOT_COMPILE = {
     "SpaceToDepth behind a Slice": graph(
         "float[1,4,8,6] x", "t = Slice(x, a, b, c)  y = SpaceToDepth<blocksize=2>(t)", a=[4], b=[8], c=[2]
     ),
+    "a reduction, expanded, transposed and reshaped": graph(
+        "float[5,3,5,6] x",
+        """m = ReduceMax<axes=[2]>(x)  e = Expand(m, s)  t = Transpose<perm=[1,0,3,2]>(e)  r = Reshape(t, n)
+        y = Add(r, c)""",
+        s=[1, 1, 3, 6], n=[270], c=normal(270),
+    ),
+    "a reduction of a transposed tensor, then Where": graph(
+        "float[4,8,4,1,3] x, float[1,3,1] z",
+        """t = Transpose<perm=[2,1,4,0,3]>(x)  r = ReduceSum<keepdims=0>(t, a)  w = Where(m, z, r)
+        y = Squeeze(w, b)""",
+        a=[3, 1], m=normal(4, 3, 1) > 0, b=[2],
+    ),
+    "Einsum of an expanded tensor": graph(
+        "float[4,4,2] x",
+        """m = ReduceMax<axes=[0]>(x)  e = Expand(m, s)  p = Einsum<equation="abc,az->ac">(e, w)
+        y = Abs(p)""",
+        s=[2, 1, 1], w=normal(2, 3),
+    ),
+    "ConvTranspose of an Einsum's one channel": graph(
+        "float[1,8,4] x",
+        'e = Einsum<equation="abc,czb->bac">(x, v)  s = Sigmoid(e)  y = ConvTranspose<strides=[2]>(s, w)',
+        v=normal(4, 3, 8), w=normal(1, 1, 3),
+    ),
+    "a product over an axis of size 1": graph(
+        "float[2,1,1,4] x", "n = InstanceNormalization(x, g, g)  y = MatMul(g, n)", g=np.float32([0.5])
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {

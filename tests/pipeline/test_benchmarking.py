@@ -43,7 +43,7 @@ def test_a_table_and_markdown_and_a_bad_file_does_not_stop_the_rest(command, wor
     ).out.splitlines()
     assert lines[0].startswith("| Model | Precision | Provider | Batch | Compile s |")
     assert lines[2].startswith(r"| a\|b | FP16 | cpu | 1 |")
-    assert "in FP32" in lines[-1]
+    assert "in FP32" in lines[-2] and lines[-1] == "- No time here was measured on an AMD GPU."
 
 
 def test_the_source_framework_stands_beside_it_but_a_manifest_runs_no_code(workdir):

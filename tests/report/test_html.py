@@ -70,7 +70,7 @@ def centre(element):
 def test_the_map_colours_by_device_and_rings_the_root_cause(browser, tmp_path):
     result = optimize(tmp_path, half_declined(), placement_gate=True)
     show(browser, result.bundle / "report.html")
-    assert find(browser, "h1")[0].text == "source FP32: failed placement"
+    assert find(browser, "h1")[0].text == "source FP32: failed placement, not run on an AMD GPU"
     assert "Placement on ort-1.27-migraphx (predicted)" in [each.text for each in find(browser, "h2")]
     assert tooltips(browser, "#graph .cpu") == ["Shrink node_middle: cpu [op-not-listed]"]
     (first, last), (middle,), (ring,) = (find(browser, f"#graph .{kind}") for kind in ("gpu", "cpu", "ring"))

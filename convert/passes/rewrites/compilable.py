@@ -12,7 +12,7 @@ from convert.passes.rewrites.site import Site
 def same_rank(site: Site) -> list[Expr]:
     """An operator that broadcasts → the same on operands that all have its result's rank"""
     shape = Expr(site, site.node.outputs[0]).shape
-    operands = [_before(site[at], "Expand") for at in range(len(site.node.inputs))]
+    operands = [_before_expand(site[at]) for at in range(len(site.node.inputs))]
     (result,) = site.again([each.reshape(*[1] * (len(shape) - each.rank), *each.shape) for each in operands])
     return [result if result.shape == shape else result.apply("Expand", site.integers(shape))]
 
@@ -27,37 +27,30 @@ def shielded_reduction(site: Site) -> list[Expr]:
     return [copied.reshape(*Expr(site, site.node.outputs[0]).shape)]
 
 
-def copied_view(site: Site) -> list[Expr]:
-    """Expand, Flatten or Reshape → a Gather, which makes a copy where MIGraphX would keep a view"""
-    x, shape = site[0], Expr(site, site.node.outputs[0]).shape
-    if site.node.op_type != "Expand":
-        return [x.reshape(1, -1).take(0, site.constant([0], np.int32)).reshape(*shape)]
-    x = _before(x, "Expand")
+def gathered_expansion(site: Site) -> list[Expr]:
+    """Expand → a Gather, which makes a copy where MIGraphX would keep a view"""
+    x, shape = _before_expand(site[0]), Expr(site, site.node.outputs[0]).shape
     x = x.reshape(*[1] * (len(shape) - x.rank), *x.shape)
     for axis, size in enumerate(shape):
         x = x if x.shape[axis] == size else x.take(axis, np.zeros(size))
     return [x]
 
 
+def copied_inputs(site: Site) -> list[Expr]:
+    """An operator → the same, on copies that a Gather makes and across which nothing is moved"""
+    op, inputs = site.node.op_type, [value and Expr(site, value) for value in site.node.inputs]
+    if op == "Unsqueeze" and site[0].size == 1:
+        return [_copy(site[0]).reshape(*Expr(site, site.node.outputs[0]).shape)]
+    for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul") else 1):
+        if site.known(site[at]) is None:
+            inputs[at] = _copy(site[at]) if site[at].rank else _copy(site[at]).reshape()
+    return site.again(inputs)
+
+
 def copied_channel(site: Site) -> list[Expr]:
     """ConvInteger of one channel → the same, of a copy that a Gather makes"""
     zeros = [site[side + 2] if site.has_input(side + 2) else site[side].like(0) for side in (0, 1)]
-    return site.again([site[0].take(1, site.constant([0], np.int32)), site[1], *zeros])
-
-
-def copied_input(site: Site) -> list[Expr]:
-    """SpaceToDepth → the same, of a copy that a Gather makes"""
-    x = site[0]
-    return site.again([x.take(1, site.constant(np.arange(x.shape[1]), np.int32))])
-
-
-def expanded_vector(site: Site) -> list[Expr]:
-    """MatMul or Gemm of a vector → the same, with the vector made a matrix by Expand"""
-    vector, others = site[0], [Expr(site, value) for value in present(site.node.inputs[1:])]
-    source = _before(vector, "Flatten", "Reshape") if vector.rank > 1 else vector
-    shape = vector.shape if vector.rank > 1 else (1, *vector.shape)
-    (product,) = site.again([source.reshape(-1).apply("Expand", site.integers(shape)), *others])
-    return [product.reshape(*Expr(site, site.node.outputs[0]).shape)]
+    return site.again([_copy(site[0]), site[1], *zeros])
 
 
 def gathered_repeats(site: Site) -> list[Expr]:
@@ -90,7 +83,13 @@ def gathered_sequences(site: Site) -> list[Expr]:
     return [x.reshape(-1, *x.shape[2:]).take(0, places[0] * x.shape[1] + places[1])]
 
 
-def _before(tensor: Expr, *operators: str) -> Expr:
-    while (node := tensor.value.producer()) is not None and node.op_type in operators:
+def _copy(x: Expr) -> Expr:
+    """Along its shortest axis. A scalar becomes a tensor of one element."""
+    x = x if x.rank else x.reshape(1)
+    return x.take(int(np.argmin(x.shape)), x.site.constant(np.arange(min(x.shape)), np.int32))
+
+
+def _before_expand(tensor: Expr) -> Expr:
+    while (node := tensor.value.producer()) is not None and node.op_type == "Expand":
         tensor = Expr(tensor.site, present(node.inputs)[0])
     return tensor

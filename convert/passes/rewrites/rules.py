@@ -27,7 +27,7 @@ from convert.passes.rewrites import (
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.hazards_compiler import BROADCASTING, REDUCING
+from convert.targets.migraphx.fusion import BROADCASTING, REDUCING, RESHAPING
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.reasons import Hazard, Reason
 from convert.targets.rewritable import COMPILER_FAULTS, QUANTIZED_EXTRAS, VARIANCES, has_function_body
@@ -98,11 +98,12 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys(BROADCASTING, compilable.same_rank),
     **dict.fromkeys(REDUCING, compilable.shielded_reduction),
     **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
-    **dict.fromkeys(("Gemm", "MatMul"), compilable.expanded_vector),
-    **dict.fromkeys(("Expand", "Flatten", "Reshape"), compilable.copied_view),
+    **dict.fromkeys(
+        (*RESHAPING, "ConvTranspose", "Einsum", "Gemm", "MatMul", "SpaceToDepth"), compilable.copied_inputs
+    ),
     "ConvInteger": compilable.copied_channel,
+    "Expand": compilable.gathered_expansion,
     "ReverseSequence": compilable.gathered_sequences,
-    "SpaceToDepth": compilable.copied_input,
 }
 NEWER_OPERATOR = "needs-newer-opset"
 _MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)

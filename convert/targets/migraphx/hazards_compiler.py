@@ -1,41 +1,32 @@
 """Patterns on which MIGraphX's GPU compiler throws or aborts while it moves reshapes and broadcasts about."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from convert.graph.element_types import Shape, element_count
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.fusion import (
+    BROADCASTING,
+    ELEMENTWISE,
+    ENDS_ELEMENTWISE,
+    FUSED,
+    NORMALISING,
+    REDUCING,
+    RESHAPING,
+    before_expand,
+    follows_a_reduction,
+    past_reshapes,
+)
 from convert.targets.migraphx.layout import Layout
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, Hazard
 
-BROADCASTING = (
-    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min"),
-    *("Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Xor"),
-)
-_ENDS_ELEMENTWISE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
-REDUCING = (
-    *("GlobalAveragePool", "GlobalMaxPool", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),
-    *("ReduceSum", "ReduceSumSquare", *_ENDS_ELEMENTWISE),
-)
-_ELEMENTWISE = frozenset(
-    {
-        *(*BROADCASTING, "Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "HardSigmoid"),
-        *("HardSwish", "LeakyRelu", "Log", "Neg", "Not", "Reciprocal", "Relu", "Round", "Sigmoid", "Sign"),
-        *("Sin", "Softplus", "Softsign", "Sqrt", "Tanh", "Where"),
-    }
-)
-_NORMALISING = (
-    *("DynamicQuantizeLinear", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
-    *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
-)
 _COPY = "Copy its result with a Gather first."
+_COPY_INPUT = "Copy its input with a Gather first."
 _SAME_RANK = "Give the operands the same rank."
-_MOST_STEPS = 32
-_RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
 _NOT_ELEMENTWISE = (
-    *(*_RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
+    *(*RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
 )
 
 
@@ -48,7 +39,7 @@ def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
     padded = [_padded(shape, len(result)) for shape in shapes]
     kept = [axis for axis in range(len(result)) if any(shape[axis] != 1 for shape in padded)]
     is_widened = result in padded and result not in shapes  # its order of axes is then left to chance
-    if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in _past_reshapes(node.output)):
+    if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in past_reshapes(node.output)):
         return _fails("a ConvTranspose of a tensor that gained an axis by broadcasting", _SAME_RANK)
     if result in padded or len(kept) == len(result):
         return None
@@ -57,12 +48,6 @@ def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
         if len(own) < len(kept) and 0 < sum(whole[axis] == 1 for axis in own) < len(own):
             return _fails("two operands of different ranks that are both broadcast", _SAME_RANK)
     return None
-
-
-def before_expand(value: Value) -> Value:
-    while value.producer and value.producer.op == "Expand":
-        value = value.producer.operand(0)
-    return value
 
 
 def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
@@ -74,19 +59,19 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
     layout, seen = view.layouts[node.operand(0)], []
     is_view = not (layout and layout.is_standard)
-    for value, reader, steps in _past_reshapes(node.output):
+    for value, reader, steps in past_reshapes(node.output):
         shape, result = before_expand(value).shape, value.shape
         if reader.op in (*BROADCASTING, "Where"):
             result = reader.output.shape
         if shape is None or result is None:
             continue
-        is_direct = not steps & _ELEMENTWISE and node.op not in _ENDS_ELEMENTWISE
+        is_direct = not steps & ELEMENTWISE and node.op not in ENDS_ELEMENTWISE
         if shape == node.output.shape == ():
             if result and (is_view or (1 in source and result != source)):
                 seen.append(is_direct and not is_view and element_count(result) == element_count(source))
             continue
         gains_axes = "Expand" in steps and len(result) != len(kept)
-        is_reshaped = bool(steps.intersection(_RESHAPING)) or node.output.shape != kept or gains_axes
+        is_reshaped = bool(steps.intersection(RESHAPING)) or node.output.shape != kept or gains_axes
         is_restored = result == source and _padded(shape, len(result)) == kept and "Transpose" not in steps
         operands = reader.reads() if reader.op in BROADCASTING else []
         are_all_spread = len(operands) > 1 and all(each.shape != result for each in operands)
@@ -95,52 +80,91 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
         )
         if is_spread and (are_all_spread or (is_reshaped and not is_restored)):
             seen.append(is_direct and not is_restored)
+        elif reader.op in FUSED and (is_reshaped or result not in (kept, source)):
+            # Nothing is spread, but the axes that it must match up are easily lost.
+            is_reduced_again = reader.op in (*REDUCING, *NORMALISING)
+            seen += [False] * (is_view or is_reduced_again or "Expand" in steps or 1 in source[1:])
     # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
     is_seen = any(seen) and view.version == (2, 14)
     what = "a reduction that is broadcast to another shape than its input's"
     return _fails(what, _COPY, is_seen=is_seen) if seen else None
 
 
-def _reduced_expansion(node: Node, view: ParserView) -> Finding | None:
-    """It reduces the tensor before the Expand instead, and then spreads the result to that one's shape."""
+def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
+    """It computes on the tensor before the Expand instead, and then spreads the result to the wrong shape."""
     small, whole = before_expand(node.output).shape, node.output.shape
     if view.version < (2, 14) or small is None or whole is None or view.knows(node.output):
         return None
     made = {axis for axis, size in enumerate(_padded(small, len(whole))) if size != whole[axis]}
-    seen = [
+    readers = list(past_reshapes(node.output)) if made else []
+    if not any(
+        reader.op in (*REDUCING, *NORMALISING, "Einsum")
+        or (reader.op in FUSED and steps.intersection(RESHAPING))
+        for _, reader, steps in readers
+    ):
+        return None
+    is_seen = view.version == (2, 14) and any(
         any(each.op in BROADCASTING and value in each.reads() for each in reader.output.uses)
-        for value, reader, _ in _past_reshapes(node.output)
-        if made
-        and (
-            reader.op in _NORMALISING or (reader.op in REDUCING and made & _reduced_axes(reader, len(whole)))
+        for value, reader, _ in readers
+        if reader.op in NORMALISING or (reader.op in REDUCING and made & _reduced_axes(reader, len(whole)))
+    )
+    return _fails("an expanded tensor that is then reduced or reshaped", _COPY, is_seen=is_seen)
+
+
+def _reshaped_between_kernels(node: Node, view: ParserView) -> Finding | None:
+    """To fuse across a reshape it seeks axes that both sides share, and loses track of those of size 1."""
+    source, shape = node.operand(0), node.output.shape
+    if source.shape is None or shape is None or view.knows(source):
+        return None
+    if (
+        node.op == "Unsqueeze"
+        and source.size == 1
+        and len(source.shape) < 2
+        and (source.producer or not source.shape)
+    ):
+        return _fails(
+            "a single number that gains an axis, since it may hold that as a scalar",
+            "Use Reshape.",
+            is_seen=False,
         )
-    ]
-    what = "a reduction along an axis that an Expand made"
-    return _fails(what, _COPY, is_seen=any(seen) and view.version == (2, 14)) if seen else None
+    if view.version < (2, 14) or 1 not in (*source.shape[1:], *shape[1:]):
+        return None
+    readers = {reader.op for _, reader, _ in past_reshapes(node.output)}
+    if readers & FUSED and follows_a_reduction(source):
+        return _fails(
+            "a reduced or normalised tensor that is reshaped with an axis of size 1",
+            _COPY_INPUT,
+            is_seen=False,
+        )
+    layout, is_flat = view.layouts[source], sum(size != 1 for size in shape) == 1
+    if (
+        node.op in ("Flatten", "Reshape")
+        and is_flat
+        and readers.intersection(NORMALISING)
+        and not (layout and layout.is_standard)
+    ):
+        return _fails("normalising the whole of a transposed tensor", _COPY_INPUT, is_seen=False)
+    return None
 
 
-def _reshaped_normalisation(node: Node, view: ParserView) -> Finding | None:
-    source, layout = node.operand(0), view.layouts[node.operand(0)]
-    is_normalised = source.producer is not None and source.producer.op in _NORMALISING
-    gains_an_axis = (node.output.shape or ())[1:].count(1) > (source.shape or ())[1:].count(1)
-    goes_on = any(each.op in _ELEMENTWISE for each in node.output.uses)
-    if view.version >= (2, 14) and is_normalised and gains_an_axis and goes_on:
-        return _fails("a normalised tensor that gains an axis of size 1", _COPY, is_seen=False)
-    if view.version < (2, 14) or (layout and layout.is_standard) or 1 not in (source.shape or ())[1:]:
+def _reducing_einsum(node: Node, view: ParserView) -> Finding | None:
+    """A label that only one operand has is summed by a reduction, among new axes of size 1."""
+    terms, arrow, result = node.attribute("equation", "").replace(" ", "").partition("->")
+    has_own_sum = arrow and any(
+        label.isalpha() and terms.count(label) == 1 and label not in result for label in terms
+    )
+    sizes = [size for value in (*node.reads(), node.output) for size in (value.shape or ())[1:]]
+    if (
+        view.version < (2, 14)
+        or not (has_own_sum or 1 in sizes)
+        or all(_is_copy(each, view) for each in node.reads())
+    ):
         return None
-    is_flat = sum(size != 1 for size in node.output.shape or ()) == 1
-    if not (is_flat and any(each.op in _NORMALISING for each in node.output.uses)):
-        return None
-    return _fails("normalising the whole of a transposed tensor", _COPY, is_seen=False)
+    return _fails("an equation with a plain sum or an axis of size 1", _COPY_INPUT, is_seen=False)
 
 
-def _unsqueezed_scalar(node: Node, view: ParserView) -> Finding | None:
-    source = node.operand(0)
-    if source.shape != () or not source.producer or source.producer.op != "Squeeze" or view.knows(source):
-        return None
-    if not any(each.op in (*BROADCASTING, "Expand", "Where") for each in node.output.uses):
-        return None
-    return _fails("a scalar that was squeezed and then unsqueezed", "Use Reshape.", is_seen=False)
+def _is_copy(value: Value, view: ParserView) -> bool:
+    return view.knows(value) or value.producer is None or value.producer.op == "Gather"
 
 
 def _reduced_axes(node: Node, rank: int) -> set[int]:
@@ -153,29 +177,16 @@ def _reduced_axes(node: Node, rank: int) -> set[int]:
     )
 
 
-def _past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
-    """Past elementwise steps too: each reader, the tensor that it reads, and the operators on the way."""
-    pending: dict[Value, frozenset[str]] = {start: frozenset()}
-    order = [start]
-    for value in order:
-        for reader, positions in value.uses.items():
-            is_view = reader.op in (*_RESHAPING, "Expand") and positions == [0]
-            if not is_view:
-                yield value, reader, pending[value]
-            is_step = reader.op in _ELEMENTWISE and reader.output.shape in (
-                before_expand(value).shape,
-                start.shape,
-            )
-            if (is_view or is_step) and reader.output not in pending and len(order) < _MOST_STEPS:
-                pending[reader.output] = pending[value] | {reader.op}
-                order.append(reader.output)
-
-
 def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     """It moves a reshape from before a product to behind it, and takes the tensor before it for a matrix."""
     left, right = node.operand(0), before_expand(node.operand(1))
     if left.shape == (1,) and (layout := view.layouts[left]) and layout.is_scalar:
-        return _fails("a product of a vector that it holds as a scalar", "Make it a matrix with Reshape.")
+        return _fails("a product of a vector that it holds as a scalar", _COPY_INPUT)
+    is_outer = (node.op == "MatMul" and (left.shape or ())[-1:] == (1,)) or 1 in (left.size, right.size)
+    is_doubted = (
+        view.version >= (2, 10) and is_outer and not all(_is_copy(node.operand(at), view) for at in (0, 1))
+    )
+    doubt = _fails("a product over an axis of size 1", _COPY_INPUT, is_seen=False) if is_doubted else None
     reshape = left.producer
     if (
         view.version < (2, 10)
@@ -183,10 +194,10 @@ def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
         or reshape.op not in ("Flatten", "Reshape")
         or (right.rank or 3) > 2
     ):
-        return None
+        return doubt
     source = reshape.operand(0).shape
     if source is None or len(source) > 1 or not left.shape or left.shape[-1:] != (source or (1,)):
-        return None
+        return doubt
     return _fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
 
 
@@ -228,7 +239,7 @@ def _single_channel(node: Node, view: ParserView) -> Finding | None:
     layout = view.layouts[node.operand(0)]
     if (node.operand(0).shape or ())[1:2] != (1,) or (layout and layout == Layout.packed(layout.sizes)):
         return None
-    return _fails("a transposed input with one channel", "Add the channel with Reshape.", is_seen=False)
+    return _fails("a transposed input with one channel", _COPY_INPUT, is_seen=False)
 
 
 def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
@@ -252,10 +263,10 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(REDUCING, _spread_reduction),
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
-    **dict.fromkeys(["Flatten", "Reshape"], _reshaped_normalisation),
-    "ConvInteger": _single_channel,
-    "Expand": _reduced_expansion,
+    **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _reshaped_between_kernels),
+    **dict.fromkeys(["ConvInteger", "ConvTranspose"], _single_channel),
+    "Einsum": _reducing_einsum,
+    "Expand": _moved_expansion,
     "ReverseSequence": _reversed_view,
     "SpaceToDepth": _sliced_blocks,
-    "Unsqueeze": _unsqueezed_scalar,
 }

@@ -1,0 +1,64 @@
+"""The operators that MIGraphX's GPU compiler fuses into one kernel, and the paths along which it does."""
+
+from collections.abc import Iterator
+
+from convert.graph.flow import Node, Value
+
+BROADCASTING = (
+    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min"),
+    *("Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Xor"),
+)
+ENDS_ELEMENTWISE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+REDUCING = (
+    *("GlobalAveragePool", "GlobalMaxPool", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),
+    *("ReduceSum", "ReduceSumSquare", *ENDS_ELEMENTWISE),
+)
+_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Cast Ceil Celu Clip Cos Cosh
+    DequantizeLinear Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg
+    Not QuantizeLinear Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh
+    ThresholdedRelu Trilu"""
+ELEMENTWISE = frozenset({*BROADCASTING, *_UNARY.split(), "Where"})
+NORMALISING = (
+    *("DynamicQuantizeLinear", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
+    *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
+)
+RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+FUSED = frozenset({*ELEMENTWISE, *REDUCING, *NORMALISING})
+_MOST_STEPS = 32
+
+
+def before_expand(value: Value) -> Value:
+    while value.producer and value.producer.op == "Expand":
+        value = value.producer.operand(0)
+    return value
+
+
+def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
+    """Past elementwise steps too: each reader, the tensor that it reads, and the operators on the way."""
+    pending: dict[Value, frozenset[str]] = {start: frozenset()}
+    order = [start]
+    for value in order:
+        for reader, positions in value.uses.items():
+            is_view = reader.op in (*RESHAPING, "Expand") and positions == [0]
+            if not is_view:
+                yield value, reader, pending[value]
+            is_step = reader.op in ELEMENTWISE and reader.output.shape in (
+                before_expand(value).shape,
+                start.shape,
+            )
+            if (is_view or is_step) and reader.output not in pending and len(order) < _MOST_STEPS:
+                pending[reader.output] = pending[value] | {reader.op}
+                order.append(reader.output)
+
+
+def follows_a_reduction(start: Value) -> bool:
+    """Whether elementwise steps lead to it from a reduction, whose kernel then computes it too."""
+    order = [start]
+    for value in order:
+        if (node := value.producer) is None:
+            continue
+        if node.op in (*REDUCING, *NORMALISING):
+            return True
+        if node.op in (*ELEMENTWISE, "Expand") and len(order) < _MOST_STEPS:
+            order += [each for each in node.reads() if each not in order]
+    return False
