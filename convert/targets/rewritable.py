@@ -178,7 +178,7 @@ CONDITIONS: dict[str, Callable[[Node], Applies]] = {
         "Div ReduceMean",
         lambda node: "int" in (node.output.type or "") and _constant(1)(node) | (node.op == "Div"),
     ),
-    **_each("Flatten Reshape Unsqueeze", lambda node: node.output.size == 1),
+    **_each("Flatten Reshape Squeeze Unsqueeze", lambda node: node.output.size == 1),
     **_each("Resize Upsample", _resize),
     **dict.fromkeys(_SEQUENCES, lambda node: "the sequence is static and no output"),
     "Col2Im": _constant(1, 2),

@@ -30,21 +30,23 @@ def shielded_reduction(site: Site) -> list[Expr]:
 def gathered_expansion(site: Site) -> list[Expr]:
     """Expand → a Gather, which makes a copy where MIGraphX would keep a view"""
     x, shape = _before_expand(site[0]), Expr(site, site.node.outputs[0]).shape
-    x = x.reshape(*[1] * (len(shape) - x.rank), *x.shape)
-    for axis, size in enumerate(shape):
+    sizes = shape if shape[1:] else (1, *shape)  # a matrix, as in `_copy`
+    x = x.reshape(*[1] * (len(sizes) - x.rank), *x.shape)
+    for axis, size in enumerate(sizes):
         x = x if x.shape[axis] == size else x.take(axis, np.zeros(size))
-    return [x]
+    return [x.reshape(*shape)]
 
 
 def copied_inputs(site: Site) -> list[Expr]:
     """An operator → the same, on copies that a Gather makes and across which nothing is moved"""
-    op, inputs = site.node.op_type, [value and Expr(site, value) for value in site.node.inputs]
-    if op == "Unsqueeze" and site[0].size == 1:
+    op, inputs = site.node.op_type, [Expr(site, value) if value else None for value in site.node.inputs]
+    if op in ("Flatten", "Reshape", "Squeeze", "Unsqueeze"):
         return [_copy(site[0]).reshape(*Expr(site, site.node.outputs[0]).shape)]
     for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul") else 1):
         if site.known(site[at]) is None:
-            inputs[at] = _copy(site[at]) if site[at].rank else _copy(site[at]).reshape()
-    return site.again(inputs)
+            inputs[at] = _copy(site[at]).reshape(*site[at].shape)
+    results = site.again(inputs)
+    return [_copy(each).reshape(*each.shape) for each in results] if op == "Einsum" else results
 
 
 def copied_channel(site: Site) -> list[Expr]:
@@ -84,8 +86,8 @@ def gathered_sequences(site: Site) -> list[Expr]:
 
 
 def _copy(x: Expr) -> Expr:
-    """Along its shortest axis. A scalar becomes a tensor of one element."""
-    x = x if x.rank else x.reshape(1)
+    """Along its shortest axis, and at least a matrix: MIGraphX turns the Gather of a vector into a view."""
+    x = x if x.rank > 1 else x.reshape(1, -1)
     return x.take(int(np.argmin(x.shape)), x.site.constant(np.arange(min(x.shape)), np.int32))
 
 

@@ -89,6 +89,7 @@ RULES: dict[str, Rule] = {
     "Slice": indexing.slice_,
     "Softmax": activations.flat_softmax,
     "Softplus": activations.softplus,
+    "Squeeze": compilable.copied_inputs,
     "STFT": convolution.stft,
     "Trilu": indexing.trilu,
     "Unsqueeze": indexing.reshaped,

@@ -52,13 +52,13 @@ def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
 
 
 def follows_a_reduction(start: Value) -> bool:
-    """Whether elementwise steps lead to it from a reduction, whose kernel then computes it too."""
+    """Whether elementwise steps and views lead to it from a reduction, whose kernel then computes it too."""
     order = [start]
     for value in order:
         if (node := value.producer) is None:
             continue
         if node.op in (*REDUCING, *NORMALISING):
             return True
-        if node.op in (*ELEMENTWISE, "Expand") and len(order) < _MOST_STEPS:
+        if node.op in (*ELEMENTWISE, *RESHAPING, "Expand") and len(order) < _MOST_STEPS:
             order += [each for each in node.reads() if each not in order]
     return False

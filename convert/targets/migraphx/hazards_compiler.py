@@ -99,7 +99,7 @@ def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
     readers = list(past_reshapes(node.output)) if made else []
     if not any(
         reader.op in (*REDUCING, *NORMALISING, "Einsum")
-        or (reader.op in FUSED and steps.intersection(RESHAPING))
+        or (reader.op in FUSED and (steps.intersection(RESHAPING) or reader.output.rank != len(whole)))
         for _, reader, steps in readers
     ):
         return None
@@ -154,16 +154,23 @@ def _reducing_einsum(node: Node, view: ParserView) -> Finding | None:
         label.isalpha() and terms.count(label) == 1 and label not in result for label in terms
     )
     sizes = [size for value in (*node.reads(), node.output) for size in (value.shape or ())[1:]]
-    if (
-        view.version < (2, 14)
-        or not (has_own_sum or 1 in sizes)
-        or all(_is_copy(each, view) for each in node.reads())
-    ):
+    readers = [reader for _, reader, _ in past_reshapes(node.output)]
+    is_shielded = all(_is_copy(each, view) for each in node.reads()) and all(
+        each.op == "Gather" for each in readers
+    )
+    if view.version < (2, 14) or not (has_own_sum or 1 in sizes) or is_shielded:
         return None
-    return _fails("an equation with a plain sum or an axis of size 1", _COPY_INPUT, is_seen=False)
+    return _fails(
+        "an equation with a plain sum or an axis of size 1",
+        "Copy its inputs and its result with Gather.",
+        is_seen=False,
+    )
 
 
 def _is_copy(value: Value, view: ParserView) -> bool:
+    if (value.rank or 0) < 2 and value.producer and value.producer.op in ("Reshape", "Squeeze"):
+        value = value.producer.operand(0)  # a vector is copied as a matrix
+        return value.producer is not None and value.producer.op == "Gather"
     return view.knows(value) or value.producer is None or value.producer.op == "Gather"
 
 
