@@ -18,7 +18,7 @@ import torchvision
 
 import convert
 from convert.recipe.load import find_recipe, with_options
-from convert.sources.frameworks import open_source
+from convert.sources.opening import open_source
 
 TARGET = "ort-1.27-migraphx"
 # The source, and its weights where they are not the hub's.

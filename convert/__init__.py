@@ -7,19 +7,16 @@ from typing import TYPE_CHECKING, Any
 # ONNX Runtime would upload the names of files and nodes. It reads this as it loads; workers inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-# Importing a subpackage binds its name here, once. Doing so now lets the function `audit` keep the name.
-importlib.import_module("convert.audit")
-
-from convert.api import audit, batch, bench, doctor, export, optimize, run, validate  # noqa: E402
-from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError  # noqa: E402
-from convert.version import __version__  # noqa: E402
+from convert.api import audit, batch, bench, doctor, export, optimize, run, validate
+from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError
+from convert.version import __version__
 
 if TYPE_CHECKING:
-    from convert.audit.result import AuditResult
     from convert.batching.results import BatchResult, JobResult
-    from convert.pipeline.benchmarking import BenchResult
-    from convert.pipeline.inference import RunResult
-    from convert.pipeline.results import ConversionResult, ParityResult, ValidationResult
+    from convert.commands.bench import BenchResult
+    from convert.commands.run import RunResult
+    from convert.results.commands import ConversionResult, ParityResult, ValidationResult
+    from convert.results.placement import AuditResult
     from convert.runtime.doctor.findings import DoctorResult
 
 __all__ = [
@@ -48,12 +45,12 @@ __all__ = [
 ]
 
 _RESULT_MODULES = {
-    "AuditResult": "audit.result",
-    "BenchResult": "pipeline.benchmarking",
+    "AuditResult": "results.placement",
+    "BenchResult": "commands.bench",
     "DoctorResult": "runtime.doctor.findings",
-    "RunResult": "pipeline.inference",
+    "RunResult": "commands.run",
     **dict.fromkeys(("BatchResult", "JobResult"), "batching.results"),
-    **dict.fromkeys(("ConversionResult", "ParityResult", "ValidationResult"), "pipeline.results"),
+    **dict.fromkeys(("ConversionResult", "ParityResult", "ValidationResult"), "results.commands"),
 }
 
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from convert.pipeline.progress import Progress, Timeline
+from convert.system.progress import Progress, Timeline
 
 if TYPE_CHECKING:
-    from convert.audit.result import AuditResult
     from convert.batching.results import BatchResult, JobResult
-    from convert.pipeline.benchmarking import BenchResult
-    from convert.pipeline.inference import RunResult
-    from convert.pipeline.results import ConversionResult, ValidationResult
+    from convert.commands.bench import BenchResult
+    from convert.commands.run import RunResult
+    from convert.results.commands import ConversionResult, ValidationResult
+    from convert.results.placement import AuditResult
     from convert.runtime.doctor.findings import DoctorResult
 
 StrPath = str | os.PathLike[str]
@@ -110,7 +110,7 @@ def export(
 
     The options override the recipe. `progress` is called as each stage starts and as it ends.
     """
-    from convert.pipeline.conversion import export_recipe
+    from convert.commands.export import export_recipe
     from convert.recipe.load import find_recipe, with_options
 
     return export_recipe(with_options(find_recipe(os.fspath(source)), options), progress)
@@ -120,7 +120,7 @@ def optimize(
     model: StrPath, *, progress: Progress | None = None, **options: Unpack[OptimizeOptions]
 ) -> ConversionResult:
     """Run the same pipeline on an ONNX file, which is both its source and its reference."""
-    from convert.pipeline.conversion import optimize_file
+    from convert.commands.export import optimize_file
     from convert.recipe.load import with_options
     from convert.recipe.types import Recipe
 
@@ -170,7 +170,7 @@ def audit(
 
     With `live`, ask the provider that the `options` name instead.
     """
-    from convert.pipeline.auditing import audit_model, refuse_live_options
+    from convert.checks.audit import audit_model, refuse_live_options
     from convert.recipe.keys import parse_options
 
     lists = parse_options({"inputs": inputs, "allow_cpu": allow_cpu, "allow_warnings": allow_warnings})
@@ -178,7 +178,7 @@ def audit(
         refuse_live_options(options)
         return audit_model(os.fspath(model), target=target, **lists)
 
-    from convert.pipeline.live import audit_live, live_backend
+    from convert.checks.live_audit import audit_live, live_backend
     from convert.recipe.load import settings_from
 
     return audit_live(
@@ -195,7 +195,7 @@ def validate(
     **options: Unpack[ValidateOptions],
 ) -> ValidationResult:
     """Replay a bundle and `record` the result in it or, with `against`, compare two ONNX files."""
-    from convert.pipeline.validation import validate_bundle, validate_pair
+    from convert.commands.validate import validate_bundle, validate_pair
 
     if against is None:
         return validate_bundle(Path(model), options, progress, record=record)
@@ -213,7 +213,7 @@ def bench(
     **options: Unpack[BenchOptions],
 ) -> list[BenchResult]:
     """Time bundles or ONNX files on each provider and, with `framework`, a bundle's source too."""
-    from convert.pipeline.benchmarking import Bench, Effort, bench_backends
+    from convert.commands.bench import Bench, Effort, bench_backends
     from convert.recipe.load import settings_from
 
     settings = settings_from(options)
@@ -230,7 +230,7 @@ def run(
     **options: Unpack[RunOptions],
 ) -> RunResult:
     """Run a bundle or an ONNX file on pictures, array files, or folders of them."""
-    from convert.pipeline.inference import run_model
+    from convert.commands.run import run_model
     from convert.recipe.load import settings_from
 
     paths = [Path(file) for file in files]

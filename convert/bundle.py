@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from convert.arrays import Arrays, load_arrays, save_arrays
 from convert.errors import BadInputError, brief
-from convert.folders import locked, swap_in
-from convert.hashing import sha256_of
-from convert.processes import scratch_folder
+from convert.system.arrays import Arrays, load_arrays, save_arrays
+from convert.system.folders import locked, swap_in
+from convert.system.hashing import sha256_of
+from convert.system.processes import scratch_folder
 
 BUNDLE_FORMAT = 1
 MODEL, MANIFEST, INPUTS, REFERENCE, REPORT = (

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import onnxruntime  # noqa: F401
 
-import convert.pipeline.building
+import convert.pipeline.build
 from convert import bundle
 from convert.errors import as_convert_error
 

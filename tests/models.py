@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import convert
-from convert.arrays import save_arrays
+from convert.system.arrays import save_arrays
 
 HOSTILE = '"><script>alert(1)</script><img src=x>]]>&amp; [a](b) **c** `d` | [red]\x1b[2J\n# e'
 LINEAR_NET = """

@@ -5,8 +5,8 @@ import os
 import pytest
 
 import convert
+from convert.data.images import PHOTOGRAPHS
 from convert.runtime.doctor.machine import this_machine
-from convert.sources.images import PHOTOGRAPHS
 from tests.models import build, optimize
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not this_machine().gpus(), reason="there is no AMD GPU")]

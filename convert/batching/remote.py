@@ -10,9 +10,9 @@ from convert.batching.messages import Order, Outcome
 from convert.batching.shipping import Parcel, from_root, pack_bundle, unpack
 from convert.batching.slots import Slot
 from convert.errors import MissingRequirementError, as_convert_error
-from convert.processes import scratch_folder
 from convert.recipe.load import settings_from
 from convert.runtime.providers import choose_backend
+from convert.system.processes import scratch_folder
 from convert.targets.registry import get_target
 from convert.version import __version__
 
@@ -48,7 +48,7 @@ def build(order: Order, inputs: Parcel, timeout: float | None, version: str) -> 
 
 
 def validate(files: Parcel, options: Mapping[str, Any]) -> Outcome:
-    from convert.pipeline.validation import validate_bundle
+    from convert.commands.validate import validate_bundle
 
     try:
         with scratch_folder() as root:

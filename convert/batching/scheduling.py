@@ -16,8 +16,8 @@ from convert.batching.results import BatchResult, JobResult
 from convert.batching.sizing import default_jobs, usable_cores
 from convert.batching.slots import LocalPool
 from convert.errors import BadInputError, as_convert_error, require
-from convert.pipeline.results import ConversionResult, conversion_result
 from convert.report.summary import failed_checks
+from convert.results.commands import ConversionResult, conversion_result
 
 # Gets the names of the running jobs, and the job that has just ended, if one has.
 Watch = Callable[[list[str], JobResult | None], None]

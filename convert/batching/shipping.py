@@ -15,7 +15,7 @@ from convert.batching.jobs import Job
 from convert.errors import BadInputError
 from convert.graph.skeleton import files_of
 from convert.recipe.load import is_checkpoint
-from convert.sources import identity
+from convert.sources import cache_inputs
 
 MOST_FILES, MOST_CODE_BYTES = 10_000, 10**9
 
@@ -26,8 +26,8 @@ Parcel = dict[str, np.ndarray]
 def pack(job: Job) -> tuple[Job, Parcel]:
     """The job with relative paths, and its files by their paths from the root."""
     recipe, paths = job.recipe, []
-    named = identity.named_files(recipe) | ({"labels": recipe.labels} if recipe.labels else {})
-    if identity.is_code(recipe):
+    named = cache_inputs.named_files(recipe) | ({"labels": recipe.labels} if recipe.labels else {})
+    if cache_inputs.is_code(recipe):
         named.pop("source", None)
         where, _, name = recipe.source.rpartition(":")
         paths += _code_files(where)

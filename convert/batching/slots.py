@@ -13,7 +13,7 @@ from typing import IO
 from convert.batching.jobs import Job
 from convert.batching.messages import Order, Outcome
 from convert.errors import ConversionError
-from convert.processes import started
+from convert.system.processes import started
 
 _LOG_BYTES = 1 << 20
 

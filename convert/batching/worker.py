@@ -18,13 +18,13 @@ from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
 from convert.batching.messages import Order, Outcome
+from convert.commands.export import carry_out, plan_for
 from convert.errors import ConversionError, as_convert_error
-from convert.pipeline.conversion import carry_out, plan_for
 from convert.pipeline.plan import Plan
-from convert.processes import die_with_parent, how_it_ended, tune_process
-from convert.sources.frameworks import libraries_of
+from convert.sources.opening import libraries_of
+from convert.system.processes import die_with_parent, how_it_ended, tune_process
 
-_PIPELINE = ("convert.pipeline.building", "onnxruntime")
+_PIPELINE = ("convert.pipeline.build", "onnxruntime")
 
 
 def serve(connection: Connection) -> None:

@@ -90,8 +90,8 @@ def _predictor(
     allow_warnings: tuple[str, ...],
     **for_live: Any,
 ) -> Audits:
-    from convert.gate.placement import check_warning_codes
-    from convert.pipeline.auditing import audit_targets, refuse_live_options
+    from convert.checks.audit import audit_targets, refuse_live_options
+    from convert.checks.placement import check_warning_codes
 
     refuse_live_options(recipe_options(for_live))
     targets = list(TARGETS) if target == EVERY_TARGET else [get_target(target).name]
@@ -103,10 +103,10 @@ def _predictor(
 
 
 def _observer(given: dict[str, Any], verbose: bool) -> Audits:
+    from convert.checks.live_audit import audit_live, live_backend
     from convert.cli.running import quietly
-    from convert.pipeline.live import audit_live, live_backend
-    from convert.pipeline.progress import Timeline
     from convert.recipe.load import settings_from
+    from convert.system.progress import Timeline
 
     if given["target"] == EVERY_TARGET:
         raise BadInputError("--live observes one build, not every target.", "Leave out --target.")

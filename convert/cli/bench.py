@@ -51,11 +51,11 @@ def bench_command(
 
     MODEL is a bundle's folder or an ONNX file. Give several to compare precisions or batch sizes.
     """
-    from convert.pipeline.benchmarking import Bench, Effort, bench_backends
-    from convert.pipeline.progress import Timeline
+    from convert.commands.bench import Bench, Effort, bench_backends
     from convert.recipe.load import settings_from
     from convert.report.bench import bench_markdown, print_bench
     from convert.report.terminal import console
+    from convert.system.progress import Timeline
 
     as_json = as_json or form == "json"
     try:

@@ -10,10 +10,10 @@ from convert.cli.output import json_option, print_json, report_error
 @json_option
 def cache_command(clear: bool, as_json: bool) -> None:
     """Show where the cache is and how full, or clear it."""
-    from convert.cache import open_cache
     from convert.errors import MissingRequirementError
     from convert.report.terminal import printable
     from convert.report.units import format_bytes
+    from convert.system.cache import open_cache
 
     try:
         cache = open_cache()

@@ -33,7 +33,7 @@ def export_command(
         )
 
     def work(progress: Any) -> dict[str, Any]:
-        from convert.pipeline.conversion import export_recipe
+        from convert.commands.export import export_recipe
 
         return export_recipe(recipe, progress).to_json()
 

@@ -59,7 +59,7 @@ def _recipes_and_targets() -> Iterator[dict[str, Any]]:
 
 
 def _models() -> Iterator[dict[str, Any]]:
-    from convert.sources.frameworks import torchvision_models
+    from convert.sources.opening import torchvision_models
 
     for name, task in torchvision_models().items():
         yield {"kind": "model", "name": name, "description": task}

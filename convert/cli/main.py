@@ -17,7 +17,7 @@ from convert.cli.listing import list_command
 from convert.cli.optimize import optimize_command
 from convert.cli.run import run_command
 from convert.cli.validate import validate_command
-from convert.processes import tune_process
+from convert.system.processes import tune_process
 from convert.version import __version__
 
 EXIT_INTERRUPTED = 130

@@ -33,7 +33,7 @@ def run_command(
     MODEL is a bundle's folder or an ONNX file. INPUT is a picture, an .npz or .npy file, or a folder of them.
     Classes are shown, boxes and masks are drawn on the picture, and arrays are written as .npz.
     """
-    from convert.report.inference import print_run
+    from convert.report.run import print_run
 
     def work(progress: Any) -> dict[str, Any]:
         return run(

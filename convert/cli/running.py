@@ -16,7 +16,7 @@ from convert.errors import EXIT_CHECK_FAILED
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from convert.pipeline.progress import Progress, Stage
+    from convert.system.progress import Progress, Stage
 
 
 # In a log, a wait is first mentioned after this many seconds, and then at this interval.

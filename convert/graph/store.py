@@ -18,7 +18,7 @@ from onnx import TensorProto, numpy_helper
 from convert.errors import BadInputError
 from convert.graph.skeleton import read_skeleton
 from convert.graph.walk import all_tensors
-from convert.hashing import quick_digest_of
+from convert.system.hashing import quick_digest_of
 
 _INLINE_BYTES = 16 << 10
 # Shape inference and the checker read int64 tensors, and cannot follow a reference to a file.

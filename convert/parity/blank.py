@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convert.arrays import Arrays
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
 from convert.parity.difference import difference, scale_of
-from convert.parity.evaluate import evaluate
-from convert.sources.types import Sample
+from convert.runtime.evaluate import evaluate
+from convert.sources.source import Sample
+from convert.system.arrays import Arrays
 
 _ROUNDING_NOISE = 1e-7
 

@@ -13,9 +13,9 @@ import onnx_ir as ir
 from convert.graph.editable import constant_of, reads_of, to_editable
 from convert.graph.store import StoredModel
 from convert.parity.difference import difference, ordinary, scale_of
-from convert.parity.result import Divergence
 from convert.parity.tensors import TensorDump
 from convert.parity.traits import traits_of
+from convert.results.parity import Divergence
 
 _MASKED = -1e4  # converters clamp a mask to this, which changes nothing by itself
 

@@ -1,4 +1,4 @@
-"""Each output against its reference, over all samples. `convert.gate.parity` judges the figures."""
+"""Each output against its reference, over all samples. `convert.checks.parity` judges the figures."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from convert.arrays import Arrays
 from convert.graph.input_spec import format_shape
 from convert.parity.detections import MatchedRows, match_detections
 from convert.parity.difference import difference, ordinary, scale_of
-from convert.parity.result import DETECTIONS, ELEMENTS, PIXELS, TOP_1, OutputParity, SampleParity
 from convert.parity.traits import ANY_LENGTH, Traits
-from convert.sources.types import Sample
+from convert.results.parity import DETECTIONS, ELEMENTS, PIXELS, TOP_1, OutputParity, SampleParity
+from convert.sources.source import Sample
+from convert.system.arrays import Arrays
 
 
 @dataclass(frozen=True)

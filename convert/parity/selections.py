@@ -12,16 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from convert.arrays import Arrays
 from convert.graph.editable import Names, from_editable, present, to_editable
 from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.parity.difference import difference, scale_of
-from convert.parity.evaluate import evaluate
-from convert.parity.result import NearTie
 from convert.parity.traits import ANY_LENGTH, Traits
-from convert.parity.typed import typed
-from convert.sources.types import Sample, Source
+from convert.results.parity import NearTie
+from convert.runtime.evaluate import evaluate
+from convert.runtime.type_inference import typed
+from convert.sources.source import Sample, Source
+from convert.system.arrays import Arrays
 
 # A sample's selections are arrays with these prefixes, each before the name of a TopK's indices.
 SCORES, GIVEN = "scores/", "indices/"

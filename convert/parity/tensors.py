@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from convert.arrays import Arrays
 from convert.graph.store import StoredModel
-from convert.parity.evaluate import runnable
 from convert.runtime.cpu import run_on_cpu
+from convert.runtime.evaluate import runnable
+from convert.system.arrays import Arrays
 
 _ELEMENTS_PER_RUN = 1 << 28
 

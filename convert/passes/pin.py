@@ -13,9 +13,9 @@ from convert.graph.input_spec import InputSpec
 from convert.graph.signature import inputs_of, outputs_of, set_shape
 from convert.graph.store import StoredModel
 from convert.graph.walk import STANDARD_DOMAINS, all_graphs, all_nodes, all_tensors, fed_inputs, opset_of
-from convert.parity.typed import TYPE_ATTRIBUTES
 from convert.passes.lowering import restore, set_aside
-from convert.passes.runner import PassResult, without_inferred_shapes
+from convert.passes.postconditions import PassResult, without_inferred_shapes
+from convert.runtime.type_inference import TYPE_ATTRIBUTES
 from convert.targets.registry import Target
 
 MIN_OPSET = 7  # ONNX Runtime loads nothing older

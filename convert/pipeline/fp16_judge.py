@@ -4,11 +4,11 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from convert.gate.parity import differences
+from convert.checks.checker import Checker, Comparison
+from convert.checks.parity import differences
 from convert.graph.store import StoredModel
-from convert.parity.result import SampleParity
 from convert.passes.fp16.safe import Shortfall
-from convert.pipeline.checking import Checker, Comparison
+from convert.results.parity import SampleParity
 
 _MARGIN = 0.5  # the share of the tolerance that the search aims to stay within
 _WORST_SAMPLES = 2

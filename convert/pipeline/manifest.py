@@ -6,14 +6,14 @@ import platform
 import sys
 from typing import Any
 
-from convert.audit.result import SCHEMA, AuditResult
 from convert.bundle import BUNDLE_FORMAT, MODEL
 from convert.graph.signature import inputs_of, outputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes, opset_of
-from convert.pipeline.results import ParityResult
-from convert.pipeline.run import Run
-from convert.pipeline.starts import Start
+from convert.pipeline.original import Start
+from convert.pipeline.stage import Run
+from convert.results.commands import ParityResult
+from convert.results.placement import SCHEMA, AuditResult
 from convert.version import __version__
 
 _LAYOUT_ORDERS = ((0, 3, 1, 2), (0, 2, 3, 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from convert import bundle
-from convert.pipeline.fingerprint import Fingerprint
+from convert.pipeline.cache_keys import Fingerprint
 from convert.recipe.types import Recipe
 from convert.runtime.providers import Backend
 from convert.targets.registry import Target

@@ -4,21 +4,21 @@ import dataclasses
 import functools
 from typing import Any
 
+from convert.checks.checker import Checker
 from convert.errors import ConversionError
 from convert.graph.store import StoredModel
-from convert.parity.typed import uses_fp16
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, convert_safely, count_casts, fp16_weight_share
 from convert.passes.pin import pin
-from convert.passes.runner import broken_promise
-from convert.passes.simplify import Simplifier, simplify
-from convert.pipeline.checking import Checker
+from convert.passes.postconditions import broken_promise
+from convert.passes.simplify.simplifier import Simplifier, simplify
 from convert.pipeline.fp16_judge import judge_for
-from convert.pipeline.rewriting import own_opset
-from convert.pipeline.run import Run
-from convert.pipeline.starts import Start
+from convert.pipeline.original import Start
+from convert.pipeline.rewrite_stage import own_opset
+from convert.pipeline.stage import Run
 from convert.report.units import format_share
 from convert.runtime.cpu import RunError, check_loads
+from convert.runtime.type_inference import uses_fp16
 
 
 def changed_results(run: Run, start: Start, candidate: StoredModel) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 from convert.errors import BadInputError
 from convert.recipe.keys import parse_options
 from convert.recipe.types import RECIPE_FORMAT, Recipe
-from convert.text_files import read_text
+from convert.system.text_files import read_text
 
 _LIBRARIES = ("hf", "keras", "timm")
 _PACKAGE = Path(__file__).parent.parent

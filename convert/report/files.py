@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convert.errors import BadInputError
-from convert.folders import replacing
 from convert.report.junit import render_junit
 from convert.report.markdown import render_markdown
 from convert.report.suites import suites_of
 from convert.report.summary import Json
+from convert.system.folders import replacing
 
 _NOT_REPORTS = (
     ".onnx",

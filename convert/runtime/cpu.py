@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from convert.arrays import Arrays
 from convert.errors import ConversionError, require
 from convert.graph.store import StoredModel
 from convert.runtime.child.sessions import open_literally, run_session
-from convert.runtime.jobs import Answer, ask_child, without_paths
+from convert.runtime.child_process import Answer, ask_child, without_paths
 from convert.runtime.providers import Backend
+from convert.system.arrays import Arrays
 
 _lender: ContextVar[Backend | None] = ContextVar("lender", default=None)
 

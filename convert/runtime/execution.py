@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convert.arrays import Arrays
-from convert.cache import open_cache
 from convert.graph.skeleton import files_of
-from convert.hashing import digest_of, sha256_of
-from convert.processes import scratch_folder
 from convert.runtime.child.options import SINGLE_PROGRAM
-from convert.runtime.jobs import Answer, ask_child
+from convert.runtime.child_process import Answer, ask_child
 from convert.runtime.providers import Backend
+from convert.system.arrays import Arrays
+from convert.system.cache import open_cache
+from convert.system.hashing import digest_of, sha256_of
+from convert.system.processes import scratch_folder
 
 # Gets a line that says what is being waited for.
 Waiting = Callable[[str], None]

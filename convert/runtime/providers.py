@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from convert.arrays import Arrays
 from convert.errors import BadInputError, MissingRequirementError
 from convert.recipe.types import REFERENCE_PROVIDER, Recipe
-from convert.runtime.jobs import Answer, ask_child, find_interpreter
+from convert.runtime.child_process import Answer, ask_child, find_interpreter
+from convert.system.arrays import Arrays
 from convert.targets.installed import Package, installed_target
 from convert.targets.registry import FINDS_EXTERNAL_DATA, TARGETS
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convert.errors import BadInputError, MissingRequirementError, brief, require
-from convert.sources.identity import note_origin
+from convert.sources.cache_inputs import note_origin
 
 ANSWER_SECONDS = 8
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from convert.arrays import Arrays
+from convert.data.constants import constants_of
 from convert.errors import ConversionError, ConvertError, brief, require
-from convert.processes import run_worker, scratch_folder
 from convert.recipe.types import Recipe
 from convert.runtime.child.timing import time_calls
-from convert.sources.constants import constants_of
-from convert.sources.identity import is_code
+from convert.sources.cache_inputs import is_code
 from convert.sources.trust import untrusted
+from convert.system.arrays import Arrays
+from convert.system.processes import run_worker, scratch_folder
 
 # What it takes to build the same model again. `trust_code` is not the manifest's to grant.
 SOURCE_KEYS = (
@@ -48,7 +48,7 @@ def time_framework(
 def _in_pytorch(
     recipe: Recipe, feed: Arrays, effort: dict[str, Any], on_gpu: bool, scratch: Path
 ) -> Iterator[dict[str, Any]]:
-    from convert.sources.frameworks import open_source
+    from convert.sources.opening import open_source
 
     torch, source = require("torch", "torch"), open_source(recipe, scratch)
     assert source.compute_on is not None
@@ -65,7 +65,7 @@ def _in_tensorflow(recipe: Recipe, feed: Arrays, effort: dict[str, Any]) -> Iter
     os.environ["KERAS_BACKEND"] = "tensorflow"
     tf = require("tensorflow", "tensorflow")
     tf.config.set_visible_devices([], "GPU")
-    from convert.sources.tensorflow_models.loading import load
+    from convert.sources.tensorflow.loading import load
 
     model = load(recipe)
     assert model is not None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from convert.errors import BadInputError, MissingRequirementError
 from convert.graph.formats import LFS_POINTER
-from convert.hashing import sha256_of
+from convert.system.hashing import sha256_of
 
 
 def checked_hash(path: Path, pinned: str | None) -> str:

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 
-from convert.folders import locked
+from convert.system.folders import locked
 from tests.amd import stand_ins
 from tests.amd.runtimes import HOME, amd_runtime
 from tests.needs import missing

@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from convert.folders import locked
+from convert.system.folders import locked
 from tests.amd import stand_ins
 from tests.needs import missing
 

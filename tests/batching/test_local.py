@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import convert
-from convert.hashing import sha256_of
+from convert.system.hashing import sha256_of
 from tests.models import build, copying, half_declined, save, small_cnn
 from tests.watching import listing, processes_naming, read_until, wait_for
 

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from convert.targets.registry import TARGETS
-from tests.audit.graphs import IF_BRANCH_SHAPES, MIGRAPHX, NMS_PADDED_ROWS, parse
+from tests.placement.graphs import IF_BRANCH_SHAPES, MIGRAPHX, NMS_PADDED_ROWS, parse
 
 MODELS = {
     "fine.onnx": "g (float[N,2] x) => (float[N,2] y) { y = Relu(x) }",

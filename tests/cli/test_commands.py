@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import convert
-from convert.processes import started
+from convert.system.processes import started
 from tests.models import build, save, small_cnn
 from tests.watching import read_until
 
@@ -97,7 +97,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_api_returns_its_typed_results(workdir):
-    from convert.audit.predict import predict  # noqa: F401  (the subpackage must not replace the function)
+    from convert.placement.predict import predict  # noqa: F401  (the subpackage must not replace the function)
 
     stages = []
     result = convert.optimize(

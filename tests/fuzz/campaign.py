@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 from convert.errors import ConversionError
-from convert.passes import simplify, simplify_worker
+from convert.passes.simplify import simplifier, worker
 from tests.amd.oracle import Oracle
 from tests.fuzz import judge
 from tests.fuzz.builder import UnfitError
@@ -51,8 +51,8 @@ def start_worker():
     with contextlib.redirect_stdout(io.StringIO()):
         onnxsim.simplify(random_case(0).model)
     # The same worker code in a fork: starting an interpreter for it would take nine tenths of the time.
-    simplify.Simplifier.warm_up = lambda self: None
-    simplify.Simplifier.run = _simplify_in_a_fork
+    simplifier.Simplifier.warm_up = lambda self: None
+    simplifier.Simplifier.run = _simplify_in_a_fork
 
 
 def judged(campaign, source):
@@ -112,7 +112,7 @@ def _simplify_in_a_fork(simplifier, model, result, largest_folded_kb, seconds):
     def work():
         sys.stdin = io.StringIO(json.dumps([str(model), str(result), largest_folded_kb]))
         sys.stdout = sys.stderr = io.StringIO()
-        simplify_worker.main(simplifier.folder)
+        worker.main(simplifier.folder)
 
     try:
         _in_a_fork(work)

@@ -7,13 +7,13 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from convert.checks.audit import audit_model
 from convert.errors import BadInputError
 from convert.graph.limits import MAX_NESTING, MAX_NODES
 from convert.graph.skeleton import read_skeleton
 from convert.graph.walk import all_tensors
 from convert.graph.wire import read_without_weights
-from convert.pipeline.auditing import audit_model
-from tests.audit.graphs import parse
+from tests.placement.graphs import parse
 
 LARGE = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
 

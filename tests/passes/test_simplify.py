@@ -3,10 +3,10 @@ import onnx
 import pytest
 
 from convert.graph.store import store_model
-from convert.passes.linear_layers import with_gemms
-from convert.passes.runner import broken_promise
-from convert.passes.settled_weights import hide
-from convert.passes.simplify import Simplifier, simplify
+from convert.passes.postconditions import broken_promise
+from convert.passes.simplify.hidden_weights import hide
+from convert.passes.simplify.linear_layers import with_gemms
+from convert.passes.simplify.simplifier import Simplifier, simplify
 from tests.models import build, normal, optimize, small_cnn
 
 SHAPE_ARITHMETIC = """g (float[2,3,4] x) => (float[2,12] y) {

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision import models
 
 import convert
-from convert.sources import identity
+from convert.sources import cache_inputs
 from tests.models import LINEAR_NET, build, copying, normal, optimize, save, small_cnn
 from tests.watching import listing
 
@@ -171,11 +171,11 @@ def test_another_version_of_a_tool_rebuilds(workdir, monkeypatch):
     optimize(workdir, small_cnn(), fp16=True)
     (workdir / "site/onnxruntime-99.0.dist-info").mkdir(parents=True)
     monkeypatch.setattr(sys, "path", [*sys.path, str(workdir / "site")])
-    identity.tools.cache_clear()
+    cache_inputs.tools.cache_clear()
     try:
         assert cached(optimize(workdir, small_cnn(), fp16=True)) == []
     finally:
-        identity.tools.cache_clear()
+        cache_inputs.tools.cache_clear()
 
 
 def test_damage_to_any_file_of_the_cache_is_rebuilt(workdir, cache_folder):

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import convert
+from convert.data.samples import synthetic_samples
 from convert.graph.input_spec import InputSpec
 from convert.passes.fp16 import ranges
-from convert.pipeline import starts
-from convert.sources.pytorch import Exportable
-from convert.sources.samples import synthetic_samples
-from convert.sources.types import Weights
+from convert.pipeline import original as starts
+from convert.sources.pytorch.exportable import Exportable
+from convert.sources.source import Weights
 from tests.models import run_plainly
 
 SMALL = {"weights": "random", "inputs": ["input:1x3x64x64"]}

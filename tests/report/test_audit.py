@@ -2,7 +2,7 @@ import pytest
 
 from convert.report.audit import print_audits
 from convert.report.units import format_bytes, format_share
-from tests.audit.graphs import NMS_PADDED_ROWS, audit, parse
+from tests.placement.graphs import NMS_PADDED_ROWS, audit, parse
 
 SPLIT = """g (float[1,3,16,16] x) => (float[768] y) <int64[1] s = {768}> {
     c = Conv(x, w)\n h = Hardmax(c)\n y = Reshape(h, s) }"""

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.audit.graphs import audit, one_node, reasons
+from tests.placement.graphs import audit, one_node, reasons
 
 IMAGE, SCALES = "float[1,1,4,4] x", "float[4] s = {1,1,2,2}"
 PADS = "int64[8] p = {0,0,1,1,0,0,1,1}"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.audit.graphs import NMS_PADDED_ROWS, ROCM, audit, one_node
+from tests.placement.graphs import NMS_PADDED_ROWS, ROCM, audit, one_node
 
 IMAGE = "float[1,2,4,4] x"
 CONSTANTS = (

@@ -3,7 +3,7 @@
 import pytest
 
 from convert.targets.registry import TARGETS
-from tests.audit.graphs import audit, one_node, reasons
+from tests.placement.graphs import audit, one_node, reasons
 
 IMAGE = "float[1,1,4,4] x"
 CONSTANTS = """float[4] scales = {1,1,2,2}, float[2] two = {2,2}, int64[4] sizes = {1,1,8,8}, int64 k = {1},

@@ -9,7 +9,7 @@ from convert.errors import ConversionError, brief
 from convert.graph.store import StoredModel, is_external, move_inline, store_model
 from convert.graph.walk import all_tensors
 from convert.graph.write import SINGLE_FILE_LIMIT
-from convert.passes.runner import PassResult
+from convert.passes.postconditions import PassResult
 
 _CLAMPED_ABOVE = 1e4
 SAFE_MODE_FIX = "Use --fp16-mode safe, the default."

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from convert.arrays import Arrays
 from convert.graph.editable import (
     Names,
     constant_of,
@@ -20,9 +19,10 @@ from convert.graph.editable import (
     to_editable,
 )
 from convert.graph.store import StoredModel
-from convert.parity.evaluate import computation_of, evaluate
-from convert.parity.typed import typed
-from convert.sources.types import Sample
+from convert.runtime.evaluate import computation_of, evaluate
+from convert.runtime.type_inference import typed
+from convert.sources.source import Sample
+from convert.system.arrays import Arrays
 
 _NOT_REACHED = -1.0
 

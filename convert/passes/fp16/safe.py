@@ -10,12 +10,12 @@ from onnx import TensorProto
 
 from convert.graph.store import StoredModel, byte_size
 from convert.graph.walk import all_nodes, all_tensors
-from convert.parity.typed import typed
 from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.facts import Facts
 from convert.passes.fp16.plan import KeptNode, Plan, joined, plan_by_rules
 from convert.passes.fp16.search import search_space, widened, wider_plans
-from convert.passes.runner import PassResult, without_inferred_shapes
+from convert.passes.postconditions import PassResult, without_inferred_shapes
+from convert.runtime.type_inference import typed
 from convert.targets.registry import Target
 
 # For margin alone, keeping every node that it may must bring the error down to this share.

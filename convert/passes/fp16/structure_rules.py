@@ -11,9 +11,9 @@ import onnx_ir as ir
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.parity.traits import RANDOM_OPERATORS
-from convert.parity.typed import TYPE_ATTRIBUTES
 from convert.passes.fp16.facts import Facts, allows_half, floats, is_float, is_heavy, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
+from convert.runtime.type_inference import TYPE_ATTRIBUTES
 from convert.targets.fp16 import lacks_fp16
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target

@@ -10,12 +10,12 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from convert.graph.editable import Names, from_editable, present, reads_of, subgraphs_of, to_editable
 from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
-from convert.parity.typed import typed
+from convert.passes.postconditions import without_inferred_shapes
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.known import fill_in_shapes, fixed_shape
 from convert.passes.rewrites.rules import Rule, rules_for
 from convert.passes.rewrites.site import Site
-from convert.passes.runner import without_inferred_shapes
+from convert.runtime.type_inference import typed
 
 # No new tensor may be larger than both of these.
 MOST_GROWTH = 16

@@ -12,13 +12,13 @@ from convert.passes.rewrites import (
     compilable,
     control_flow,
     convolution,
+    element_types,
     elementwise,
     functions,
     grid_sample,
     indexing,
     padding,
     pooling,
-    precision,
     quantized,
     resize,
     roi_align,
@@ -51,7 +51,7 @@ RULES: dict[str, Rule] = {
     "ConcatFromSequence": static.concat_from_sequence,
     "ConvInteger": quantized.conv_integer,
     "ConvTranspose": convolution.conv_transpose,
-    "Div": precision.in_int32,
+    "Div": element_types.in_int32,
     "EyeLike": indexing.eye_like,
     "Flatten": indexing.reshaped,
     "Gather": indexing.gather,
@@ -75,7 +75,7 @@ RULES: dict[str, Rule] = {
     "QLinearMatMul": quantized.qlinear_matmul,
     "QuantizeLinear": quantized.clamped_quantize,
     "ReduceLogSumExp": activations.log_sum_exp,
-    "ReduceMean": precision.in_int32,
+    "ReduceMean": element_types.in_int32,
     "Reshape": indexing.reshaped,
     "Resize": resize.resize,
     "RoiAlign": roi_align.roi_align,
@@ -131,11 +131,11 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         if node.domain == "com.microsoft" and op in QUANTIZED_EXTRAS:
             yield quantized.qgemm if op == "QGemm" else quantized.dequantized
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
-        yield precision.in_int32
+        yield element_types.in_int32
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:
         yield _FOR_THE_COMPILER[op]
     elif reason == Hazard.DEPENDS_ON_VALUES and op in VARIANCES:
-        yield precision.widened
+        yield element_types.widened
     elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:
         yield functions.without_empty_inputs
     else:
@@ -145,8 +145,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
             yield control_flow.taken_branch
         if op not in RULES and (is_missing or reason == Reason.PARSER_REJECTS) and has_function_body(op):
             yield functions.function_body
-        if not is_missing and precision.reads_float64(node):
-            yield precision.in_float32
+        if not is_missing and element_types.reads_float64(node):
+            yield element_types.in_float32
 
 
 def needs_newer_opset(node: ir.Node, current: int, wanted: int) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from convert.recipe.types import Recipe
+from convert.runtime.child_process import ask_child, find_interpreter
 from convert.runtime.doctor.findings import DoctorResult, Finding
 from convert.runtime.doctor.hardware import check_hardware
 from convert.runtime.doctor.machine import Machine, this_machine
@@ -13,7 +14,6 @@ from convert.runtime.doctor.software import Software, check_software
 from convert.runtime.doctor.trials import check_libraries, try_provider
 from convert.runtime.doctor.variables import check_variables
 from convert.runtime.execution import Waiting
-from convert.runtime.jobs import ask_child, find_interpreter
 from convert.runtime.providers import AMD_PROVIDERS
 from convert.targets.installed import Package, version_numbers
 

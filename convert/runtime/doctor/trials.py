@@ -14,13 +14,13 @@ import onnx
 from onnx import numpy_helper
 
 from convert.errors import MissingRequirementError
-from convert.processes import scratch_folder
 from convert.recipe.types import Recipe
 from convert.runtime.doctor.findings import Finding
 from convert.runtime.doctor.machine import Machine
 from convert.runtime.doctor.software import Software
 from convert.runtime.execution import Waiting, execute
 from convert.runtime.providers import Backend, start_providers, took_no_work
+from convert.system.processes import scratch_folder
 
 _PACKAGES = {
     "libamdhip64": "hip-runtime-amd", "libMIOpen": "miopen-hip", "libmigraphx": "migraphx",

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from convert.graph.store import store_model
-from convert.parity.typed import typed
 from convert.passes.fp16.ranges import scan
-from convert.sources.types import Sample
+from convert.runtime.type_inference import typed
+from convert.sources.source import Sample
 from tests.models import build
 
 

@@ -1,0 +1,1 @@
+"""Runs the measurements of placement and parity, judges them, and explains a failure."""

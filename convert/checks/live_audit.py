@@ -1,0 +1,117 @@
+"""The placement that a provider really chooses: for `audit --live`, and for every check on a GPU."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from convert.checks.audit import judged, model_file
+from convert.checks.placement import check_warning_codes
+from convert.errors import BadInputError
+from convert.graph.limits import LimitError
+from convert.graph.signature import inputs_of
+from convert.graph.skeleton import Skeleton, past_limit, read_skeleton
+from convert.placement.observed import differences, failed_to_load, observed
+from convert.placement.predict import predict
+from convert.recipe.types import Recipe
+from convert.results.placement import AuditResult, Live, Prediction
+from convert.runtime.child_process import Answer
+from convert.runtime.execution import execute
+from convert.runtime.providers import AMD_PROVIDERS, NO_PLACEMENT, Backend, choose_backend
+from convert.system.arrays import Arrays
+from convert.system.progress import Timeline
+from convert.targets.registry import Target, get_target
+from convert.version import __version__
+
+# A CUDA provider has much the kernels of the ROCm provider, which was made from it.
+_NEAREST_TARGET = {"migraphx": "ort-1.27-migraphx", "rocm": "ort-1.22-rocm", "cuda": "ort-1.22-rocm"}
+
+
+def live_backend(settings: Recipe) -> Backend:
+    if settings.provider not in ("auto", *AMD_PROVIDERS):
+        raise BadInputError(
+            f"--live audits AMD's providers, not {settings.provider}.", "Leave out --provider."
+        )
+    if settings.inputs:
+        raise BadInputError(
+            "--live loads the file as it is, so --input does not apply.",
+            "Pin the shapes with convert optimize --input, and audit its bundle.",
+        )
+    check_warning_codes(settings.allow_warnings)
+    if settings.target != "auto":
+        get_target(settings.target)
+    return choose_backend(dataclasses.replace(settings, require_gpu=True))
+
+
+def audit_live(path: str | Path, backend: Backend, timeline: Timeline) -> AuditResult:
+    file = model_file(Path(path))
+    skeleton = read_skeleton(file)
+    target = _target_of(backend, backend.settings.target)
+    predicted = _predicted(skeleton, file, target)
+    # MIGraphX compiles some partitions at their first run, so loading alone does not refute a failure.
+    feeds = [_zeros(skeleton)] if predicted.outcome == "fails" else []
+    with timeline.stage("provider") as changes:
+        answer = execute(backend, file, feeds, basic=True, waiting=timeline.waiting)
+        changes.append(f"{path} on {backend.name}")
+    return dataclasses.replace(
+        _observed_audit(file, skeleton, target, predicted, backend, answer), model=str(path)
+    )
+
+
+def placement_of_run(file: Path, backend: Backend, answer: Answer, timeline: Timeline) -> AuditResult:
+    """`answer` is that of a session with all optimisations, in which fused nodes have lost their names."""
+    if answer.placement and not answer.placement.only and "cpu" in answer.placement.providers:
+        answer = execute(backend, file, basic=True, waiting=timeline.waiting)
+    elif answer.placement and not answer.placement.only:
+        everywhere = dataclasses.replace(answer.placement, only=backend.name, nodes=())
+        answer = dataclasses.replace(answer, placement=everywhere)
+    skeleton, target = read_skeleton(file), _target_of(backend, "auto")
+    predicted = _predicted(skeleton, file, target)
+    return _observed_audit(file, skeleton, target, predicted, backend, answer)
+
+
+def _observed_audit(
+    file: Path, skeleton: Skeleton, target: Target, predicted: Prediction, backend: Backend, answer: Answer
+) -> AuditResult:
+    if answer.error or not answer.placement:
+        seen = failed_to_load(skeleton, answer.error or NO_PLACEMENT, predicted)
+    else:
+        seen = observed(skeleton, file, target, answer.placement)
+    settings = backend.settings
+    changed = differences(skeleton, predicted, seen) if backend.name in AMD_PROVIDERS else ()
+    same_whole = (predicted.outcome, predicted.partitions) == (seen.outcome, seen.partitions)
+    live = Live(
+        agrees=same_whole and not changed,
+        predicted_outcome=predicted.outcome,
+        predicted_partitions=predicted.partitions,
+        differences=changed,
+        runtime=backend.to_json() | {"convert": __version__},
+        options=answer.facts.get("options", {}),
+    )
+    result = judged(seen, file, target, settings.allow_cpu, settings.allow_warnings)
+    return dataclasses.replace(result, basis="observed", live=live)
+
+
+def _target_of(backend: Backend, stated: str) -> Target:
+    """Without a provider that the build has, but that this session leaves out."""
+    target = get_target((backend.target or _NEAREST_TARGET[backend.name]) if stated == "auto" else stated)
+    if len(target.providers) == 2 and len(backend.providers) == 1:
+        if backend.name == "migraphx":
+            return dataclasses.replace(target, rocm_kernels=None)
+        return dataclasses.replace(target, migraphx=None)
+    return target
+
+
+def _predicted(skeleton: Skeleton, file: Path, target: Target) -> Prediction:
+    try:
+        return predict(skeleton, file, target)
+    except LimitError as error:
+        raise past_limit(file, error) from None
+
+
+def _zeros(skeleton: Skeleton) -> Arrays:
+    return {
+        port.name: np.zeros([size if isinstance(size, int) else 1 for size in port.shape or ()], port.dtype)
+        for port in inputs_of(skeleton.model)
+        if port.dtype in np.sctypeDict
+    }

@@ -1,0 +1,136 @@
+"""The parity check on a provider: on a GPU, or on the CPU of another interpreter."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from convert.checks.checker import Checker, Comparison, parity_result
+from convert.checks.live_audit import placement_of_run
+from convert.checks.parity import ParityFailure
+from convert.checks.placement import off_gpu_failures
+from convert.graph.store import StoredModel
+from convert.results.commands import Basis, Diagnosis, ParityResult
+from convert.results.placement import AuditResult
+from convert.runtime.cpu import RunError
+from convert.runtime.execution import execute
+from convert.runtime.providers import Backend, idle_gpu_notes
+from convert.sources.source import Sample
+from convert.system.arrays import Arrays
+from convert.system.progress import Timeline
+
+_ONLY_THERE = (
+    "The same file passes on the CPU. Try another --provider or ROCm release, and see the audit's warnings."
+)
+_ONLY_THAT_RELEASE = "Export it with the --target of that release, or upgrade ONNX Runtime there."
+_COARSER = 10
+_COARSE = (
+    "MIGraphX's reference kernels round to FP16 by cutting bits off, which a GPU does not. "
+    f"Their limit is therefore the usual one or {_COARSER} times the emulated error, whichever is larger."
+)
+_NOT_THERE = Diagnosis(
+    "provider",
+    None,
+    "What ran on the CPU has not been validated on the GPU.",
+    "Run convert audit --live on the model for each cause and its fix.",
+)
+
+
+def with_provider(
+    on_cpu: ParityResult,
+    model: StoredModel,
+    file: Path,
+    checker: Checker,
+    backend: Backend,
+    timeline: Timeline,
+) -> ParityResult:
+    """`on_cpu` is the result of `model`, the content of `file`. Without a provider, it stands alone."""
+    if backend.is_own_cpu:
+        return dataclasses.replace(on_cpu, notes=[*on_cpu.notes, *idle_gpu_notes(backend)])
+    with timeline.stage("provider") as changes:
+        there = _on_provider(on_cpu, model, file, checker, backend, timeline)
+        changes.append(f"{backend.name}, in {backend.software}")
+    there = dataclasses.replace(there, on_cpu=on_cpu, notes=[*there.notes, *idle_gpu_notes(backend)])
+    # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
+    return there if on_cpu.passed else dataclasses.replace(there, passed=False, diagnosis=on_cpu.diagnosis)
+
+
+def _on_provider(
+    on_cpu: ParityResult,
+    model: StoredModel,
+    file: Path,
+    checker: Checker,
+    backend: Backend,
+    timeline: Timeline,
+) -> ParityResult:
+    def run_variant(variant: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
+        answer = execute(backend, variant.save(), [each.feed for each in samples], waiting=timeline.waiting)
+        if answer.error:
+            raise RunError(answer.error)
+        return answer.outputs
+
+    answer = execute(
+        backend, file, [each.feed for each in checker.reference.samples], waiting=timeline.waiting
+    )
+    is_coarse = backend.is_reference and on_cpu.fp16_emulated
+    if answer.error:
+        detail = f"The {backend.name} provider failed: {answer.error}"
+        comparison = Comparison([], [ParityFailure("provider-failed", "", None, detail)], on_cpu.tolerance)
+    elif is_coarse:
+        comparison = _with_coarse_rounding(
+            on_cpu, checker, lambda it: it.compare(model, answer.outputs, run_variant)
+        )
+    else:
+        comparison = checker.compare(model, answer.outputs, run_variant)
+    where = f"the {backend.name} provider of {backend.software}"
+    fix = _ONLY_THERE if backend.name != "cpu" else _ONLY_THAT_RELEASE
+    blamed = Diagnosis("provider", None, f"The fault appears only on {where}.", fix)
+    basis: Basis = "observed" if backend.providers else "reference" if backend.is_reference else "cpu"
+    result = parity_result(
+        checker, comparison, backend.name, basis, blamed if comparison.differences else None
+    )
+    facts = {key: answer.facts.get(key) for key in ("options", "load_seconds", "compiled_before")}
+    result = dataclasses.replace(
+        result, runtime=backend.to_json() | facts, notes=[*result.notes, *[_COARSE] * is_coarse]
+    )
+    if not backend.providers or (answer.error and not answer.placement):
+        return result
+    audit = placement_of_run(file, backend, dataclasses.replace(answer, error=None), timeline)
+    stranded = off_gpu_failures(audit, backend.settings.allow_cpu, gated=backend.settings.placement_gate)
+    # What MIGraphX leaves goes to the ROCm provider, which may be all of it.
+    used = next(
+        (name for name in backend.providers if answer.placement and name in answer.placement.providers), None
+    )
+    return dataclasses.replace(
+        result,
+        passed=result.passed and not stranded,
+        provider=used or backend.name,
+        failures=[*result.failures, *(ParityFailure("not-on-gpu", "", None, line) for line in stranded)],
+        diagnosis=result.diagnosis or (_NOT_THERE if stranded else None),
+        placement=_in_brief(audit),
+    )
+
+
+def _with_coarse_rounding(
+    emulated: ParityResult, checker: Checker, compare: Callable[[Checker], Comparison]
+) -> Comparison:
+    """An error within `_COARSER` times the emulated one is put down to the reference kernels' rounding."""
+    errors = (each.relative_error for each in emulated.outputs if each.dtype.startswith("float"))
+    limit = max(emulated.tolerance, _COARSER * min(max(errors, default=0), emulated.tolerance))
+    found = compare(
+        dataclasses.replace(checker, tolerances=dataclasses.replace(checker.tolerances, fp16=limit))
+    )
+    allowed = {each.name: _COARSER * each.max_abs_error for each in emulated.outputs}
+    rounded = {each.name for each in found.outputs if each.max_abs_error <= allowed.get(each.name, 0)}
+    faults = [
+        each for each in found.differences if each.code != "error-hides-signal" or each.output not in rounded
+    ]
+    return dataclasses.replace(found, differences=faults)
+
+
+def _in_brief(audit: AuditResult) -> dict[str, Any]:
+    whole = audit.to_json()
+    return {key: whole[key] for key in ("basis", "target", "outcome", "partitions", "causes")} | {
+        "on_cpu": [{"name": node.name, "op": node.op} for node in audit.nodes if node.placement == "cpu"],
+        "agrees": whole["live"]["agrees"],
+    }

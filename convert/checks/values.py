@@ -1,0 +1,134 @@
+"""What the audit cannot see: whether the samples reach the values that MIGraphX gets wrong."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from convert.graph.editable import from_editable, present, to_editable
+from convert.graph.store import StoredModel
+from convert.graph.walk import all_nodes
+from convert.parity.integers import bounded_integers, peak_of
+from convert.results.placement import AuditWarning, Prediction
+from convert.runtime.evaluate import evaluate
+from convert.runtime.type_inference import typed
+from convert.sources.source import Sample
+from convert.targets.migraphx.hazards_numbers import EXACT_IN_FLOAT32, computes_in_float32
+from convert.targets.reasons import Hazard
+from convert.targets.registry import Target
+from convert.targets.rewritable import VARIANCES
+
+_MAKES_INTEGERS = ("ArgMax", "ArgMin", "Cast", "TopK")
+_LARGEST_EXPONENT = {False: 80, True: 9}  # by whether it is FP16, with room for a sum
+_LARGEST_SELU = {False: 7, True: 2}
+_LARGEST_MEAN = 2  # in deviations: the variance's error in FP16 grows with its square
+
+
+def value_warnings(
+    model: StoredModel,
+    prediction: Prediction,
+    target: Target,
+    samples: Sequence[Sample],
+    *,
+    formulas: bool = True,
+) -> list[AuditWarning]:
+    """`prediction` is the model's. Without `formulas`, only the integers are checked."""
+    doubts = [each for each in prediction.warnings if formulas and each.code == Hazard.DEPENDS_ON_VALUES]
+    has_integers = any(array.dtype.kind in "iu" for array in samples[0].feed.values()) or any(
+        node.op_type in _MAKES_INTEGERS for node in model.proto.graph.node
+    )
+    if not target.migraphx or not (doubts or has_integers):
+        return []
+    editable = to_editable(typed(model))
+    # A warning names a node by its name or, without one, by its first output.
+    on_gpu = {
+        next(filter(None, proto.output), ""): proto.name
+        for proto, placed in zip(all_nodes(model.proto.graph), prediction.nodes, strict=False)
+        if placed.placement == "migraphx"
+    }
+    nodes = {
+        on_gpu[name] or name: node
+        for node in editable.graph
+        if (name := next((each.name for each in present(node.outputs)), "") or "") in on_gpu
+    }
+    doubted = [(each, nodes[each.node]) for each in doubts if each.node in nodes]
+    large = [
+        value
+        for value, bound in bounded_integers(editable, model.folder, samples)
+        if bound > EXACT_IN_FLOAT32
+        and value.dtype
+        and computes_in_float32(target.migraphx, value.dtype.name.lower())
+    ]
+    wanted = list(dict.fromkeys([*large, *(value for _, node in doubted for value in _watched(node))]))
+    peaks = dict.fromkeys(large, 0.0)
+    harmed: dict[AuditWarning, None] = {}
+    for arrays in _measured(editable, model, wanted, samples):
+        peaks = {value: max(peak, peak_of(arrays[value])) for value, peak in peaks.items()}
+        harmed |= {
+            each: None for each, node in doubted if _is_harmed(node, *map(arrays.__getitem__, _watched(node)))
+        }
+    code = Hazard.VALUE_OUT_OF_RANGE.value
+    found = [
+        dataclasses.replace(
+            each, code=code, detail=f"{each.detail}, and the samples have such values", changes_results=True
+        )
+        for each in harmed
+    ]
+    for label, node in nodes.items():
+        if node.op_type != "Cast" and any(
+            peaks.get(each, 0) > EXACT_IN_FLOAT32 for each in present([*node.inputs, *node.outputs])
+        ):
+            detail = (
+                f"{node.op_type}: on the samples its integers pass 2^24, "
+                "and MIGraphX's GPU compiler holds them in float32, which rounds them"
+            )
+            fix = "Keep them below 2^31, so that they fit int32, or compute them outside the model."
+            found.append(AuditWarning(code, label, detail, fix, True, node.op_type))
+    return found
+
+
+def _watched(node: ir.Node) -> list[ir.Value]:
+    """The tensors whose values decide whether the node is computed rightly."""
+    first = present(node.inputs)[0]
+    if node.op_type in ("GlobalAveragePool", "ReduceMean") and (square := first.producer()):
+        difference = present(square.inputs)[0].producer()
+        return [present(difference.inputs)[1], node.outputs[0]] if difference else [first]
+    return present(node.inputs)[1:2] if node.op_type in ("GatherElements", "ScatterND") else [first]
+
+
+def _is_harmed(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None) -> bool:
+    is_half = present(node.inputs)[0].dtype == ir.DataType.FLOAT16
+    if node.op_type in VARIANCES:
+        if variance is None:  # a normalisation: over its groups, or from its axis on
+            groups = node.attributes.get_int("num_groups", 0)
+            rows = x.reshape(
+                len(x) * groups or int(np.prod(x.shape[: node.attributes.get_int("axis", -1)])), -1
+            )
+            x, variance = rows.mean(1), rows.var(1)
+        return x.size != variance.size or bool((x.ravel() ** 2 > _LARGEST_MEAN**2 * variance.ravel()).any())
+    tests: dict[str, Callable[[], np.ndarray]] = {
+        "Selu": lambda: x > _LARGEST_SELU[is_half],
+        "Softplus": lambda: x > _LARGEST_EXPONENT[is_half],
+        "ReduceLogSumExp": lambda: np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT[is_half]),
+        "LogSoftmax": lambda: np.ptp(x[np.isfinite(x)]) > _LARGEST_EXPONENT[is_half],
+        "Trilu": lambda: ~np.isfinite(x),
+        **dict.fromkeys(("Cast", "CastLike"), lambda: ~np.isin(x, (0, 1))),
+        **dict.fromkeys(("GatherElements", "ScatterND"), lambda: x < 0),
+    }
+    return node.op_type in tests and bool(tests[node.op_type]().any())
+
+
+def _measured(
+    editable: ir.Model, model: StoredModel, values: list[ir.Value], samples: Sequence[Sample]
+) -> Iterator[dict[ir.Value, np.ndarray]]:
+    """Runs only the nodes behind these values."""
+    if not values:
+        return
+    copy = to_editable(from_editable(editable, model.folder))
+    by_name = ir.convenience.create_value_mapping(copy.graph)
+    copy.graph.outputs[:] = [by_name[value.name or ""] for value in values]
+    RemoveUnusedNodesPass()(copy)
+    for outputs in evaluate(from_editable(copy, model.folder), samples):
+        yield {value: outputs[value.name or ""] for value in values}

@@ -1,0 +1,1 @@
+"""One file for the steps of each command."""

@@ -1,0 +1,1 @@
+"""A model's inputs: pictures, texts and arrays, and the samples that are made of them."""

@@ -1,0 +1,94 @@
+"""A static shape for each input of a model that declares its inputs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from convert.data.sample_files import array_shapes
+from convert.data.samples import check_input_size
+from convert.errors import BadInputError, did_you_mean
+from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec
+from convert.graph.signature import Port
+from convert.recipe.types import Recipe
+
+
+def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
+    """A size comes from --input, the model, --batch or the samples, in that order; a batch is else 1."""
+    stated = {spec.name: spec for spec in recipe.inputs}
+    names = [port.name for port in ports]
+    if len(names) == 1 and list(stated) == [SOLE_INPUT]:
+        stated = {names[0]: stated[SOLE_INPUT]}
+    for name in stated.keys() - names:
+        raise BadInputError(
+            f"The model has no input {name!r}.", did_you_mean(name, names) or f"It has {', '.join(names)}."
+        )
+    symbols: dict[str | int | None, int] = {}
+    for port in ports:
+        if port.dtype not in (*DTYPES, "object"):
+            raise BadInputError(
+                f"The input {port.name!r} is of type {port.dtype}.", "Only plain tensors can be fed."
+            )
+        if spec := stated.get(port.name):
+            _check_fits(spec, port)
+            symbols |= {
+                old: new
+                for old, new in zip(port.shape or (), spec.shape, strict=False)
+                if isinstance(old, str)
+            }
+    is_open = any(not port.is_static and port.name not in stated for port in ports)
+    fed = [name for name in names if name not in recipe.set]
+    seen = array_shapes(recipe.samples, fed) if is_open and recipe.samples else {}
+    seen |= {name: np.shape(value) for name, value in recipe.set.items()}
+    inputs = [
+        InputSpec(
+            port.name,
+            stated[port.name].shape if port.name in stated else _shape(port, recipe.batch, symbols, seen),
+            port.dtype,
+        )
+        for port in ports
+    ]
+    if recipe.batch and not any(spec.shape[:1] == (recipe.batch,) for spec in inputs):
+        raise BadInputError(
+            f"--batch {recipe.batch} cannot be honoured: "
+            f"the model fixes its inputs as {', '.join(map(str, inputs))}.",
+            "Export the model again with that batch, or with a dynamic one.",
+        )
+    check_input_size(inputs)
+    return inputs
+
+
+def _check_fits(spec: InputSpec, port: Port) -> None:
+    fits = port.shape is None or (
+        len(port.shape) == len(spec.shape)
+        and all(
+            not isinstance(old, int) or old == new for old, new in zip(port.shape, spec.shape, strict=True)
+        )
+    )
+    if not fits or spec.dtype not in (None, port.dtype):
+        raise BadInputError(
+            f"The input {spec} does not fit the model's {port}.", "Only dynamic sizes can be set."
+        )
+
+
+def _shape(
+    port: Port,
+    batch: int | None,
+    symbols: Mapping[str | int | None, int],
+    seen: Mapping[str, tuple[int, ...]],
+) -> tuple[int, ...]:
+    sample = seen.get(port.name)
+    if port.shape is None and sample is not None:
+        return sample
+    sizes: list[int | None] = []
+    for axis, size in enumerate(port.shape if port.shape is not None else (None, None)):
+        from_end = len(port.shape or ()) - axis
+        from_sample = sample[-from_end] if sample and len(sample) >= from_end else None
+        fallback = (batch or from_sample or 1) if axis == 0 else from_sample
+        sizes.append(size if isinstance(size, int) else symbols.get(size, fallback))
+    if None in sizes:
+        example = "x".join("N" if size is None else str(size) for size in sizes)
+        raise BadInputError(
+            f"The input {port} has dynamic sizes, and a bundle's shapes are static.",
+            f"Fix them with --input {port.name}:{example}, or give --samples.",
+        )
+    return tuple(size for size in sizes if size is not None)

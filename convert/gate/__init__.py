@@ -1,1 +1,0 @@
-"""Pass or fail: judges what `audit` and `parity` measured."""

@@ -1,0 +1,115 @@
+"""Rewrites what the audit finds, and audits again: mending one finding can reveal the next.
+
+While more than ten nodes are declined, for one, MIGraphX's parser sees none of the others.
+"""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+
+from convert.graph.editable import to_editable
+from convert.graph.store import StoredModel
+from convert.graph.walk import opset_of
+from convert.passes.pin import pin
+from convert.passes.postconditions import without_inferred_shapes
+from convert.passes.rewrites.apply import Rewrite, rewrite_nodes
+from convert.passes.rewrites.rules import NEWER_OPERATOR, needs_newer_opset
+from convert.recipe.types import DEFAULT_OPSET
+from convert.results.placement import AuditResult
+from convert.runtime.type_inference import typed
+from convert.targets.reasons import DOUBTS, DRAGGED, Reason
+
+Audit = Callable[[StoredModel], AuditResult]
+
+_NOT_ITS_FAULT = (*DRAGGED, Reason.SHAPE_ARITHMETIC)
+
+
+@dataclass
+class Mended:
+    """`model` has its own opset still. The audits are of its lowered form."""
+
+    model: StoredModel
+    before: AuditResult
+    after: AuditResult
+    rewrites: list[Rewrite] = field(default_factory=list)
+    left: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def lowerable(model: StoredModel, opset: int) -> tuple[StoredModel, list[Rewrite]]:
+    """Without the nodes that this opset cannot express. Every node of the result has its own name."""
+    current, rewrites = opset_of(model.proto), []
+    model = without_inferred_shapes(typed(model), model)
+    while opset < current:
+        nodes = to_editable(typed(model)).graph.all_nodes()
+        reasons = {
+            node.name or "": NEWER_OPERATOR for node in nodes if needs_newer_opset(node, current, opset)
+        }
+        if not reasons or not (done := rewrite_nodes(model, reasons)).rewrites:
+            break
+        model = done.model
+        rewrites += done.rewrites
+    return model, rewrites
+
+
+def mend(model: StoredModel, opset: int, audit: Audit) -> Mended:
+    """`model` must be `lowerable`. Only rewrites of which the target takes every node are kept."""
+    before = audit(pin(model, opset).model)
+    barred: dict[str, tuple[str, str]] = {}
+    while True:
+        mended = _in_rounds(Mended(model, before, before, left=dict(barred)), opset, audit, barred)
+        remaining = findings(mended.after)
+        origins: dict[str, Rewrite] = {}
+        for rewrite in mended.rewrites:
+            origins |= dict.fromkeys(rewrite.new_nodes, origins.get(rewrite.node, rewrite))
+        useless = [
+            origins[name] for name, code in remaining.items() if name in origins and code not in DOUBTS
+        ]
+        if not useless:
+            mended.left = {name: why for name, why in mended.left.items() if name in remaining}
+            return mended
+        barred |= {each.node: (each.op, "the target does not take its other form either") for each in useless}
+
+
+def findings(audit: AuditResult) -> dict[str, str]:
+    """The code of each node that is a root cause, or that the target computes differently."""
+    found = {
+        node.name: node.reason
+        for node in audit.nodes
+        if node.placement in ("cpu", "fails") and node.reason not in _NOT_ITS_FAULT
+    }
+    # A declined function operator cuts the graph, even though its body is placed like any other nodes.
+    stated = {(node.reason, node.op) for node in audit.nodes}
+    inlined = {cause.op: cause.reason for cause in audit.causes if (cause.reason, cause.op) not in stated}
+    found |= {
+        node.name: inlined[node.op]
+        for node in audit.nodes
+        if node.op in inlined and node.placement != "folded"
+    }
+    warned = (each for each in audit.warnings if each.changes_results or each.code in DOUBTS)
+    return {warning.node: warning.code for warning in warned if warning.node} | found
+
+
+def _in_rounds(mended: Mended, opset: int, audit: Audit, barred: Container[str]) -> Mended:
+    while True:
+        made_by: dict[str, frozenset[tuple[str, str]]] = {}
+        for each in mended.rewrites:
+            made_by |= dict.fromkeys(
+                each.new_nodes, frozenset({*made_by.get(each.node, ()), (each.op, each.reason)})
+            )
+        ops = {node.name: node.op for node in mended.after.nodes}
+        reasons = {
+            name: reason
+            for name, reason in findings(mended.after).items()
+            if name not in barred
+            and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
+            # A lower opset mends that without a rewrite.
+            and not (reason == Reason.NO_KERNEL_FOR_OPSET and opset > DEFAULT_OPSET)
+        }
+        if not reasons:
+            return mended
+        done = rewrite_nodes(mended.model, reasons)
+        mended.left |= done.left
+        if not done.rewrites:
+            return mended
+        mended.model = done.model
+        mended.rewrites += done.rewrites
+        mended.after = audit(pin(done.model, opset).model)

@@ -1,0 +1,1 @@
+"""onnxsim, and what prepares a graph for it."""

@@ -1,0 +1,129 @@
+"""Constant folding. Only small results are computed: a large one needs just its type and shape."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from convert.graph.flow import Graph, Node, Value
+from convert.graph.order import runtime_order
+from convert.placement.load.inference import attribute_key, infer_node, node_proto
+from convert.placement.load.values import store_array
+from convert.placement.optimise.duplicates import is_deterministic
+from convert.placement.optimise.edits import remove_unused
+from convert.placement.session import Session
+from convert.targets.kernels import cpu_kernel
+from convert.targets.reasons import Finding, Reason
+
+_FOLDED = Finding(Reason.CONSTANT_FOLDED, "is computed once, as the model loads")
+_BRANCH_DECIDED = Finding(Reason.CONSTANT_FOLDED, "is decided by a constant condition")
+_MOST_ELEMENTS_COMPUTED = 4096
+_FOLDS_IF_FROM = (1, 17)
+# Their output's size is not inferred, but is bounded by their input's.
+_SELECTING = ("NonZero", "Compress", "Unique", "Slice", "Squeeze", "Reshape")
+
+
+def fold_constants(session: Session, graph: Graph) -> bool:
+    changed = False
+    for node in runtime_order(graph):
+        if node not in graph.nodes:
+            continue
+        for subgraph in node.subgraphs.values():
+            changed |= fold_constants(session, subgraph)
+        infer_node(session, node)
+        if node not in session.fatal:
+            changed |= _fold_if(session, node) if node.is_op("If") else _fold(session, node)
+    return changed
+
+
+def _fold(session: Session, node: Node) -> bool:
+    results: list[np.ndarray] | None
+    if node.is_op("Shape"):
+        dims = node.operand(0).dims
+        if dims is None:
+            return False
+        results = [np.array(dims[node.attribute("start", 0) : node.attribute("end")], np.int64)]
+    elif _is_foldable(session, node):
+        results = _evaluate(session, node)
+    else:
+        return False
+    before = node.predecessors()
+    session.drop(node, _FOLDED)
+    for position, value in enumerate(node.outputs):
+        if value:
+            _make_constant(value, results[position] if results and position < len(results) else None)
+    for source in before:
+        remove_unused(session, source)
+    return True
+
+
+def _is_foldable(session: Session, node: Node) -> bool:
+    if not all(value.constant for value in node.inputs if value) or node.subgraphs:
+        return False
+    # DequantizeLinear is kept for providers that compute in 8 bits.
+    if node.op == "DequantizeLinear" or not is_deterministic(node):
+        return False
+    return not any(value.container for value in node.outputs if value) and bool(
+        cpu_kernel(session.target, node)
+    )
+
+
+def _make_constant(value: Value, array: np.ndarray | None) -> None:
+    if array is not None and array.dtype.kind in "biuf":
+        kind = value.type
+        store_array(value, array)
+        value.type = kind or value.type
+    value.stored = value.constant = True
+    for use in value.uses:
+        use.stale = True
+
+
+def _evaluate(session: Session, node: Node) -> list[np.ndarray] | None:
+    if node.is_op("Size") and (size := node.operand(0).size) is not None and size < 2**63:
+        return [np.array(size, np.int64)]
+    sizes = [value.size for value in node.outputs if value]
+    if any(node.op not in _SELECTING if size is None else size > _MOST_ELEMENTS_COMPUTED for size in sizes):
+        return None
+    arrays = {f"in{position}": value.data for position, value in enumerate(node.inputs) if value}
+    known = {name: array for name, array in arrays.items() if array is not None}
+    if len(known) < len(arrays):
+        return None
+    contents = tuple((name, array.dtype, array.shape, array.tobytes()) for name, array in known.items())
+    key = (node.operator, attribute_key(node), len(node.outputs), contents)
+    if key not in session.evaluated:
+        session.evaluated[key] = _run(session, node, known)
+    return session.evaluated[key]
+
+
+def _run(session: Session, node: Node, feeds: dict[str, Any]) -> list[np.ndarray] | None:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most models never get here
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            outputs = ReferenceEvaluator(node_proto(node), opsets=session.opsets).run(None, feeds)
+        return [np.asarray(output) for output in outputs]
+    except Exception:  # it lacks operators and types that the runtime has; the value stays unknown
+        return None
+
+
+def _fold_if(session: Session, node: Node) -> bool:
+    """The branch that a constant condition takes moves into the outer graph."""
+    condition = node.operand(0).numbers() if node.operand(0).constant else None
+    if not condition or (session.target.cpu_kernels or session.target.runtime) < _FOLDS_IF_FROM:
+        return False
+    branch = node.subgraphs.pop("then_branch" if condition[0] else "else_branch", None)
+    if branch is None:
+        return False
+    graph, moved = node.graph, runtime_order(branch)
+    session.drop(node, _BRANCH_DECIDED)
+    for inner in moved:
+        for value in (*inner.reads(), *filter(None, inner.outputs)):
+            if value.graph is branch:
+                value.graph = graph
+        graph.add(inner, inner.inputs)
+    for result, output in zip(branch.outputs, node.outputs, strict=False):
+        result.graph, result.is_output = graph, bool(output and output.is_output)
+        if output:
+            output.replace_with(result)
+            graph.outputs[:] = [result if value is output else value for value in graph.outputs]
+    return True

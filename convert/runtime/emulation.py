@@ -1,0 +1,151 @@
+"""Half precision on a CPU.
+
+The CPU provider computes an FP16 graph in FP32 and drops the Casts between its nodes, so nothing
+ever overflows there. The emulation is an FP32 graph that casts every FP16 tensor to FP16 and back.
+Inside one operator it computes in FP32, as GPUs mostly do.
+"""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from convert.errors import ConversionError, MissingRequirementError
+from convert.graph.editable import (
+    Names,
+    from_editable,
+    insert_after_definition,
+    is_tensor_of,
+    present,
+    read_array,
+    to_editable,
+    with_inferred_types,
+)
+from convert.graph.store import StoredModel
+from convert.runtime.cpu import run_on_cpu, runtime_version
+from convert.runtime.type_inference import TYPE_ATTRIBUTES
+
+HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+# These only move or pick values, so what they output is already rounded.
+_EXACT = frozenset(
+    {
+        "Concat",
+        "Constant",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "MaxPool",
+        "Relu",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+_CANARY = """<ir_version: 8, opset_import: ["": 17]>
+    canary (float16[2] x) => (float16[2] y) { square = Mul(x, x)  y = Div(square, x) }"""
+
+
+def emulated(model: StoredModel) -> StoredModel:
+    """From a typed model. Each tensor keeps its name, which then stands for its rounded value."""
+    _check_runtime_rounds()
+    return _emulated(model)
+
+
+def _emulated(model: StoredModel) -> StoredModel:
+    editable = to_editable(model)
+    names = Names(editable)
+    _refuse_unknown_types(editable)
+    for graph in list(editable.graphs()):
+        nodes = list(graph)
+        for value in list(graph.initializers.values()):
+            if is_tensor_of(value, HALF):
+                _widen_initializer(value, graph, names)
+        for value in graph.inputs:
+            if graph is editable.graph and is_tensor_of(value, HALF):
+                _round(value, names)
+            _widen_type(value)
+        for node in nodes:
+            _widen_attributes(node, model.folder)
+            for value in present(node.outputs):
+                if is_tensor_of(value, HALF) and node.op_type not in _EXACT:
+                    _round(value, names)
+                _widen_type(value)
+    return from_editable(editable, model.folder)
+
+
+def _refuse_unknown_types(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        reads_half = any(is_tensor_of(value, HALF) for value in present(node.inputs))
+        if reads_half and any(value.type is None and value.uses() for value in present(node.outputs)):
+            raise ConversionError(
+                f"Cannot emulate FP16: the output type of node {node.name} ({node.op_type}) is unknown.",
+                "Add its type to the model's value_info, or keep the node in FP32.",
+            )
+
+
+def _widen_type(value: ir.Value) -> None:
+    if value.type is not None and value.dtype == HALF:
+        value.dtype = SINGLE
+
+
+def _widen_attributes(node: ir.Node, folder: Path) -> None:
+    for name, attribute in list(node.attributes.items()):
+        if name in TYPE_ATTRIBUTES and attribute.value == HALF:
+            node.attributes[name] = ir.AttrInt64(name, SINGLE)
+        elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
+            node.attributes[name] = ir.AttrTensor(
+                name, ir.Tensor(read_array(attribute.value, folder).astype(np.float32))
+            )
+
+
+def _widen_initializer(value: ir.Value, graph: ir.Graph, names: Names) -> None:
+    """A Cast in the graph, not a second copy on disk; just before its reader, so few are alive at once."""
+    if value in graph.inputs:
+        graph.inputs.remove(value)
+    readers = value.consumers()
+    cast = names.cast(value, SINGLE, f"{value.name}_widened")
+    _reroute(value, cast, cast.outputs[0])
+    if len(readers) == 1 and readers[0].graph is graph:
+        graph.insert_before(readers[0], cast)
+    else:
+        insert_after_definition(value, [cast])
+
+
+def _round(value: ir.Value, names: Names) -> None:
+    narrow = names.cast(value, HALF, f"{value.name}_half")
+    widen = names.cast(narrow.outputs[0], SINGLE, f"{value.name}_rounded")
+    insert_after_definition(value, [narrow, widen])
+    rounded = widen.outputs[0]
+    _reroute(value, narrow, rounded, outputs_too=not value.is_graph_input())
+    if not value.is_graph_input():
+        value.name, rounded.name = rounded.name, value.name
+
+
+def _reroute(old: ir.Value, reader: ir.Node, new: ir.Value, *, outputs_too: bool = True) -> None:
+    """Everything that reads `old`, but for `reader`, reads `new` instead."""
+    for node, index in old.uses():
+        if node is not reader:
+            node.replace_input_with(index, new)
+    if outputs_too and old.is_graph_output() and isinstance(old.graph, ir.Graph):
+        outputs = old.graph.outputs
+        for index in [index for index, output in enumerate(outputs) if output is old]:
+            outputs[index] = new
+
+
+@functools.cache
+def _check_runtime_rounds() -> None:
+    """A runtime that removed the rounding Casts would pass every model, so test this one first."""
+    with tempfile.TemporaryDirectory() as folder:
+        canary = StoredModel(with_inferred_types(onnx.parser.parse_model(_CANARY)), Path(folder))
+        (outputs,) = run_on_cpu(_emulated(canary), [{"x": np.array([2, 300], np.float32)}])
+    if outputs["y"].tolist() != [2, np.inf]:
+        raise MissingRequirementError(
+            f"ONNX Runtime {runtime_version()} removes the Casts that emulate FP16, which hides overflow.",
+            "Install another release of it.",
+        )

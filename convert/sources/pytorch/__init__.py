@@ -1,0 +1,1 @@
+"""PyTorch's models: by name, from a file, or from the user's code."""

@@ -1,0 +1,96 @@
+"""`timm:NAME`, with the input size and the normalisation of its weights."""
+
+from typing import Any
+
+import timm
+import torch
+
+from convert.data.input_shapes import static_inputs
+from convert.data.sample_files import read_samples
+from convert.data.samples import natural_samples
+from convert.errors import BadInputError, brief, did_you_mean
+from convert.graph.input_spec import InputSpec
+from convert.graph.signature import Port
+from convert.recipe.types import Preprocessing, Recipe
+from convert.sources.pytorch.checkpoints import fetch_from_hub, load_strictly, open_checkpoint, without_prefix
+from convert.sources.pytorch.exportable import Exportable
+from convert.sources.pytorch.random_weights import condition, seeded
+from convert.sources.source import RANDOM_WEIGHTS, Source, Weights
+from convert.sources.weights import checked_hash
+
+
+def open_timm(recipe: Recipe) -> Source:
+    name = recipe.source.removeprefix("timm:").removeprefix("timm/")
+    try:
+        published = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # an unknown tag
+        published = None
+    if published is None:
+        fix = did_you_mean(name, {*timm.list_models(), *timm.list_pretrained()}) or "See timm.list_models()."
+        raise BadInputError(f"timm has no model {name!r}.", fix)
+    channels, height, width = published.input_size
+    steps = recipe.preprocessing or Preprocessing(
+        int(height / published.crop_pct), height, published.interpolation, published.mean, published.std,
+    )  # fmt: skip
+    size = (steps.crop, steps.crop) if recipe.preprocessing else (height, width)
+    inputs = _inputs(recipe, recipe.arguments.get("in_chans", channels), size)
+    samples = (
+        read_samples(recipe.samples, inputs, steps)
+        if recipe.samples
+        else natural_samples(inputs, steps, None)
+    )
+    with seeded():
+        module, weights = (
+            (_build(name, recipe), RANDOM_WEIGHTS)
+            if recipe.weights == "random"
+            else _trained(name, recipe, published)
+        )
+        model = Exportable(module, inputs, by_keyword=False, outputs=recipe.outputs)
+        if weights.random:
+            condition(module, lambda: model.calibrate(samples))
+    task = "classification" if getattr(module, "num_classes", 0) else "features"
+    return model.as_source(samples, weights, steps, task=task, labels=_labels(recipe, module))
+
+
+def _labels(recipe: Recipe, module: Any) -> list[str] | None:
+    config = module.pretrained_cfg
+    is_as_published = recipe.weights in (None, "DEFAULT") and "num_classes" not in recipe.arguments
+    if not (is_as_published and (config.get("tag") or "").endswith("in1k") and config["num_classes"] == 1000):
+        return None
+    return [text.partition(",")[0] for text in timm.data.ImageNetInfo().label_descriptions()]
+
+
+def _inputs(recipe: Recipe, channels: int, size: tuple[int, int]) -> list[InputSpec]:
+    name, sizes = (recipe.inputs[0].name, (None, None)) if recipe.inputs else ("input", size)
+    return static_inputs([Port(name, "float32", (None, channels, *sizes))], recipe)
+
+
+def _build(name: str, recipe: Recipe, **arguments: Any) -> torch.nn.Module:
+    try:
+        return timm.create_model(name, exportable=True, **arguments | dict(recipe.arguments))
+    except (AssertionError, TypeError, ValueError) as error:
+        raise BadInputError(
+            f"Cannot build {name}: {brief(error)}", "Correct the recipe's [arguments]."
+        ) from error
+
+
+def _trained(name: str, recipe: Recipe, published: Any) -> tuple[torch.nn.Module, Weights]:
+    if recipe.weights not in (None, "DEFAULT"):
+        state, weights = open_checkpoint(recipe)
+        heads = published.classifier if isinstance(published.classifier, tuple) else [published.classifier]
+        head = without_prefix(state, ()).get(f"{heads[0]}.weight")
+        module = _build(name, recipe, num_classes=0 if head is None else len(head))
+        load_strictly(module, state, weights.source, name)
+        return module, weights
+    if not published.hf_hub_id:
+        raise BadInputError(
+            f"timm has no trained weights for {name} on the hub.", "Give --weights FILE or random."
+        )
+    path = fetch_from_hub(f"hf:{published.hf_hub_id}")
+    # timm's own loader, which adapts the weights to such arguments as in_chans and features_only.
+    module = _build(
+        name, recipe, pretrained=True, pretrained_cfg_overlay={"file": str(path), "custom_load": False}
+    )
+    return module, Weights(
+        f"hf:{published.hf_hub_id}@{path.parent.name}", checked_hash(path, recipe.weights_sha256)
+    )

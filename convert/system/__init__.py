@@ -1,0 +1,1 @@
+"""Files, folders, processes and the cache. Nothing here knows about models."""
