@@ -3,7 +3,7 @@ PYTHON ?= python3
 RUNTIME ?= cpu
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-gpu lint fuzz benchmark
+.PHONY: demo test test-slow test-gpu test-floors lint fuzz benchmark
 
 demo: .venv/demo-$(RUNTIME)
 	$(BIN)/convert export resnet50 --fp16
@@ -16,6 +16,13 @@ test-slow: .venv/dev-$(RUNTIME)
 
 test-gpu: .venv/dev-$(RUNTIME)
 	$(BIN)/pytest -m gpu
+
+# A second environment, inside the first, with the oldest release of every dependency.
+test-floors: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/floors
+	$(PYTHON) .ci/floors.py > .venv/floors/constraints.txt
+	.venv/floors/bin/pip install --constraint .venv/floors/constraints.txt --editable '.[hub,tensorflow,ray,dev,cpu]'
+	.venv/floors/bin/pytest --numprocesses 2
 
 fuzz: .venv/dev-$(RUNTIME)
 	$(BIN)/python -m tests.fuzz --graphs 5000 --torch 100 --keras 100

@@ -39,7 +39,7 @@ def export_with_defaults(name: str, folder: Path) -> tuple[Path, Path]:
     """The model's file, and its samples."""
     reference, weights = MODELS[name]
     source = open_source(with_options(find_recipe(reference), {"weights": weights}), folder)
-    module = source.run.__self__
+    module = source.trace.__self__
     for part in module.modules():
         if getattr(part, "_supports_sdpa", False):
             part.config._attn_implementation_internal = "sdpa"  # transformers' default

@@ -12,11 +12,12 @@ from convert.errors import BadInputError, ConversionError, ConvertError, Missing
 from convert.version import __version__
 
 if TYPE_CHECKING:
-    from convert.batching.results import BatchResult, JobResult
-    from convert.commands.bench import BenchResult
-    from convert.commands.run import RunResult
-    from convert.results.commands import ConversionResult, ParityResult, ValidationResult
+    from convert.results.batch import BatchResult, JobResult
+    from convert.results.bench import BenchResult
+    from convert.results.conversion import ConversionResult, ValidationResult
+    from convert.results.parity import ParityResult
     from convert.results.placement import AuditResult
+    from convert.results.run import RunResult
     from convert.runtime.doctor.findings import DoctorResult
 
 __all__ = [
@@ -46,11 +47,12 @@ __all__ = [
 
 _RESULT_MODULES = {
     "AuditResult": "results.placement",
-    "BenchResult": "commands.bench",
+    "BenchResult": "results.bench",
     "DoctorResult": "runtime.doctor.findings",
-    "RunResult": "commands.run",
-    **dict.fromkeys(("BatchResult", "JobResult"), "batching.results"),
-    **dict.fromkeys(("ConversionResult", "ParityResult", "ValidationResult"), "results.commands"),
+    "ParityResult": "results.parity",
+    "RunResult": "results.run",
+    **dict.fromkeys(("BatchResult", "JobResult"), "results.batch"),
+    **dict.fromkeys(("ConversionResult", "ValidationResult"), "results.conversion"),
 }
 
 

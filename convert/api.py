@@ -1,133 +1,106 @@
 """The Python API. Each function does what the command of its name does, and returns a typed result.
 
+Keyword `options` are the keys of a recipe; see docs/recipes.md.
 A failed check is a result with `passed` false. Everything else raises a `ConvertError`.
 """
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from convert.errors import BadInputError, ConvertError, as_convert_error
+from convert.recipe.types import OPTIONS, Recipe
 from convert.system.progress import Progress, Timeline
 
 if TYPE_CHECKING:
-    from convert.batching.results import BatchResult, JobResult
-    from convert.commands.bench import BenchResult
-    from convert.commands.run import RunResult
-    from convert.results.commands import ConversionResult, ValidationResult
+    from convert.results.batch import BatchResult, JobResult
+    from convert.results.bench import BenchResult
+    from convert.results.conversion import ConversionResult, ValidationResult
     from convert.results.placement import AuditResult
+    from convert.results.run import RunResult
     from convert.runtime.doctor.findings import DoctorResult
 
 StrPath = str | os.PathLike[str]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-class DeviceOptions(TypedDict, total=False):
-    """Recipe keys (docs/recipes.md) that say where a model runs."""
+def _command(function: Callable[P, R]) -> Callable[P, R]:
+    """Warns of a keyword that has no effect, and turns any error but the caller's own into a ConvertError."""
+    name, signature = function.__name__, inspect.signature(function)
 
-    runtime: StrPath | None
-    device: int | None
-    provider_timeout: float | None
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        own_errors: list[Exception] = []
+        if callable(progress := keywords.get("progress")):
+            keywords["progress"] = functools.partial(_report, progress, own_errors)
+        for key in [key for key in keywords if key in OPTIONS and key not in signature.parameters]:
+            if (
+                keywords[key] is not None
+                and ("export" if name == "batch" else name) not in OPTIONS[key].commands
+            ):
+                warnings.warn(f"The keyword {key!r} has no effect on convert.{name}.", stacklevel=2)
+            if key == "source":  # it would replace the model that was named
+                del keywords[key]
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise BadInputError(f"Bad call of convert.{name}: {error}.", "See docs/python-api.md.") from error
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            if isinstance(error, ConvertError) or error in own_errors:
+                raise
+            raise as_convert_error(error) from error
 
-
-class SessionOptions(DeviceOptions, total=False):
-    require_gpu: bool | None
-    provider_options: Mapping[str, Any] | None
-
-
-class ProviderOptions(SessionOptions, total=False):
-    provider: str | None
-    cache: bool | None
-
-
-class BenchOptions(SessionOptions, total=False):
-    inputs: Sequence[str] | None
-    batch: int | None
-    trust_code: bool | None
-
-
-class RunOptions(ProviderOptions, total=False):
-    inputs: Sequence[str] | None
-    batch: int | None
-    preprocessing: Mapping[str, Any] | None
-    task: str | None
-    labels: StrPath | None
-    output: StrPath | None
+    return call
 
 
-class ValidateOptions(ProviderOptions, total=False):
-    """Recipe keys that bear on a comparison."""
-
-    inputs: Sequence[str] | None
-    batch: int | None
-    samples: StrPath | None
-    set: Mapping[str, Any] | Sequence[str] | None
-    preprocessing: Mapping[str, Any] | None
-    task: str | None
-    tolerances: Mapping[str, float] | None
-    allow_cpu: Sequence[str] | None
-    placement_gate: bool | None
+def _report(progress: Callable[[Any], None], errors: list[Exception], event: Any) -> None:
+    try:
+        progress(event)
+    except Exception as error:  # a caller can raise to stop the work
+        errors.append(error)
+        raise
 
 
-class OptimizeOptions(ValidateOptions, total=False):
-    """Recipe keys that bear on an ONNX graph."""
-
-    name: str | None
-    opset: int | None
-    simplify: bool | None
-    simplify_timeout: float | None
-    rewrite: bool | None
-    fp16: bool | None
-    fp16_mode: str | None
-    fp16_io: bool | None
-    keep_fp32: Sequence[str] | None
-    target: str | None
-    allow_warnings: Sequence[str] | None
-    labels: StrPath | None
-    output: StrPath | None
+def _text(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise BadInputError(f"{path!r} is not a path or a name.", "Give a string or a Path.")
+    return os.fspath(path)
 
 
-class ExportOptions(OptimizeOptions, total=False):
-    """Recipe keys that bear on a framework's model."""
-
-    weights: StrPath | None
-    weights_sha256: str | None
-    arguments: Mapping[str, Any] | None
-    random_config: Mapping[str, Any] | None
-    exporter: str | None
-    outputs: Sequence[str] | None
-    signature: str | None
-    nchw: bool | None
-    reference_device: str | None
-    trust_code: bool | None
-
-
-def export(
-    source: StrPath, *, progress: Progress | None = None, **options: Unpack[ExportOptions]
-) -> ConversionResult:
+@_command
+def export(source: StrPath, *, progress: Progress | None = None, **options: Any) -> ConversionResult:
     """Take a recipe or a model (docs/sources.md) to a checked bundle.
 
     The options override the recipe. `progress` is called as each stage starts and as it ends.
     """
-    from convert.commands.export import export_recipe
+    from convert.commands.export import carry_out
+    from convert.pipeline.plan import plan_for
     from convert.recipe.load import find_recipe, with_options
 
-    return export_recipe(with_options(find_recipe(os.fspath(source)), options), progress)
+    return carry_out(plan_for(with_options(find_recipe(_text(source)), options)), progress)
 
 
-def optimize(
-    model: StrPath, *, progress: Progress | None = None, **options: Unpack[OptimizeOptions]
-) -> ConversionResult:
+@_command
+def optimize(model: StrPath, *, progress: Progress | None = None, **options: Any) -> ConversionResult:
     """Run the same pipeline on an ONNX file, which is both its source and its reference."""
-    from convert.commands.export import optimize_file
+    from convert.commands.export import carry_out
+    from convert.pipeline.plan import plan_for
     from convert.recipe.load import with_options
-    from convert.recipe.types import Recipe
 
-    path = Path(model)
-    return optimize_file(with_options(Recipe(path.stem, str(path)), options), progress)
+    path = Path(_text(model))
+    return carry_out(plan_for(with_options(Recipe(path.stem, str(path)), options), is_onnx=True), progress)
 
 
+@_command
 def batch(
     *sources: StrPath,
     precisions: Sequence[str] | str = (),
@@ -137,7 +110,7 @@ def batch(
     shard: str | None = None,
     ray: str | None = None,
     progress: Callable[[JobResult], None] | None = None,
-    **options: Unpack[ExportOptions],
+    **options: Any,
 ) -> BatchResult:
     """Convert each source in each precision and batch size. `progress` is called as each job ends.
 
@@ -152,10 +125,11 @@ def batch(
 
     precisions = [precisions] if isinstance(precisions, str) else precisions
     batches = [batches] if isinstance(batches, int) else batches
-    todo = shard_of(expand([os.fspath(source) for source in sources], precisions, batches, options), shard)
+    todo = shard_of(expand([_text(source) for source in sources], precisions, batches, options), shard)
     return run_batch(todo, Workers(jobs, ray, job_timeout), watch)
 
 
+@_command
 def audit(
     model: StrPath,
     *,
@@ -164,44 +138,38 @@ def audit(
     allow_cpu: Sequence[str] = (),
     allow_warnings: Sequence[str] = (),
     live: bool = False,
-    **options: Unpack[ProviderOptions],
+    **options: Any,
 ) -> AuditResult:
     """Predict where each node of an ONNX file, or of a bundle's model, runs on an AMD target.
 
     With `live`, ask the provider that the `options` name instead.
     """
-    from convert.checks.audit import audit_model, refuse_live_options
-    from convert.recipe.keys import parse_options
+    from convert.commands.audit import observer, predictor
 
-    lists = parse_options({"inputs": inputs, "allow_cpu": allow_cpu, "allow_warnings": allow_warnings})
-    if not live:
-        refuse_live_options(options)
-        return audit_model(os.fspath(model), target=target, **lists)
-
-    from convert.checks.live_audit import audit_live, live_backend
-    from convert.recipe.load import settings_from
-
-    return audit_live(
-        os.fspath(model), live_backend(settings_from({**options, **lists, "target": target})), Timeline()
-    )
+    options |= {"inputs": inputs, "allow_cpu": allow_cpu, "allow_warnings": allow_warnings}
+    if live:
+        return observer(options | {"target": target})(_text(model), Timeline())
+    return predictor([target], options)(_text(model))[0]
 
 
+@_command
 def validate(
     model: StrPath,
     *,
     against: StrPath | None = None,
     record: bool = True,
     progress: Progress | None = None,
-    **options: Unpack[ValidateOptions],
+    **options: Any,
 ) -> ValidationResult:
     """Replay a bundle and `record` the result in it or, with `against`, compare two ONNX files."""
     from convert.commands.validate import validate_bundle, validate_pair
 
     if against is None:
-        return validate_bundle(Path(model), options, progress, record=record)
-    return validate_pair(Path(model), Path(against), options, progress)
+        return validate_bundle(Path(_text(model)), options, progress, record=record)
+    return validate_pair(Path(_text(model)), Path(_text(against)), options, progress)
 
 
+@_command
 def bench(
     *models: StrPath,
     providers: Sequence[str] = (),
@@ -210,7 +178,7 @@ def bench(
     seconds: float = 10.0,
     framework: bool = True,
     progress: Progress | None = None,
-    **options: Unpack[BenchOptions],
+    **options: Any,
 ) -> list[BenchResult]:
     """Time bundles or ONNX files on each provider and, with `framework`, a bundle's source too."""
     from convert.commands.bench import Bench, Effort, bench_backends
@@ -218,28 +186,30 @@ def bench(
 
     settings = settings_from(options)
     timer = Bench(settings, bench_backends(settings, providers), Effort(runs, warmup, seconds), framework)
-    return [timer.measure(os.fspath(model), Timeline(progress)) for model in models]
+    return [timer.measure(_text(model), Timeline(progress)) for model in models]
 
 
+@_command
 def run(
     model: StrPath,
     *files: StrPath,
     top: int = 5,
     threshold: float = 0.5,
     progress: Progress | None = None,
-    **options: Unpack[RunOptions],
+    **options: Any,
 ) -> RunResult:
     """Run a bundle or an ONNX file on pictures, array files, or folders of them."""
     from convert.commands.run import run_model
     from convert.recipe.load import settings_from
 
-    paths = [Path(file) for file in files]
+    paths = [Path(_text(file)) for file in files]
     return run_model(
-        Path(model), paths, settings_from(options), Timeline(progress), top=top, threshold=threshold
+        Path(_text(model)), paths, settings_from(options), Timeline(progress), top=top, threshold=threshold
     )
 
 
-def doctor(*, progress: Progress | None = None, **options: Unpack[DeviceOptions]) -> DoctorResult:
+@_command
+def doctor(*, progress: Progress | None = None, **options: Any) -> DoctorResult:
     """Examine this machine's driver, ROCm and ONNX Runtime. It changes nothing."""
     from convert.recipe.load import settings_from
     from convert.runtime.doctor.examine import examine

@@ -18,8 +18,9 @@ from pathlib import Path
 import onnxruntime  # noqa: F401
 
 import convert.pipeline.build
-from convert import bundle
+from convert.bundle.reading import Bundle
 from convert.errors import as_convert_error
+from convert.system.hashing import sha256_of
 
 PLACE, CACHE, STEP = Path("out/bundle").absolute(), Path("cache").absolute(), Path("step")
 
@@ -63,7 +64,7 @@ def in_fork(work, *arguments):
 
 def whole_bundle():
     assert (PLACE / "report.html").read_text().endswith("</html>\n")
-    return bundle.read_bundle(PLACE).manifest["files"]["model.onnx"]["sha256"]
+    return sha256_of(Bundle(PLACE).model)
 
 
 def main(mishap, steps, source, old):

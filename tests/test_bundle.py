@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import convert
-from convert import bundle
+from convert.bundle.writing import staging_folder
 from tests.models import assert_refused, normal, optimize, save, small_cnn
 from tests.watching import listing, processes_naming, wait_for
 
@@ -97,7 +97,7 @@ def test_a_damaged_bundle_is_refused(command, workdir, damage, message):
 
 def test_an_interruption_while_writing_leaves_the_old_bundle(tmp_path):
     old = optimize(tmp_path, small_cnn()).bundle
-    with pytest.raises(KeyboardInterrupt), bundle.staging_folder(old) as staged:
+    with pytest.raises(KeyboardInterrupt), staging_folder(old) as staged:
         (staged / "model.onnx").write_text("half")
         raise KeyboardInterrupt
     assert listing(tmp_path) == ["bundle", "source.onnx"]
@@ -132,8 +132,8 @@ def test_a_kill_leaves_no_bundle_no_worker_and_no_scratch_files(workdir, ending)
 def test_a_kill_while_writing_leaves_no_half_bundle(workdir):
     script = """
 import os, pathlib, signal
-from convert import bundle
-with bundle.staging_folder(pathlib.Path("artifacts/net")) as staged:
+from convert.bundle.writing import staging_folder
+with staging_folder(pathlib.Path("artifacts/net")) as staged:
     (staged / "model.onnx").write_text("half")
     os.kill(os.getpid(), signal.SIGKILL)
 """

@@ -13,15 +13,17 @@ from urllib.parse import urlsplit
 import ray
 from ray import exceptions
 
-from convert import bundle
 from convert.batching import remote
 from convert.batching.jobs import Job
-from convert.batching.messages import Order, Outcome
+from convert.batching.messages import JobOutcome, JobRequest
 from convert.batching.shipping import pack, pack_bundle, unpack
 from convert.batching.sizing import JOB_BYTES
+from convert.bundle.writing import describe_files, staging_folder
 from convert.errors import BadInputError, ConversionError, MissingRequirementError, as_convert_error, brief
-from convert.recipe.types import Recipe
-from convert.report.html.page import render_html
+from convert.pipeline.publishing import publish_bundle
+from convert.recipe.option import Scope
+from convert.recipe.types import Recipe, keys_within
+from convert.results.manifest import Manifest
 from convert.runtime.providers import refuse_contradiction
 from convert.targets.registry import get_target
 from convert.version import __version__
@@ -29,7 +31,6 @@ from convert.version import __version__
 # A node declares the first by hand. Ray adds the second itself, for the cards that it knows.
 DECLARED_GPU, DETECTED_GPU = "amd_gpu", "accelerator_type:AMD"
 
-_GPU_SETTINGS = ("provider", "runtime", "device", "provider_options", "provider_timeout", "cache")
 _LOSSES = (
     exceptions.LocalRayletDiedError,
     exceptions.NodeDiedError,
@@ -45,7 +46,7 @@ _DECLARE = f"Start Ray on the GPU machine with --resources='{{\"{DECLARED_GPU}\"
 class _Flight:
     job: Job
     files: Any  # the bundle, in Ray's object store
-    built: Outcome | None = None  # set while it is being validated
+    built: JobOutcome | None = None  # set while it is being validated
 
 
 @contextmanager
@@ -79,16 +80,18 @@ class ClusterPool:
         self._targets: dict[str | None, str] = {}
         self._flights: dict[Any, _Flight] = {}
 
-    def start(self, order: Order) -> None:
-        job, inputs = pack(order.job)
+    def start(self, request: JobRequest) -> None:
+        job, inputs = pack(request.job)
         job = dataclasses.replace(job, recipe=self._for_building(job.recipe))
         # A task that asks for more than any node has would wait for ever.
         most = max((node.get("memory", 0) for node in _nodes() if node.get("CPU")), default=0)
         build = _task(remote.build, num_returns=2, num_cpus=1, memory=int(min(JOB_BYTES, most)))
-        outcome, files = build.remote(dataclasses.replace(order, job=job), inputs, self._timeout, __version__)
-        self._flights[outcome] = _Flight(order.job, files)
+        outcome, files = build.remote(
+            dataclasses.replace(request, job=job), inputs, self._timeout, __version__
+        )
+        self._flights[outcome] = _Flight(request.job, files)
 
-    def next_outcome(self) -> tuple[Job, Outcome]:
+    def next_outcome(self) -> tuple[Job, JobOutcome]:
         while True:
             task, is_ready = self._next_task()
             flight = self._flights.pop(task)
@@ -113,14 +116,16 @@ class ClusterPool:
                 return task, False
         return ready[0], True
 
-    def _land(self, flight: _Flight, outcome: Outcome) -> Outcome | None:
+    def _land(self, flight: _Flight, outcome: JobOutcome) -> JobOutcome | None:
         """None when the bundle goes on to a GPU node."""
         job = flight.job
         if flight.built:
             outcome = dataclasses.replace(outcome, is_reused=not flight.built.manifest, log=flight.built.log)
         elif outcome.has_passed and self._validates(job.recipe):
             files = flight.files if outcome.manifest else ray.put(pack_bundle(job.folder))
-            options = {key: getattr(job.recipe, key) for key in _GPU_SETTINGS} | {"require_gpu": True}
+            options = {key: getattr(job.recipe, key) for key in keys_within(Scope.MACHINE)} | {
+                "require_gpu": True
+            }
             task = _task(remote.validate, **self._gpu_request()).remote(files, options)
             self._flights[task] = _Flight(job, files, outcome)
             return None
@@ -164,7 +169,7 @@ class ClusterPool:
                 raise MissingRequirementError(
                     f"The GPU node does not say which runtime it has: {_last_line(error)}.", "State --target."
                 ) from error
-            if isinstance(answer, Outcome) and answer.error:
+            if isinstance(answer, JobOutcome) and answer.error:
                 raise answer.error
             self._targets[runtime] = answer
         return self._targets[runtime]
@@ -246,25 +251,26 @@ def _gpu_is_gone() -> MissingRequirementError:
     return MissingRequirementError("The last node with an AMD GPU has left the cluster.", _DECLARE)
 
 
-def _bring_back(job: Job, manifest: bundle.Manifest, files: Any) -> None:
-    with bundle.staging_folder(job.folder) as staged:
-        unpack({name: files[name] for name in manifest["files"]}, staged)
-        if bundle.describe_files(staged) != manifest["files"]:
+def _bring_back(job: Job, manifest: Manifest, files: Any) -> None:
+    with staging_folder(job.folder) as staged:
+        unpack({name: files[name] for name in manifest.files}, staged)
+        if describe_files(staged) != manifest.files:
             raise ConversionError("The bundle that came back is not the one that was checked.", "Run again.")
-        bundle.describe(staged, manifest, render_html)
-        bundle.publish(staged, job.folder if manifest["passed"] else bundle.failed_folder(job.folder))
+        publish_bundle(staged, manifest, job.folder)
 
 
-def _failure(error: Exception) -> Outcome:
+def _failure(error: Exception) -> JobOutcome:
     if isinstance(error, _LOSSES):
         lost = ConversionError(
             f"Ray lost the worker: {brief(error, 200)}", "Check the nodes' memory and logs."
         )
-        return Outcome(error=lost, is_lost=True)
+        return JobOutcome(error=lost, is_lost=True)
     if isinstance(error, exceptions.RayError):
         fix = "Install the same release of convert, with the same extras, on every node."
-        return Outcome(error=MissingRequirementError(f"A node cannot run the job: {_last_line(error)}.", fix))
-    return Outcome(error=as_convert_error(error))
+        return JobOutcome(
+            error=MissingRequirementError(f"A node cannot run the job: {_last_line(error)}.", fix)
+        )
+    return JobOutcome(error=as_convert_error(error))
 
 
 def _last_line(error: Exception) -> str:

@@ -10,13 +10,14 @@ from typing import Any
 from convert.errors import BadInputError, ConvertError
 from convert.pipeline.plan import stated_folder
 from convert.recipe.load import find_recipe, named_recipes, settings_from, with_options
+from convert.recipe.source_spec import ONNX_FILE, SAVED_MODEL, parse_source
 from convert.recipe.types import Recipe
 from convert.targets.registry import get_target
 
 MOST_JOBS = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     source: str
     """As given."""
@@ -34,7 +35,7 @@ class Job:
 
     @property
     def is_onnx(self) -> bool:
-        return self.recipe.source.lower().endswith(".onnx")
+        return self.recipe.source_spec.kind is ONNX_FILE
 
     @property
     def export(self) -> tuple[str, int | None]:
@@ -76,7 +77,7 @@ def shard_of(jobs: Sequence[Job], shard: str | None) -> list[Job]:
 def _members(source: str) -> list[str]:
     """A folder of recipes stands for them all."""
     folder = Path(source).expanduser()
-    if not source or source in named_recipes() or (folder / "saved_model.pb").is_file():
+    if not source or source in named_recipes() or parse_source(source).kind is SAVED_MODEL:
         return [source]
     return sorted(str(path) for path in folder.glob("[!.]*.[tT][oO][mM][lL]")) or [source]
 
@@ -86,7 +87,7 @@ def _jobs_of(source: str, variants: Sequence[Mapping[str, Any]], parent: Path | 
         try:
             recipe = with_options(find_recipe(source), variant)
         except ConvertError as error:
-            yield Job(source, Recipe("", source), error)
+            yield Job(source, Recipe(source=source), error)
             continue
         if parent or variants[1:]:  # a recipe's own folder holds one bundle
             recipe = dataclasses.replace(recipe, output=None)

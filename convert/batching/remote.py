@@ -5,10 +5,11 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from convert import bundle
-from convert.batching.messages import Order, Outcome
-from convert.batching.shipping import Parcel, from_root, pack_bundle, unpack
+from convert.batching.messages import JobOutcome, JobRequest
+from convert.batching.shipping import PackedFiles, from_root, pack_bundle, unpack
 from convert.batching.slots import Slot
+from convert.bundle.layout import failed_folder
+from convert.bundle.reading import Bundle
 from convert.errors import MissingRequirementError, as_convert_error
 from convert.recipe.load import settings_from
 from convert.runtime.providers import choose_backend
@@ -17,15 +18,17 @@ from convert.targets.registry import get_target
 from convert.version import __version__
 
 
-def target_of_node(runtime: str | None) -> str | Outcome:
+def target_of_node(runtime: str | None) -> str | JobOutcome:
     try:
         settings = settings_from({"provider": "cpu", "runtime": runtime})
         return get_target(choose_backend(settings).target).name
     except Exception as error:
-        return Outcome(error=as_convert_error(error))
+        return JobOutcome(error=as_convert_error(error))
 
 
-def build(order: Order, inputs: Parcel, timeout: float | None, version: str) -> tuple[Outcome, Parcel]:
+def build(
+    request: JobRequest, inputs: PackedFiles, timeout: float | None, version: str
+) -> tuple[JobOutcome, PackedFiles]:
     """In a worker of its own, so that a model's crash is not taken for a lost node."""
     try:
         if version != __version__:
@@ -35,19 +38,17 @@ def build(order: Order, inputs: Parcel, timeout: float | None, version: str) -> 
             )
         with scratch_folder() as root:
             unpack(inputs, root)
-            (here := root / from_root(order.folder)).mkdir(parents=True, exist_ok=True)
-            (slot := _slot(timeout)).start(dataclasses.replace(order, folder=here))
+            (here := root / from_root(request.folder)).mkdir(parents=True, exist_ok=True)
+            (slot := _slot(timeout)).start(dataclasses.replace(request, folder=here))
             if not (outcome := slot.outcome()).manifest:
                 return outcome, {}
-            folder = here / order.job.folder
-            return outcome, pack_bundle(
-                folder if outcome.manifest["passed"] else bundle.failed_folder(folder)
-            )
+            folder = here / request.job.folder
+            return outcome, pack_bundle(folder if outcome.manifest.passed else failed_folder(folder))
     except Exception as error:
-        return Outcome(error=as_convert_error(error)), {}
+        return JobOutcome(error=as_convert_error(error)), {}
 
 
-def validate(files: Parcel, options: Mapping[str, Any]) -> Outcome:
+def validate(files: PackedFiles, options: Mapping[str, Any]) -> JobOutcome:
     from convert.commands.validate import validate_bundle
 
     try:
@@ -56,9 +57,9 @@ def validate(files: Parcel, options: Mapping[str, Any]) -> Outcome:
             result = validate_bundle(folder, options)
             if not result.recorded:
                 raise MissingRequirementError(result.parity.notes[-1], "Check the GPU node's TMPDIR.")
-            return Outcome(bundle.read_manifest(folder) | {"passed": result.passed})
+            return JobOutcome(dataclasses.replace(Bundle(folder).manifest, passed=result.passed))
     except Exception as error:
-        return Outcome(error=as_convert_error(error))
+        return JobOutcome(error=as_convert_error(error))
 
 
 @functools.cache

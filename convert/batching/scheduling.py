@@ -1,6 +1,7 @@
 """Runs a batch's jobs on a pool: what starts when, and what is tried again."""
 
 import dataclasses
+import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,15 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from convert import bundle
 from convert.batching.jobs import Job
-from convert.batching.messages import Order, Outcome
-from convert.batching.results import BatchResult, JobResult
+from convert.batching.messages import JobOutcome, JobRequest
 from convert.batching.sizing import default_jobs, usable_cores
 from convert.batching.slots import LocalPool
+from convert.bundle.layout import failed_folder
+from convert.bundle.reading import Bundle
+from convert.bundle.writing import check_destination
+from convert.checks.verdict import failed_checks
 from convert.errors import BadInputError, as_convert_error, require
-from convert.report.summary import failed_checks
-from convert.results.commands import ConversionResult, conversion_result
+from convert.results.batch import BatchResult, JobResult
+from convert.results.conversion import ConversionResult, conversion_result
+from convert.results.manifest import Manifest
 
 # Gets the names of the running jobs, and the job that has just ended, if one has.
 Watch = Callable[[list[str], JobResult | None], None]
@@ -31,9 +35,9 @@ class Pool(Protocol):
     capacity_on_retry: int
     attempts: int
 
-    def start(self, order: Order) -> None: ...
+    def start(self, request: JobRequest) -> None: ...
 
-    def next_outcome(self) -> tuple[Job, Outcome]: ...
+    def next_outcome(self) -> tuple[Job, JobOutcome]: ...
 
 
 @dataclass(frozen=True)
@@ -57,18 +61,18 @@ class Workers:
 
 
 def run_batch(jobs: Sequence[Job], workers: Workers, watch: Watch) -> BatchResult:
-    results: dict[int, JobResult] = {}
+    results: dict[Job, JobResult] = {}
     for job in (job for job in jobs if job.problem):
-        results[id(job)] = JobResult(job.name, job.source, error=job.problem)
-        watch([], results[id(job)])
+        results[job] = JobResult(job.name, job.source, error=job.problem)
+        watch([], results[job])
     if waiting := [job for job in jobs if not job.problem]:
         with _pool(workers, waiting) as pool:
             for attempt in range(1, pool.attempts + 1):
                 for job, result, running in _round(pool, waiting, attempt, watch):
-                    results[id(job)] = result
+                    results[job] = result
                     watch(running, result)
-                waiting = [job for job in waiting if id(job) not in results]
-    return BatchResult([results[id(job)] for job in jobs])
+                waiting = [job for job in waiting if job not in results]
+    return BatchResult([results[job] for job in jobs])
 
 
 @contextmanager
@@ -91,43 +95,43 @@ def _round(
     """Leaves out the jobs whose worker was lost, unless this is their last attempt."""
     capacity = pool.capacity if attempt == 1 else pool.capacity_on_retry
     waiting = list(jobs)
-    running: dict[int, tuple[Job, float]] = {}
+    running: dict[Job, float] = {}  # with the time of its start
 
     def names() -> list[str]:
-        return [job.name for job, _ in running.values()]
+        return [job.name for job in running]
 
     while waiting or running:
         outcome = None
         if waiting and len(running) < capacity:
             # A job whose export is under way waits, if another can go first, to find it in the cache.
-            under_way = {job.export for job, _ in running.values()}
+            under_way = {job.export for job in running}
             job = waiting.pop(
                 next((at for at, each in enumerate(waiting) if each.export not in under_way), 0)
             )
-            running[id(job)] = job, time.monotonic()
+            running[job] = time.monotonic()
             if (outcome := _start(pool, job)) is None:
                 watch(names(), None)
                 continue
         else:
             job, outcome = pool.next_outcome()
-        seconds = round(time.monotonic() - running.pop(id(job))[1], 2)
+        seconds = round(time.monotonic() - running.pop(job), 2)
         if outcome.log.strip():
             _logger.info("%s:\n%s", job.name, outcome.log.strip())
         if not outcome.is_lost or attempt == pool.attempts:
             yield job, dataclasses.replace(_result(job, outcome), seconds=seconds, attempts=attempt), names()
 
 
-def _start(pool: Pool, job: Job) -> Outcome | None:
+def _start(pool: Pool, job: Job) -> JobOutcome | None:
     try:
-        bundle.check_destination(job.folder)
-        standing = bundle.fingerprint_if_whole(job.folder) if job.recipe.cache else None
-        pool.start(Order(job, Path.cwd(), standing, _logger.isEnabledFor(logging.INFO)))
+        check_destination(job.folder)
+        existing = Bundle(job.folder).fingerprint if job.recipe.cache else None
+        pool.start(JobRequest(job, Path.cwd(), existing, _logger.isEnabledFor(logging.INFO)))
     except Exception as error:
-        return Outcome(error=as_convert_error(error))
+        return JobOutcome(error=as_convert_error(error))
     return None
 
 
-def _result(job: Job, outcome: Outcome) -> JobResult:
+def _result(job: Job, outcome: JobOutcome) -> JobResult:
     if outcome.error:
         return JobResult(job.name, job.source, error=outcome.error)
     try:
@@ -137,11 +141,10 @@ def _result(job: Job, outcome: Outcome) -> JobResult:
     return JobResult(job.name, job.source, conversion, up_to_date=outcome.is_reused or not outcome.manifest)
 
 
-def _conversion(folder: Path, manifest: bundle.Manifest | None) -> ConversionResult:
-    manifest = manifest or bundle.read_manifest(folder)
-    with bundle.reading_manifest(folder):
-        place = folder if manifest["passed"] else bundle.failed_folder(folder)
-        # A validation that has failed since stands: building the same bundle again would only hide it.
-        return conversion_result(
-            manifest | {"passed": manifest["passed"] and not failed_checks(manifest)}, place
-        )
+def _conversion(folder: Path, built: Manifest | None) -> ConversionResult:
+    manifest = built or Bundle(folder).manifest
+    # A validation that has failed since still counts: building the same bundle again would only hide it.
+    judged = dataclasses.replace(manifest, passed=manifest.passed and not failed_checks(manifest))
+    return conversion_result(
+        json.loads(json.dumps(judged.to_json())), folder if manifest.passed else failed_folder(folder)
+    )

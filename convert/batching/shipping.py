@@ -10,33 +10,31 @@ from pathlib import Path
 
 import numpy as np
 
-from convert import bundle
 from convert.batching.jobs import Job
+from convert.bundle.layout import MANIFEST, is_bundle
+from convert.bundle.reading import Bundle
 from convert.errors import BadInputError
 from convert.graph.skeleton import files_of
 from convert.recipe.load import is_checkpoint
+from convert.recipe.source_spec import CALLABLE, SourceSpec
 from convert.sources import cache_inputs
 
 MOST_FILES, MOST_CODE_BYTES = 10_000, 10**9
 
 # The bytes of files by relative path. Ray passes arrays on without copying them.
-Parcel = dict[str, np.ndarray]
+PackedFiles = dict[str, np.ndarray]
 
 
-def pack(job: Job) -> tuple[Job, Parcel]:
+def pack(job: Job) -> tuple[Job, PackedFiles]:
     """The job with relative paths, and its files by their paths from the root."""
     recipe, paths = job.recipe, []
     named = cache_inputs.named_files(recipe) | ({"labels": recipe.labels} if recipe.labels else {})
-    if cache_inputs.is_code(recipe):
+    if (spec := recipe.source_spec).kind is CALLABLE:
         named.pop("source", None)
-        where, _, name = recipe.source.rpartition(":")
-        paths += _code_files(where)
-        if where.endswith(".py"):
-            recipe = dataclasses.replace(recipe, source=f"{_relative(where)}:{name}")
-    elif "source" in named:
-        prefix = "hf:" if recipe.source.startswith("hf:") else ""
-        recipe = dataclasses.replace(recipe, source=prefix + _relative(recipe.source.removeprefix(prefix)))
-        paths += files_of(named["source"]) if job.is_onnx else []
+        paths += _code_files(spec)
+    if spec.is_path:
+        recipe = dataclasses.replace(recipe, source=str(spec.at(_relative(spec.place))))
+        paths += files_of(spec.path) if job.is_onnx else []
     if is_checkpoint(recipe.weights):
         recipe = dataclasses.replace(recipe, weights=_relative(str(recipe.weights)))
     recipe = dataclasses.replace(
@@ -50,12 +48,12 @@ def pack(job: Job) -> tuple[Job, Parcel]:
     return dataclasses.replace(job, recipe=recipe), {from_root(path): _read(path) for path in paths}
 
 
-def pack_bundle(folder: Path) -> Parcel:
-    return {name: _read(folder / name) for name in (*bundle.read_manifest(folder)["files"], bundle.MANIFEST)}
+def pack_bundle(folder: Path) -> PackedFiles:
+    return {name: _read(folder / name) for name in (*Bundle(folder).manifest.files, MANIFEST)}
 
 
-def unpack(parcel: Parcel, root: Path) -> None:
-    for name, data in parcel.items():
+def unpack(files: PackedFiles, root: Path) -> None:
+    for name, data in files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise BadInputError(f"The file {name} lies outside its folder.", "Export the bundle anew.")
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -72,13 +70,13 @@ def _relative(path: str) -> str:
     return f"./{os.path.relpath(Path(path).expanduser())}"
 
 
-def _code_files(where: str) -> list[Path]:
+def _code_files(spec: SourceSpec) -> list[Path]:
     """Code reads what it likes, so its whole folder goes. An installed module must be installed there too."""
-    if where.endswith(".py"):
-        if not (file := Path(where).expanduser()).is_file():
+    if spec.is_path:
+        if not (file := spec.path).is_file():
             return []  # loading names the cause
         folder = file.parent
-    elif Path(top := where.partition(".")[0]).is_dir() or Path(f"{top}.py").is_file():
+    elif Path(top := spec.place.partition(".")[0]).is_dir() or Path(f"{top}.py").is_file():
         folder = Path()
     else:
         return []
@@ -89,9 +87,7 @@ def _files_in(path: Path, *, of_code: bool = False) -> Iterator[Path]:
     if path.is_file():
         yield path
     for each in sorted(path.iterdir()) if path.is_dir() else ():
-        is_by_product = (
-            each.name == "__pycache__" or (each / "pyvenv.cfg").is_file() or bundle.is_bundle(each)
-        )
+        is_by_product = each.name == "__pycache__" or (each / "pyvenv.cfg").is_file() or is_bundle(each)
         if not each.name.startswith(".") and not (of_code and is_by_product):
             yield from _files_in(each, of_code=of_code)
 

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from typing import IO
 
 from convert.batching.jobs import Job
-from convert.batching.messages import Order, Outcome
+from convert.batching.messages import JobOutcome, JobRequest
 from convert.errors import ConversionError
 from convert.system.processes import started
 
@@ -32,16 +32,16 @@ class Slot(ExitStack):
         assert self._worker is not None
         return self._worker[0]
 
-    def start(self, order: Order) -> None:
+    def start(self, request: JobRequest) -> None:
         if self._worker and self.connection.poll():  # it has died while idle
             self.close()
         self._worker = self._worker or self._launch()
         self._worker[1].truncate(0)
         self.deadline = self.timeout and time.monotonic() + self.timeout
         with suppress(ConnectionError):  # `outcome` reports it
-            self.connection.send(order)
+            self.connection.send(request)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> JobOutcome:
         """Waits for the job's end, or for its deadline."""
         assert self._worker is not None
         connection, log = self._worker
@@ -51,9 +51,9 @@ class Slot(ExitStack):
                 outcome = answer = connection.recv()
             else:
                 cause = f"The job did not finish in {self.timeout:g} s."
-                outcome = Outcome(error=ConversionError(cause, "Raise --job-timeout."))
+                outcome = JobOutcome(error=ConversionError(cause, "Raise --job-timeout."))
         except (EOFError, OSError):
-            outcome = Outcome(
+            outcome = JobOutcome(
                 error=ConversionError("The worker died.", "--verbose may say why."), is_lost=True
             )
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
@@ -90,11 +90,11 @@ class LocalPool(ExitStack):
         self._idle = [self.enter_context(Slot(threads, timeout)) for _ in range(capacity)]
         self._busy: dict[Slot, Job] = {}
 
-    def start(self, order: Order) -> None:
-        self._idle[-1].start(order)
-        self._busy[self._idle.pop()] = order.job
+    def start(self, request: JobRequest) -> None:
+        self._idle[-1].start(request)
+        self._busy[self._idle.pop()] = request.job
 
-    def next_outcome(self) -> tuple[Job, Outcome]:
+    def next_outcome(self) -> tuple[Job, JobOutcome]:
         oldest = next(iter(self._busy))
         ready = wait([slot.connection for slot in self._busy], _until(oldest.deadline))
         slot = next((each for each in self._busy if each.connection in ready), oldest)

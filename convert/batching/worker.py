@@ -17,11 +17,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
-from convert.batching.messages import Order, Outcome
-from convert.commands.export import carry_out, plan_for
+from convert.batching.messages import JobOutcome, JobRequest
+from convert.commands.export import carry_out
 from convert.errors import ConversionError, as_convert_error
-from convert.pipeline.plan import Plan
-from convert.sources.opening import libraries_of
+from convert.pipeline.plan import Plan, plan_for
+from convert.results.manifest import Manifest
+from convert.sources.opening import modules_of
 from convert.system.processes import die_with_parent, how_it_ended, tune_process
 
 _PIPELINE = ("convert.pipeline.build", "onnxruntime")
@@ -34,15 +35,15 @@ def serve(connection: Connection) -> None:
             connection.send(_fulfil(connection.recv(), connection))
 
 
-def _fulfil(order: Order, connection: Connection) -> Outcome:
-    if order.verbose:
+def _fulfil(request: JobRequest, connection: Connection) -> JobOutcome:
+    if request.verbose:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("convert").setLevel(logging.INFO)
     try:
-        os.chdir(order.folder)
-        plan = plan_for(order.job.recipe, is_onnx=order.job.is_onnx)
-        if order.standing and plan.gives(order.standing):
-            return Outcome()
+        os.chdir(request.folder)
+        plan = plan_for(request.job.recipe, is_onnx=request.job.is_onnx)
+        if request.existing and plan.gives(request.existing):
+            return JobOutcome()
         _import_for(plan)
         with tempfile.TemporaryFile() as answer:
             parent = os.getpid()
@@ -58,8 +59,8 @@ def _fulfil(order: Order, connection: Connection) -> Outcome:
 
 
 def _import_for(plan: Plan) -> None:
-    is_exported = plan.fingerprint.is_onnx or plan.fingerprint.has_export
-    for module in (*_PIPELINE, *(() if is_exported else libraries_of(plan.recipe))):
+    is_exported = plan.keys.is_onnx or plan.keys.has_export
+    for module in (*_PIPELINE, *(() if is_exported else modules_of(plan.recipe.source_spec))):
         with suppress(Exception):  # the job says what is missing
             importlib.import_module(module)
     gc.freeze()  # a collection in the job would touch, and so copy, every page
@@ -69,7 +70,7 @@ def _build(plan: Plan, answer: IO[bytes]) -> NoReturn:
     code = 1
     try:
         try:
-            outcome = Outcome(carry_out(plan).manifest)
+            outcome = JobOutcome(Manifest.from_json(carry_out(plan).manifest))
         except Exception as error:
             outcome = _failure(error)
         pickle.dump(outcome, answer)
@@ -79,18 +80,18 @@ def _build(plan: Plan, answer: IO[bytes]) -> NoReturn:
         os._exit(code)
 
 
-def _failure(error: Exception) -> Outcome:
+def _failure(error: Exception) -> JobOutcome:
     traceback.print_exception(error)
-    return Outcome(error=as_convert_error(error))
+    return JobOutcome(error=as_convert_error(error))
 
 
-def _crash(code: int) -> Outcome:
+def _crash(code: int) -> JobOutcome:
     is_killed = code == -signal.SIGKILL
     fix = "That is how the system ends a process when memory runs out: use fewer --jobs, or a larger machine."
     error = ConversionError(
         f"The job crashed: {how_it_ended(code)}.", fix if is_killed else "Run it alone, with --verbose."
     )
-    return Outcome(error=error, is_lost=is_killed)
+    return JobOutcome(error=error, is_lost=is_killed)
 
 
 if __name__ == "__main__":

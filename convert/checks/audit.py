@@ -1,15 +1,14 @@
 """Audit a file: read it, predict its placement, and judge that."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+from convert.bundle.layout import model_file
 from convert.checks.placement import check_warning_codes, placement_failures, summarise
-from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.graph.limits import LimitError
-from convert.graph.skeleton import past_limit, read_skeleton
+from convert.graph.skeleton import Skeleton, past_limit, read_skeleton
 from convert.placement.predict import predict
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, Prediction
@@ -50,11 +49,22 @@ def audit_targets(
     file = model_file(Path(path))
     skeleton = read_skeleton(file)
     for target in chosen:
-        try:
-            prediction = predict(skeleton, file, target, inputs, rewritten=rewritten)
-        except LimitError as error:
-            raise past_limit(file, error) from None
+        prediction = predict_within_limits(skeleton, file, target, inputs, rewritten=rewritten)
         yield judged(prediction, path, target, allow_cpu, allow_warnings)
+
+
+def predict_within_limits(
+    skeleton: Skeleton,
+    file: Path,
+    target: Target,
+    inputs: Sequence[InputSpec] = (),
+    *,
+    rewritten: bool = False,
+) -> Prediction:
+    try:
+        return predict(skeleton, file, target, inputs, rewritten=rewritten)
+    except LimitError as error:
+        raise past_limit(file, error) from None
 
 
 def judged(
@@ -90,18 +100,3 @@ def other_targets(file: Path, failed: AuditResult, recipe: Recipe) -> list[str]:
             "Choose one with --target."
         ]
     return ["The placement of this model is predicted to fail on every other target too."]
-
-
-def refuse_live_options(options: Mapping[str, Any]) -> None:
-    if stated := [key for key, value in options.items() if value is not None and key != "cache"]:
-        flag = stated[0].replace("_", "-").removesuffix("s")
-        raise BadInputError(
-            f"--{flag} applies only to a live audit.", "Add --live, or choose a build with --target."
-        )
-
-
-def model_file(path: Path) -> Path:
-    try:
-        return path / "model.onnx" if (path / "model.onnx").is_file() else path
-    except OSError:
-        return path  # reading it names the cause

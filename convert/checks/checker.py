@@ -1,22 +1,24 @@
 """The parity check as the commands use it, and its run on the CPU."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from convert.checks.parity import ParityFailure, differences, uninformative
+from convert.checks.parity import differences, uninformative
+from convert.data.samples import Sample
+from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
 from convert.parity.measure import Reference, measure
-from convert.parity.selections import steered, take_near_ties, with_choices
-from convert.recipe.types import Tolerances
-from convert.report.units import format_share
-from convert.results.commands import Basis, Diagnosis, ParityResult
-from convert.results.parity import NearTie, OutputParity
+from convert.parity.selections import take_near_ties, with_choices, with_forced_top_k
+from convert.precision import FP32, PRECISIONS, Precision, coarsest
+from convert.recipe.tables import Tolerances
+from convert.results.parity import Basis, Diagnosis, NearTie, OutputParity, ParityFailure, ParityResult
 from convert.runtime.cpu import RunError
-from convert.runtime.evaluate import computation_of, evaluate
-from convert.runtime.type_inference import uses_fp16
-from convert.sources.source import Sample
+from convert.runtime.evaluate import Evaluator, evaluate
 from convert.system.arrays import Arrays
+from convert.system.units import format_share
 
 Runner = Callable[[StoredModel, Sequence[Sample]], Sequence[Arrays]]
 
@@ -35,34 +37,26 @@ class Comparison:
 @dataclass(frozen=True)
 class Checker:
     reference: Reference
-    reference_name: str
     tolerances: Tolerances
-    # For an FP32 model too, as when the reference is FP16.
-    always_fp16_limit: bool = False
-    # The outputs of the last run on the CPU, by what was run. Checkers derived from this one share it.
-    last_run: dict[str, Sequence[Arrays]] = field(default_factory=dict, compare=False)
-    run_on_cpu: Runner = evaluate
+    evaluator: Evaluator
+    # The limit is that of the coarsest among this, the model's and the reference's.
+    precision: Precision = FP32
 
     def compare(
         self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner | None = None
     ) -> Comparison:
-        """Runs the model unless its `outputs` are given."""
-        tolerance = (
-            self.tolerances.fp16 if self.always_fp16_limit or uses_fp16(model.proto) else self.tolerances.fp32
+        """Runs the model unless its `outputs` are given. `run` stands in for the CPU."""
+        precisions = self.precision, precision_of(model.proto), PRECISIONS[self.reference.precision]
+        tolerance = self.tolerances.of(coarsest(*precisions))
+        direct = self._judged(
+            outputs or (run or self.evaluator.outputs)(model, self.reference.samples), tolerance
         )
-        outputs = outputs or (run(model, self.reference.samples) if run else self.outputs_of(model))
-        direct = self._judged(outputs, tolerance)
-        return (
-            direct.differences and self._apart_from_near_ties(model, tolerance, run or evaluate)
-        ) or direct
+        run = run or functools.partial(evaluate, cpu=self.evaluator.cpu)
+        return (direct.differences and self._apart_from_near_ties(model, tolerance, run)) or direct
 
-    def outputs_of(self, model: StoredModel, known: Sequence[Arrays] | None = None) -> Sequence[Arrays]:
-        """A stage often leaves the computation as it was. It is then judged again, but not run again."""
-        key = computation_of(model, self.reference.samples)
-        outputs = known or self.last_run.get(key) or self.run_on_cpu(model, self.reference.samples)
-        self.last_run.clear()
-        self.last_run[key] = outputs
-        return outputs
+    def against(self, **changes: Any) -> "Checker":
+        """With these fields of the reference changed."""
+        return dataclasses.replace(self, reference=dataclasses.replace(self.reference, **changes))
 
     def _judged(self, outputs: Sequence[Arrays], tolerance: float) -> Comparison:
         measured = measure(outputs, self.reference, tolerance)
@@ -70,15 +64,15 @@ class Checker:
 
     def _apart_from_near_ties(self, model: StoredModel, tolerance: float, run: Runner) -> Comparison | None:
         selections = self.reference.selections
-        if not selections or not (guided := steered(model, selections[0])):
+        if not selections or not (forced := with_forced_top_k(model, selections[0], self.evaluator.cpu)):
             return None
         samples = [
-            dataclasses.replace(sample, feed=with_choices(sample.feed, selection, guided))
+            dataclasses.replace(sample, feed=with_choices(sample.feed, selection, forced))
             for sample, selection in zip(self.reference.samples, selections, strict=True)
         ]
         try:
-            outputs = run(guided.model, samples)
-            ties = take_near_ties(guided, outputs, selections)
+            outputs = run(forced.model, samples)
+            ties = take_near_ties(forced, outputs, selections)
         except (RunError, ValueError, IndexError):
             return None  # its TopK has other shapes than the reference's
         if any(tie.score_error > tolerance for tie in ties):
@@ -95,7 +89,7 @@ def check_on_cpu(
     comparison = checker.compare(model)
     diagnosis = diagnose(comparison) if comparison.differences else None
     return parity_result(
-        checker, comparison, "cpu", "emulated" if uses_fp16(model.proto) else "cpu", diagnosis
+        checker, comparison, "cpu", "emulated" if precision_of(model.proto).is_emulated else "cpu", diagnosis
     )
 
 
@@ -140,7 +134,7 @@ def parity_result(
         provider=provider,
         basis=basis,
         fp16_emulated=basis == "emulated",
-        reference=checker.reference_name,
+        reference=reference.name,
         tolerance=comparison.tolerance,
         samples=[
             {"name": sample.name, "kind": sample.kind, "nan_only": sample.nan_only}

@@ -1,67 +1,65 @@
 """Says where parity broke: the stage, the first tensor that diverges, and what to try."""
 
 import dataclasses
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from convert.checks.checker import Checker, Comparison
+from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
 from convert.parity.locate import first_divergence
 from convert.parity.tensors import TensorDump, tensors_of
-from convert.passes.fp16.plain import SAFE_MODE_FIX
-from convert.recipe.types import Recipe
-from convert.results.commands import Diagnosis
-from convert.results.parity import Divergence
-from convert.runtime.type_inference import typed, uses_fp16
+from convert.precision import FP16
+from convert.results.parity import Diagnosis, Divergence
+from convert.runtime.cpu import OWN_CPU, Cpu
+from convert.runtime.type_inference import with_types
 from convert.system.arrays import Arrays
 
 Trace = Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
 
 _SYMPTOMS = {"overflow": "overflows", "nan": "becomes NaN", "underflow": "underflows", "drift": "diverges"}
-_STAGE_FIXES = {
-    "export": "Try another --opset or, for PyTorch, --exporter: part of the model is exported wrongly.",
-    "simplify": "Try --no-simplify.",
-    "rewrite": "Try --no-rewrite.",
-    "pin": "Choose another --opset: that operator does not survive the change.",
-}
 
 
-def trace_of(model: StoredModel) -> Trace:
-    return lambda feed: tensors_of(typed(model), feed)
+@dataclass(frozen=True)
+class Step:
+    """The model after a stage that may have changed its results."""
+
+    stage: str
+    model: StoredModel
+    advice: Callable[[Divergence | None], str]  # for when this stage broke parity
 
 
-def diagnose_stages(
-    stages: Sequence[tuple[str, StoredModel]],
-    origin: Trace,
-    checker: Checker,
-    recipe: Recipe,
-    final: Comparison,
-) -> Diagnosis:
-    """`stages` holds the model after each stage, the last of which failed; `origin` traces the source."""
+def trace_of(model: StoredModel, cpu: Cpu = OWN_CPU) -> Trace:
+    return lambda feed: tensors_of(with_types(model, cpu), feed, cpu)
+
+
+def diagnose_stages(steps: Sequence[Step], origin: Trace, checker: Checker, final: Comparison) -> Diagnosis:
+    """The last of the `steps` has failed. `origin` traces the source."""
     # By the final limit: a small, earlier error is not what made an FP16 model fail.
-    checker = dataclasses.replace(checker, always_fp16_limit=uses_fp16(stages[-1][1].proto))
+    checker = dataclasses.replace(checker, precision=precision_of(steps[-1].model.proto))
     before = origin
-    for index, (stage, model) in enumerate(stages):
-        comparison = final if index == len(stages) - 1 else checker.compare(model)
+    for step in steps:
+        comparison = final if step is steps[-1] else checker.compare(step.model)
         if comparison.differences:
-            divergence = _locate(model, before, checker, comparison)
-            fix = _STAGE_FIXES.get(stage) or _fp16_fix(divergence, recipe)
-            detail = f"The {stage} stage introduced the error. {_describe(divergence)}"
-            return Diagnosis(stage, divergence, detail.strip(), _random_fix(checker) or fix)
-        before = trace_of(model)
+            divergence = _locate(step.model, before, checker, comparison)
+            detail = f"The {step.stage} stage introduced the error. {_describe(divergence)}"
+            return Diagnosis(
+                step.stage, divergence, detail.strip(), _random_fix(checker) or step.advice(divergence)
+            )
+        before = trace_of(step.model)
     raise AssertionError("the last stage failed")
 
 
 def diagnose_pair(
     model: StoredModel, other: StoredModel, checker: Checker, comparison: Comparison
 ) -> Diagnosis:
-    divergence = _locate(model, trace_of(other), checker, comparison)
+    divergence = _locate(model, trace_of(other, checker.evaluator.cpu), checker, comparison)
     fix = "Compare that node's operator, attributes and weights in the two files."
-    if divergence and divergence.symptom != "drift" and uses_fp16(model.proto):
+    if divergence and divergence.symptom != "drift" and precision_of(model.proto) is FP16:
         fix = "Convert the FP32 file with convert optimize --fp16, which keeps such nodes in FP32."
     return Diagnosis(
         None,
@@ -75,9 +73,9 @@ def _locate(
     model: StoredModel, reference: Trace, checker: Checker, comparison: Comparison
 ) -> Divergence | None:
     sample = checker.sample_of(comparison.differences[0])
-    model = typed(model)
+    model, own = with_types(model, checker.evaluator.cpu), partial(tensors_of, cpu=checker.evaluator.cpu)
     dump = partial(TensorDump, scratch=model.folder)
-    with closing(dump(reference(sample.feed))) as want, closing(dump(tensors_of(model, sample.feed))) as got:
+    with closing(dump(reference(sample.feed))) as want, closing(dump(own(model, sample.feed))) as got:
         if next(iter(want), None) is None:
             return None  # a framework that shows nothing of its inside
         failing = [failure for failure in comparison.differences if failure.sample == sample.name]
@@ -103,15 +101,6 @@ def _describe(divergence: Divergence | None) -> str:
         f"The first tensor that {_SYMPTOMS[divergence.symptom]} is {divergence.tensor}, "
         f"from node {divergence.node} ({divergence.op}): {', '.join(figures)}."
     )
-
-
-def _fp16_fix(divergence: Divergence | None, recipe: Recipe) -> str:
-    if recipe.fp16_mode == "plain":
-        return SAFE_MODE_FIX
-    options = [f"add --keep-fp32 {shlex.quote(divergence.node)}"] if divergence else []
-    options += ["leave out --fp16-io"] if recipe.fp16_io else []
-    options.append("raise --tolerance if the task can bear this error")
-    return f"Try to {', '.join(options)}, or stay in FP32."
 
 
 def _random_fix(checker: Checker) -> str | None:

@@ -5,19 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from convert.checks.audit import judged, model_file
-from convert.checks.placement import check_warning_codes
-from convert.errors import BadInputError
-from convert.graph.limits import LimitError
+from convert.bundle.layout import model_file
+from convert.checks.audit import judged, predict_within_limits
 from convert.graph.signature import inputs_of
-from convert.graph.skeleton import Skeleton, past_limit, read_skeleton
+from convert.graph.skeleton import Skeleton, read_skeleton
 from convert.placement.observed import differences, failed_to_load, observed
-from convert.placement.predict import predict
-from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, Live, Prediction
-from convert.runtime.child_process import Answer
-from convert.runtime.execution import execute
-from convert.runtime.providers import AMD_PROVIDERS, NO_PLACEMENT, Backend, choose_backend
+from convert.runtime.child_process import ChildResult
+from convert.runtime.execution import Waiting, execute
+from convert.runtime.providers import AMD_PROVIDERS, NO_PLACEMENT, Backend
 from convert.system.arrays import Arrays
 from convert.system.progress import Timeline
 from convert.targets.registry import Target, get_target
@@ -27,27 +23,11 @@ from convert.version import __version__
 _NEAREST_TARGET = {"migraphx": "ort-1.27-migraphx", "rocm": "ort-1.22-rocm", "cuda": "ort-1.22-rocm"}
 
 
-def live_backend(settings: Recipe) -> Backend:
-    if settings.provider not in ("auto", *AMD_PROVIDERS):
-        raise BadInputError(
-            f"--live audits AMD's providers, not {settings.provider}.", "Leave out --provider."
-        )
-    if settings.inputs:
-        raise BadInputError(
-            "--live loads the file as it is, so --input does not apply.",
-            "Pin the shapes with convert optimize --input, and audit its bundle.",
-        )
-    check_warning_codes(settings.allow_warnings)
-    if settings.target != "auto":
-        get_target(settings.target)
-    return choose_backend(dataclasses.replace(settings, require_gpu=True))
-
-
 def audit_live(path: str | Path, backend: Backend, timeline: Timeline) -> AuditResult:
     file = model_file(Path(path))
     skeleton = read_skeleton(file)
     target = _target_of(backend, backend.settings.target)
-    predicted = _predicted(skeleton, file, target)
+    predicted = predict_within_limits(skeleton, file, target)
     # MIGraphX compiles some partitions at their first run, so loading alone does not refute a failure.
     feeds = [_zeros(skeleton)] if predicted.outcome == "fails" else []
     with timeline.stage("provider") as changes:
@@ -58,20 +38,25 @@ def audit_live(path: str | Path, backend: Backend, timeline: Timeline) -> AuditR
     )
 
 
-def placement_of_run(file: Path, backend: Backend, answer: Answer, timeline: Timeline) -> AuditResult:
+def placement_of_run(file: Path, backend: Backend, answer: ChildResult, waiting: Waiting) -> AuditResult:
     """`answer` is that of a session with all optimisations, in which fused nodes have lost their names."""
     if answer.placement and not answer.placement.only and "cpu" in answer.placement.providers:
-        answer = execute(backend, file, basic=True, waiting=timeline.waiting)
+        answer = execute(backend, file, basic=True, waiting=waiting)
     elif answer.placement and not answer.placement.only:
         everywhere = dataclasses.replace(answer.placement, only=backend.name, nodes=())
         answer = dataclasses.replace(answer, placement=everywhere)
     skeleton, target = read_skeleton(file), _target_of(backend, "auto")
-    predicted = _predicted(skeleton, file, target)
+    predicted = predict_within_limits(skeleton, file, target)
     return _observed_audit(file, skeleton, target, predicted, backend, answer)
 
 
 def _observed_audit(
-    file: Path, skeleton: Skeleton, target: Target, predicted: Prediction, backend: Backend, answer: Answer
+    file: Path,
+    skeleton: Skeleton,
+    target: Target,
+    predicted: Prediction,
+    backend: Backend,
+    answer: ChildResult,
 ) -> AuditResult:
     if answer.error or not answer.placement:
         seen = failed_to_load(skeleton, answer.error or NO_PLACEMENT, predicted)
@@ -100,13 +85,6 @@ def _target_of(backend: Backend, stated: str) -> Target:
             return dataclasses.replace(target, rocm_kernels=None)
         return dataclasses.replace(target, migraphx=None)
     return target
-
-
-def _predicted(skeleton: Skeleton, file: Path, target: Target) -> Prediction:
-    try:
-        return predict(skeleton, file, target)
-    except LimitError as error:
-        raise past_limit(file, error) from None
 
 
 def _zeros(skeleton: Skeleton) -> Arrays:

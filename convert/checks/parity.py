@@ -1,21 +1,12 @@
 """Whether measured parity passes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from convert.results.parity import DETECTIONS, ELEMENTS, OutputParity, SampleParity
+from convert.results.parity import DETECTIONS, ELEMENTS, OutputParity, ParityFailure, SampleParity
 
 VANISHING_SCALE = 1e-7
 SAME_OUTPUTS = 1e-6  # a spread below this share of the scale is rounding noise
 SPREAD_SHARE = 0.1
-
-
-@dataclass(frozen=True)
-class ParityFailure:
-    code: str
-    output: str
-    sample: str | None
-    detail: str
 
 
 def differences(

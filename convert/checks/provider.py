@@ -2,22 +2,23 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from convert.checks.checker import Checker, Comparison, parity_result
 from convert.checks.live_audit import placement_of_run
-from convert.checks.parity import ParityFailure
 from convert.checks.placement import off_gpu_failures
+from convert.data.samples import Sample
 from convert.graph.store import StoredModel
-from convert.results.commands import Basis, Diagnosis, ParityResult
+from convert.precision import PRECISIONS
+from convert.recipe.tables import Tolerances
+from convert.results.parity import Basis, Diagnosis, ParityFailure, ParityResult
 from convert.results.placement import AuditResult
 from convert.runtime.cpu import RunError
-from convert.runtime.execution import execute
-from convert.runtime.providers import Backend, idle_gpu_notes
-from convert.sources.source import Sample
+from convert.runtime.execution import Waiting, execute
+from convert.runtime.providers import Backend, with_idle_gpu_notes
 from convert.system.arrays import Arrays
-from convert.system.progress import Timeline
 
 _ONLY_THERE = (
     "The same file passes on the CPU. Try another --provider or ROCm release, and see the audit's warnings."
@@ -36,42 +37,38 @@ _NOT_THERE = Diagnosis(
 )
 
 
-def with_provider(
-    on_cpu: ParityResult,
-    model: StoredModel,
-    file: Path,
-    checker: Checker,
-    backend: Backend,
-    timeline: Timeline,
-) -> ParityResult:
-    """`on_cpu` is the result of `model`, the content of `file`. Without a provider, it stands alone."""
-    if backend.is_own_cpu:
-        return dataclasses.replace(on_cpu, notes=[*on_cpu.notes, *idle_gpu_notes(backend)])
-    with timeline.stage("provider") as changes:
-        there = _on_provider(on_cpu, model, file, checker, backend, timeline)
-        changes.append(f"{backend.name}, in {backend.software}")
-    there = dataclasses.replace(there, on_cpu=on_cpu, notes=[*there.notes, *idle_gpu_notes(backend)])
-    # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
-    return there if on_cpu.passed else dataclasses.replace(there, passed=False, diagnosis=on_cpu.diagnosis)
+@dataclass(frozen=True)
+class ProviderCheck:
+    model: StoredModel
+    file: Path  # holds that model
+    checker: Checker
+    backend: Backend
+    waiting: Waiting
+
+    @property
+    def described(self) -> str:
+        return f"{self.backend.name}, in {self.backend.software}"
+
+    def beside(self, on_cpu: ParityResult) -> ParityResult:
+        there = with_idle_gpu_notes(
+            dataclasses.replace(_on_provider(self, on_cpu), on_cpu=on_cpu), self.backend
+        )
+        # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
+        return (
+            there if on_cpu.passed else dataclasses.replace(there, passed=False, diagnosis=on_cpu.diagnosis)
+        )
 
 
-def _on_provider(
-    on_cpu: ParityResult,
-    model: StoredModel,
-    file: Path,
-    checker: Checker,
-    backend: Backend,
-    timeline: Timeline,
-) -> ParityResult:
+def _on_provider(check: ProviderCheck, on_cpu: ParityResult) -> ParityResult:
+    model, file, checker, backend = check.model, check.file, check.checker, check.backend
+
     def run_variant(variant: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
-        answer = execute(backend, variant.save(), [each.feed for each in samples], waiting=timeline.waiting)
+        answer = execute(backend, variant.save(), [each.feed for each in samples], waiting=check.waiting)
         if answer.error:
             raise RunError(answer.error)
         return answer.outputs
 
-    answer = execute(
-        backend, file, [each.feed for each in checker.reference.samples], waiting=timeline.waiting
-    )
+    answer = execute(backend, file, [each.feed for each in checker.reference.samples], waiting=check.waiting)
     is_coarse = backend.is_reference and on_cpu.fp16_emulated
     if answer.error:
         detail = f"The {backend.name} provider failed: {answer.error}"
@@ -95,7 +92,7 @@ def _on_provider(
     )
     if not backend.providers or (answer.error and not answer.placement):
         return result
-    audit = placement_of_run(file, backend, dataclasses.replace(answer, error=None), timeline)
+    audit = placement_of_run(file, backend, dataclasses.replace(answer, error=None), check.waiting)
     stranded = off_gpu_failures(audit, backend.settings.allow_cpu, gated=backend.settings.placement_gate)
     # What MIGraphX leaves goes to the ROCm provider, which may be all of it.
     used = next(
@@ -117,9 +114,8 @@ def _with_coarse_rounding(
     """An error within `_COARSER` times the emulated one is put down to the reference kernels' rounding."""
     errors = (each.relative_error for each in emulated.outputs if each.dtype.startswith("float"))
     limit = max(emulated.tolerance, _COARSER * min(max(errors, default=0), emulated.tolerance))
-    found = compare(
-        dataclasses.replace(checker, tolerances=dataclasses.replace(checker.tolerances, fp16=limit))
-    )
+    limits = Tolerances({**checker.tolerances.stated, **dict.fromkeys(PRECISIONS, limit)})
+    found = compare(dataclasses.replace(checker, tolerances=limits))
     allowed = {each.name: _COARSER * each.max_abs_error for each in emulated.outputs}
     rounded = {each.name for each in found.outputs if each.max_abs_error <= allowed.get(each.name, 0)}
     faults = [
@@ -129,8 +125,8 @@ def _with_coarse_rounding(
 
 
 def _in_brief(audit: AuditResult) -> dict[str, Any]:
-    whole = audit.to_json()
-    return {key: whole[key] for key in ("basis", "target", "outcome", "partitions", "causes")} | {
+    return {key: getattr(audit, key) for key in ("basis", "target", "outcome", "partitions")} | {
+        "causes": list(map(dataclasses.asdict, audit.causes)),
         "on_cpu": [{"name": node.name, "op": node.op} for node in audit.nodes if node.placement == "cpu"],
-        "agrees": whole["live"]["agrees"],
+        "agrees": bool(audit.live and audit.live.agrees),
     }

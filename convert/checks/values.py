@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from convert.checks.audit import audit_model, judged
+from convert.data.samples import Sample
 from convert.graph.editable import from_editable, present, to_editable
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
 from convert.parity.integers import bounded_integers, peak_of
-from convert.results.placement import AuditWarning, Prediction
+from convert.recipe.types import Recipe
+from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.evaluate import evaluate
-from convert.runtime.type_inference import typed
-from convert.sources.source import Sample
+from convert.runtime.type_inference import with_types
 from convert.targets.migraphx.hazards_numbers import EXACT_IN_FLOAT32, computes_in_float32
 from convert.targets.reasons import Hazard
 from convert.targets.registry import Target
@@ -26,7 +29,19 @@ _LARGEST_SELU = {False: 7, True: 2}
 _LARGEST_MEAN = 2  # in deviations: the variance's error in FP16 grows with its square
 
 
-def value_warnings(
+def audit_with_values(
+    model: StoredModel, samples: Sequence[Sample], recipe: Recipe, target: Target, file: Path | None = None
+) -> AuditResult:
+    """The audit of the `file` that ships, or of a model on its way, with what the samples add."""
+    found = audit_model(file or model.save(), target=target.name, rewritten=recipe.rewrite)
+    # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
+    kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
+    measured = _value_warnings(model, found, target, samples, formulas=file is not None)
+    found = dataclasses.replace(found, warnings=(*kept, *measured))
+    return judged(found, found.model, target, recipe.allow_cpu, recipe.allow_warnings)
+
+
+def _value_warnings(
     model: StoredModel,
     prediction: Prediction,
     target: Target,
@@ -41,7 +56,7 @@ def value_warnings(
     )
     if not target.migraphx or not (doubts or has_integers):
         return []
-    editable = to_editable(typed(model))
+    editable = to_editable(with_types(model))
     # A warning names a node by its name or, without one, by its first output.
     on_gpu = {
         next(filter(None, proto.output), ""): proto.name

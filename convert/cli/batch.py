@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +7,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from convert.cli.options import conversion_options, recipe_options, source_options
-from convert.cli.output import ReportFiles, print_json, report_error
+from convert.cli.options import recipe_flags
+from convert.cli.output import Output, output_flags
 from convert.cli.running import silenced
 
 if TYPE_CHECKING:
-    from convert.batching.results import JobResult
     from convert.batching.scheduling import Watch
+    from convert.results.batch import JobResult
 
 
 @click.command("batch")
@@ -26,13 +25,9 @@ if TYPE_CHECKING:
 @click.option("--job-timeout", type=float, metavar="SECONDS", help="Stop a job that builds for longer.")
 @click.option("--shard", metavar="I/N", help="Do only the I-th of N parts, counted from 1.")
 @click.option("--ray", metavar="ADDRESS", help="Use a Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
-@source_options
-@conversion_options
-def batch_command(
-    sources: tuple[str, ...], precisions: tuple[str, ...], batches: tuple[str, ...], jobs: int | None,
-    job_timeout: float | None, shard: str | None, ray: str | None, as_json: bool, verbose: bool,
-    junit: str | None, markdown: str | None, **given: Any,
-) -> None:  # fmt: skip
+@recipe_flags("export", without=["batch", "output"])
+@output_flags()
+def batch_command(sources: tuple[str, ...], shard: str | None, out: Output, **given: Any) -> None:
     """Export many models, in several precisions and batch sizes.
 
     SOURCE is what export takes, an ONNX file, or a folder of recipes. A job that fails does not stop
@@ -43,24 +38,19 @@ def batch_command(
     from convert.report.batch import print_batch
     from convert.report.terminal import console
 
-    reports, start = ReportFiles("batch", junit, markdown), time.monotonic()
-    try:
-        reports.prepare()
-        sizes: list[Any] = [
-            int(word) if word.isdecimal() and len(word) < 10 else word for word in _words(batches)
-        ]
-        todo = shard_of(expand(sources, _words(precisions), sizes, recipe_options(given)), shard)
-        with silenced(verbose) as stderr, _progress_bar(stderr, len(todo), animated=not verbose) as watch:
-            result = run_batch(todo, Workers(jobs, ray, job_timeout), watch)
-    except Exception as error:
-        sys.exit(
-            reports.finish(report_error(error, model=sources, as_json=as_json, verbose=verbose, to=reports))
-        )
-    reports.results += result.to_json()
-    for record in reports.results if as_json else ():
-        print_json(record)
-    print_batch(reports.results, time.monotonic() - start, console(stderr=as_json))
-    sys.exit(reports.finish(result.exit_code))
+    with out.exiting(sources):
+        start, workers = time.monotonic(), Workers(*map(given.pop, ("jobs", "ray", "job_timeout")))
+        precisions, batches = _words(given.pop("precisions")), _words(given.pop("batches"))
+        sizes: list[Any] = [int(word) if word.isdecimal() and len(word) < 10 else word for word in batches]
+        todo = shard_of(expand(sources, precisions, sizes, given), shard)
+        with (
+            silenced(out.verbose) as stderr,
+            _progress_bar(stderr, len(todo), animated=not out.verbose) as watch,
+        ):
+            jobs = run_batch(todo, workers, watch).jobs
+        for job in jobs:
+            out.add(job, if_failed=job.exit_code)
+        print_batch(jobs, time.monotonic() - start, console(stderr=out.as_json))
 
 
 def _words(values: tuple[str, ...]) -> list[str]:
@@ -78,16 +68,16 @@ def _progress_bar(stream: TextIO, total: int, *, animated: bool) -> Iterator[Wat
 
     terminal = console(file=stream)
     names = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), names
     bar = Progress(
-        BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), names,
-        console=terminal, transient=True, expand=True, redirect_stdout=False, redirect_stderr=False,
-    )  # fmt: skip
+        *columns, console=terminal, transient=True, expand=True, redirect_stdout=False, redirect_stderr=False
+    )
     task = bar.add_task("", total=total)
 
     def watch(running: list[str], ended: JobResult | None) -> None:
         bar.update(task, description=printable(", ".join(running)), advance=bool(ended))
         if ended:
-            terminal.print(job_line(ended.to_json(), int(bar.tasks[0].completed), total), soft_wrap=True)
+            terminal.print(job_line(ended, int(bar.tasks[0].completed), total), soft_wrap=True)
 
     if animated and terminal.is_terminal:
         bar.start()

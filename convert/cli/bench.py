@@ -1,12 +1,10 @@
-import sys
 from typing import Any
 
 import click
 
-from convert.cli.options import device_options, recipe_options, shape_options, switch
-from convert.cli.output import json_option, print_json, report_error, verbose_option
+from convert.cli.options import recipe_flags
+from convert.cli.output import Output, output_flags
 from convert.cli.running import quietly
-from convert.errors import EXIT_CHECK_FAILED
 
 
 @click.command("bench")
@@ -18,34 +16,22 @@ from convert.errors import EXIT_CHECK_FAILED
     metavar="P",
     help="migraphx, rocm, cuda or cpu. Repeatable.  [default: each AMD provider that is installed, and cpu]",
 )
-@device_options
-@shape_options
 @click.option("--runs", type=int, default=100, show_default=True, help="Timed runs.")
 @click.option("--warmup", type=int, default=10, show_default=True, help="Runs before those.")
 @click.option(
     "--seconds", type=float, default=10, show_default=True, help="Stop timing a slow model after this."
 )
 @click.option("--framework/--no-framework", default=True, help="Time a bundle's source too.  [default: on]")
-@switch("trust-code", "Also time a source that is code, such as net.py:build.")
 @click.option(
     "--format",
     "form",
     type=click.Choice(["table", "markdown", "json"], case_sensitive=False),
     default="table",
 )
-@json_option
-@verbose_option
+@recipe_flags("bench", without=["provider", "samples", "set", "cache"])
+@output_flags("as_json", "verbose")
 def bench_command(
-    models: tuple[str, ...],
-    providers: tuple[str, ...],
-    runs: int,
-    warmup: int,
-    seconds: float,
-    framework: bool,
-    form: str,
-    as_json: bool,
-    verbose: bool,
-    **given: Any,
+    models: tuple[str, ...], providers: tuple[str, ...], framework: bool, form: str, out: Output, **given: Any
 ) -> None:
     """Time models on each provider: compile time, latency and throughput.
 
@@ -57,25 +43,17 @@ def bench_command(
     from convert.report.terminal import console
     from convert.system.progress import Timeline
 
-    as_json = as_json or form == "json"
-    try:
-        settings = settings_from(recipe_options(given))
-        bench = Bench(settings, bench_backends(settings, providers), Effort(runs, warmup, seconds), framework)
-    except Exception as error:
-        sys.exit(report_error(error, model=models, as_json=as_json, verbose=verbose))
-    results, exit_code = [], 0
-    for model in models:
-        try:
-            with quietly(verbose) as progress:
-                results.append(bench.measure(model, Timeline(progress)).to_json())
-        except Exception as error:  # one bad file must not stop the rest
-            exit_code = max(exit_code, report_error(error, model=model, as_json=as_json, verbose=verbose))
-            continue
-        exit_code = max(exit_code, 0 if results[-1]["passed"] else EXIT_CHECK_FAILED)
-        if as_json:
-            print_json(results[-1])
-    if results and form == "markdown" and not as_json:
-        click.echo(bench_markdown(results), nl=False)
-    elif results and not as_json:
-        print_bench(results, console())
-    sys.exit(exit_code)
+    out.as_json |= form == "json"
+    with out.exiting(models):
+        effort, results = Effort(*map(given.pop, ("runs", "warmup", "seconds"))), []
+        settings = settings_from(given)
+        bench = Bench(settings, bench_backends(settings, providers), effort, framework)
+        for model in models:
+            with out.catching([model]):  # one bad file must not stop the rest
+                with quietly(out.verbose) as progress:
+                    results.append(bench.measure(model, Timeline(progress)))
+                out.add(results[-1])
+        if results and form == "markdown" and not out.as_json:
+            click.echo(bench_markdown(results), nl=False)
+        elif results and not out.as_json:
+            print_bench(results, console())

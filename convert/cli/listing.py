@@ -1,10 +1,9 @@
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from convert.cli.output import json_option, print_json, report_error
+from convert.cli.output import Output, output_flags
 from convert.errors import ConvertError
 
 _TITLES = {"recipe": "Recipes", "target": "Targets", "model": "torchvision models"}
@@ -12,19 +11,20 @@ _TITLES = {"recipe": "Recipes", "target": "Targets", "model": "torchvision model
 
 @click.command("list")
 @click.option("--models", is_flag=True, help="List the torchvision models that work by name instead.")
-@json_option
-def list_command(models: bool, as_json: bool) -> None:
+@output_flags("as_json")
+def list_command(models: bool, out: Output) -> None:
     """List the recipes and the targets."""
+    with out.exiting([""]):
+        entries = list(_models() if models else _recipes_and_targets())
+        for entry in entries:
+            out.print_json(entry)
+        if not out.as_json:
+            _print(entries, models=models)
+
+
+def _print(entries: list[dict[str, Any]], *, models: bool) -> None:
     from convert.report.terminal import printable
 
-    try:
-        entries = list(_models() if models else _recipes_and_targets())
-    except ConvertError as error:
-        sys.exit(report_error(error, model="", as_json=as_json, verbose=False))
-    if as_json:
-        for entry in entries:
-            print_json(entry)
-        return
     width = max(len(entry["name"]) for entry in entries)
     for kind in dict.fromkeys(entry["kind"] for entry in entries):
         click.secho(_TITLES[kind], bold=True)

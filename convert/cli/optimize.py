@@ -2,32 +2,22 @@ from typing import Any
 
 import click
 
-from convert.api import optimize
-from convert.cli.options import pipeline_options, recipe_options
-from convert.cli.output import ReportFiles
-from convert.cli.running import run_and_exit
+from convert import api
+from convert.cli.options import recipe_flags
+from convert.cli.output import Output, output_flags
+from convert.cli.running import run_and_show
 
 
 @click.command("optimize")
 @click.argument("model")
-@pipeline_options
-def optimize_command(
-    model: str, as_json: bool, verbose: bool, junit: str | None, markdown: str | None, **given: Any
-) -> None:
+@recipe_flags("optimize")
+@output_flags()
+def optimize_command(model: str, out: Output, **given: Any) -> None:
     """Take an existing ONNX file to a checked bundle.
 
     MODEL is both the source and the reference, and is not changed.
     """
     from convert.report.text import print_conversion
 
-    def work(progress: Any) -> dict[str, Any]:
-        return optimize(model, progress=progress, **recipe_options(given)).to_json()
-
-    run_and_exit(
-        work,
-        print_conversion,
-        model=model,
-        as_json=as_json,
-        verbose=verbose,
-        reports=ReportFiles("optimize", junit, markdown),
-    )
+    with out.exiting([model]):
+        run_and_show(lambda progress: api.optimize(model, progress=progress, **given), print_conversion, out)

@@ -8,48 +8,35 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from convert.cli.output import ReportFiles, print_json, report_error
+from convert.cli.output import Output
 from convert.errors import EXIT_CHECK_FAILED
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from convert.system.progress import Progress, Stage
+    from convert.system.progress import Progress, StageRecord
 
 
 # In a log, a wait is first mentioned after this many seconds, and then at this interval.
 _FIRST_MENTION, _NEXT_MENTION = 2, 30
 
 
-def run_and_exit(
-    work: Callable[[Progress], dict[str, Any]],
-    show: Callable[[dict[str, Any], Console], None],
+def run_and_show(
+    work: Callable[[Progress], Any],
+    show: Callable[[Any, Console], None],
+    out: Output,
     *,
-    model: str,
-    as_json: bool,
-    verbose: bool,
-    reports: ReportFiles | None = None,
     if_failed: int = EXIT_CHECK_FAILED,
-) -> NoReturn:
+) -> None:
     from convert.report.terminal import console
 
-    reports = reports or ReportFiles("")
-    try:
-        reports.prepare()
-        with quietly(verbose) as progress:
-            result = work(progress)
-    except Exception as error:
-        sys.exit(
-            reports.finish(report_error(error, model=model, as_json=as_json, verbose=verbose, to=reports))
-        )
-    reports.results.append(result)
-    if as_json:
-        print_json(result)
-    if not (as_json and result["passed"]):
-        show(result, console(stderr=as_json))
-    sys.exit(reports.finish(0 if result["passed"] else if_failed))
+    with quietly(out.verbose) as progress:
+        result = work(progress)
+    out.add(result, if_failed=if_failed)
+    if not (out.as_json and result.passed):
+        show(result, console(stderr=out.as_json))
 
 
 @contextmanager
@@ -100,7 +87,7 @@ def _progress_lines(stream: TextIO, *, spinner: bool) -> Iterator[Progress]:
 
     mention = 0.0
 
-    def report(stage: Stage) -> None:
+    def report(stage: StageRecord) -> None:
         nonlocal mention
         text = printable("; ".join(stage.changes))
         if stage.seconds is not None:

@@ -3,25 +3,27 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convert import bundle
-from convert.commands.model_file import Served, open_served
-from convert.data.dataset import own_samples
+from convert.bundle.reading import Bundle
+from convert.commands.model_file import ModelFile, open_model
+from convert.data.dataset import samples_for
 from convert.data.index_limits import index_limits
 from convert.errors import BadInputError, ConvertError
 from convert.graph.input_spec import InputSpec
-from convert.recipe.keys import parse_options
-from convert.recipe.load import stored_recipe
-from convert.recipe.types import Recipe
-from convert.results.placement import SCHEMA
+from convert.graph.precision import precision_of
+from convert.recipe.load import parse_options
+from convert.recipe.option import Scope
+from convert.recipe.types import Recipe, keys_within
+from convert.results.bench import BenchResult, Timing
+from convert.runtime.child_process import ChildResult
 from convert.runtime.execution import time_model
 from convert.runtime.providers import WITHOUT_GPU, Backend, choose_backend, refuse_contradiction, took_no_work
-from convert.runtime.type_inference import uses_fp16
-from convert.sources.timing import SOURCE_KEYS, time_framework
+from convert.sources.timing import time_framework
 from convert.system.arrays import Arrays
 from convert.system.progress import Timeline
 
@@ -33,50 +35,14 @@ class Effort:
     seconds: float = 10.0
 
     def __post_init__(self) -> None:
-        if not (0 < self.runs <= 10**6 and 0 <= self.warmup <= 10**6 and 0 < self.seconds < 10**6):
+        are_numbers = all(isinstance(each, Real) for each in vars(self).values())
+        if not (
+            are_numbers and 0 < self.runs <= 10**6 and 0 <= self.warmup <= 10**6 and 0 < self.seconds < 10**6
+        ):
             raise BadInputError(
-                "--runs and --seconds must be above 0, --warmup 0 or more, and each under a million.",
+                "--runs and --seconds must be numbers above 0, --warmup 0 or more, and each under a million.",
                 "Correct them.",
             )
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One model on one provider, or in its framework. With an `error`, it has no figures."""
-
-    provider: str
-    runtime: dict[str, Any]
-    precision: str
-    placement: str | None = None
-    """On a GPU provider: `gpu`, `split` or `cpu`, as observed."""
-    compile_seconds: float | None = None
-    first_run_seconds: float | None = None
-    runs: int = 0
-    median_ms: float | None = None
-    p95_ms: float | None = None
-    throughput: float | None = None
-    """Rows of the batch a second, over all timed runs."""
-    speedup: float | None = None
-    """Throughput, as a multiple of the same model's on the CPU provider; without that, on the first."""
-    against_first_model: float | None = None
-    """Throughput, as a multiple of the first model's on the same provider."""
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class BenchResult:
-    model: str
-    precision: str
-    batch: int
-    timings: list[Timing]
-    notes: list[str]
-
-    @property
-    def passed(self) -> bool:
-        return not any(timing.error for timing in self.timings)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "passed": self.passed, "basis": "observed"} | dataclasses.asdict(self)
 
 
 @dataclass
@@ -90,70 +56,47 @@ class Bench:
     first: BenchResult | None = None
 
     def measure(self, path: str, timeline: Timeline) -> BenchResult:
-        served = open_served(Path(path))
-        inputs = served.inputs(self.settings)
-        feed = served.stored.feeds[0] if served.stored else self._made_up(served, inputs)
+        model = open_model(Path(path))
+        inputs = model.inputs(self.settings)
+        feed = model.bundle.feeds[0] if model.bundle else self._made_up(model, inputs)
         batch = next((spec.shape[0] for spec in inputs if len(spec.shape) > 1), 1)
-        precision = "fp16" if uses_fp16(served.skeleton.model) else "fp32"
+        precision = precision_of(model.skeleton.model).name
         notes: list[str] = []
-        timings = [
-            self._on_provider(path, served, feed, each, precision, batch, timeline) for each in self.backends
-        ]
-        if precision == "fp16" and any(backend.name == "cpu" for backend in self.backends):
+        timings = []
+        for backend in self.backends:
+            with timeline.stage(backend.name) as changes:
+                answer = time_model(backend, model.file, feed, vars(self.effort), timeline.waiting)
+                changes.append(path)
+            timings.append(_timing(backend, answer, precision, batch))
+        if precision != "fp32" and any(backend.name == "cpu" for backend in self.backends):
             notes.append(
-                "The CPU provider computes most of an FP16 model in FP32, so its time says little of FP16."
+                f"The CPU provider mostly computes in FP32, so its time says little of {precision.upper()}."
             )
         if any(backend.is_reference for backend in self.backends):
             notes.append(
                 "MIGraphX's reference kernels are not made for speed: their time says nothing of a GPU."
             )
-        if self.with_framework and served.stored and served.stored.manifest.get("exporter"):
+        if self.with_framework and model.bundle and model.bundle.manifest.exporter:
             try:
-                timings += self._in_framework(served.stored, feed, batch, timeline)
+                timings += self._in_framework(model.bundle, feed, batch, timeline)
             except ConvertError as error:
                 notes.append(f"The source framework was not timed: {error}")
         result = BenchResult(path, precision, batch, list(self._with_ratios(timings)), notes)
         self.first = self.first or result
         return result
 
-    def _made_up(self, served: Served, inputs: Sequence[InputSpec]) -> Arrays:
-        return own_samples(self.settings, inputs, index_limits(served.skeleton.model.graph))[0][0].feed
+    def _made_up(self, model: ModelFile, inputs: Sequence[InputSpec]) -> Arrays:
+        return samples_for(self.settings, inputs, index_limits(model.skeleton.model.graph))[0][0].feed
 
-    def _on_provider(
-        self,
-        path: str,
-        served: Served,
-        feed: Arrays,
-        backend: Backend,
-        precision: str,
-        batch: int,
-        timeline: Timeline,
-    ) -> Timing:
-        with timeline.stage(backend.name) as changes:
-            answer = time_model(backend, served.file, feed, vars(self.effort), timeline.waiting)
-            changes.append(path)
-        timing = Timing(backend.name, backend.to_json(), precision)
-        if backend.providers and answer.placement:
-            used = answer.placement.providers
-            timing = dataclasses.replace(
-                timing, placement="cpu" if used <= {"cpu"} else "split" if "cpu" in used else "gpu"
-            )
-        if error := answer.error or took_no_work(backend, answer):
-            return dataclasses.replace(timing, error=error)
-        return _with_figures(timing, answer.facts, batch)
-
-    def _in_framework(
-        self, stored: bundle.Bundle, feed: Arrays, batch: int, timeline: Timeline
-    ) -> list[Timing]:
-        with bundle.reading_manifest(stored.folder):
-            recipe = stored_recipe(stored.manifest["recipe"], SOURCE_KEYS)
-        recipe = dataclasses.replace(recipe, trust_code=self.settings.trust_code, device=self.settings.device)
+    def _in_framework(self, bundle: Bundle, feed: Arrays, batch: int, timeline: Timeline) -> list[Timing]:
+        # Trust in its code is not the manifest's to grant.
+        own = {key: getattr(self.settings, key) for key in ("trust_code", "device", "provider_timeout")}
+        recipe = dataclasses.replace(bundle.recipe(keys_within(Scope.MODEL)), **own)
+        on_gpu = any(backend.providers for backend in self.backends)
         with timeline.stage("source") as changes:
             found = time_framework(
-                recipe, feed, vars(self.effort), is_tensorflow=stored.manifest["exporter"] == "tf2onnx",
-                on_gpu=any(backend.providers for backend in self.backends),
-                seconds=self.settings.provider_timeout,
-            )  # fmt: skip
+                recipe, bundle.manifest.exporter or "", feed, vars(self.effort), on_gpu=on_gpu
+            )
             changes.append(recipe.source)
         return [_with_figures(Timing(each["name"], each["runtime"], "fp32"), each, batch) for each in found]
 
@@ -188,6 +131,18 @@ def bench_backends(settings: Recipe, providers: Sequence[str]) -> list[Backend]:
         )
         for at, name in enumerate(sorted(dict.fromkeys(names), key=lambda name: name in WITHOUT_GPU))
     ]
+
+
+def _timing(backend: Backend, answer: ChildResult, precision: str, batch: int) -> Timing:
+    timing = Timing(backend.name, backend.to_json(), precision)
+    if backend.providers and answer.placement:
+        used = answer.placement.providers
+        timing = dataclasses.replace(
+            timing, placement="cpu" if used <= {"cpu"} else "split" if "cpu" in used else "gpu"
+        )
+    if error := answer.error or took_no_work(backend, answer):
+        return dataclasses.replace(timing, error=error)
+    return _with_figures(timing, answer.facts, batch)
 
 
 def _with_figures(timing: Timing, facts: Mapping[str, Any], batch: int) -> Timing:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from convert.data.samples import distinct
+from convert.data.samples import Sample, distinct
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.input_spec import InputSpec, format_shape
-from convert.sources.source import Sample
 from convert.system.arrays import Arrays
 
 
@@ -24,14 +23,9 @@ def constants_of(stated: Mapping[str, Any], inputs: Sequence[InputSpec]) -> Arra
 
 
 def with_constants(samples: Sequence[Sample], constants: Arrays) -> list[Sample]:
-    """A sample that already holds them stays the same object."""
-
-    def holding(sample: Sample) -> Sample:
-        if all(np.array_equal(sample.feed.get(name, ()), array) for name, array in constants.items()):
-            return sample
-        return dataclasses.replace(sample, feed=sample.feed | constants)
-
-    return distinct([holding(sample) for sample in samples]) if constants else list(samples)
+    if not constants:
+        return list(samples)
+    return distinct(dataclasses.replace(each, feed=each.feed | constants) for each in samples)
 
 
 def _filled(spec: InputSpec, values: np.ndarray) -> np.ndarray:

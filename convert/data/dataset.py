@@ -1,48 +1,174 @@
-"""Samples for a model of which only the inputs are known."""
+"""A model's samples as a stream: from the user's files, built in, or synthetic."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
 
+import numpy as np
+
+from convert.data.array_files import ARRAY_SUFFIXES, read_array_file
 from convert.data.constants import constants_of
-from convert.data.images import IMAGE_SUFFIXES, channel_axis
-from convert.data.sample_files import read_samples, sample_files
-from convert.data.samples import check_input_size, natural_samples, synthetic_samples
+from convert.data.images import Images, channel_axis, is_image
+from convert.data.samples import Sample, SampleKind, batch_from, distinct, zeros_like
+from convert.data.synthetic import synthetic_samples
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
-from convert.sources.source import Sample
+from convert.system.arrays import Arrays
 
+MAX_SAMPLES = 1024
+MAX_INPUT_ELEMENTS = 1 << 28
 _GUESSED = "The images were normalised as for ImageNet. If the model expects otherwise, give .npy samples."
 
 
-def own_samples(
+class Preprocessor(Protocol):
+    """Turns one kind of data into rows, each of which has one entry of the batch for its inputs."""
+
+    @property
+    def kind(self) -> SampleKind: ...
+    @property
+    def suffixes(self) -> tuple[str, ...]: ...
+    @property
+    def described(self) -> str: ...
+    def built_in(self, inputs: Sequence[InputSpec]) -> dict[str, Arrays]: ...
+    def rows(self, file: Path, inputs: Sequence[InputSpec]) -> Iterator[Arrays]: ...
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Iterating holds one file and one batch in memory. Without a `path`, the samples are built in."""
+
+    inputs: Sequence[InputSpec]
+    path: Path | None = None
+    preprocessors: Sequence[Preprocessor] = ()
+    index_limits: Mapping[str, int] = field(default_factory=dict)  # for synthetic samples
+
+    def __post_init__(self) -> None:
+        check_input_size(self.inputs)
+
+    @property
+    def batch(self) -> int:
+        return max([1, *(spec.shape[0] for spec in self.inputs if spec.shape)])
+
+    def __iter__(self) -> Iterator[Sample]:
+        if self.path:
+            return self._from_files(self.path)
+        if any(spec.dtype == "object" for spec in self.inputs):
+            cause = "The model takes strings, which cannot be made up."
+            raise BadInputError(cause, "Give real inputs with --samples FILE.npz")
+        return iter(
+            self._built_in() if self.preprocessors else synthetic_samples(self.inputs, self.index_limits)
+        )
+
+    def collect(self) -> list[Sample]:
+        """All of them, in their order, up to a limit."""
+        is_vast = self.path and len(sample_files(self.path, self._reader)) // self.batch > MAX_SAMPLES
+        samples = [] if is_vast else list(itertools.islice(self, MAX_SAMPLES + 1))
+        if is_vast or len(samples) > MAX_SAMPLES:
+            raise BadInputError(
+                f"{self.path} holds more than {MAX_SAMPLES} samples, the limit.", "Give a part of them."
+            )
+        if not samples:
+            raise BadInputError(f"{self.path} holds no sample.", "Give at least one.")
+        return samples
+
+    def for_parity(self) -> list[Sample]:
+        return distinct(self.collect())
+
+    @property
+    def _reader(self) -> Preprocessor:
+        """A file holds one kind of data."""
+        return self.preprocessors[0] if self.preprocessors else Images()
+
+    def _built_in(self) -> list[Sample]:
+        first, *others = (each.built_in(self.inputs) for each in self.preprocessors)
+        rows = list(first.values())
+        for other in others:
+            rows = [row | more for row, more in zip(rows, other.values(), strict=True)]
+        samples = [
+            Sample(name, self._reader.kind, batch_from(rows, at, self.inputs))
+            for at, name in enumerate(first)
+        ]
+        return [*samples, zeros_like(samples[0])]
+
+    def _from_files(self, path: Path) -> Iterator[Sample]:
+        """The last batch is filled up from the first rows."""
+        firsts: list[Arrays] = []
+        waiting: list[Arrays] = []
+        first_name = ""
+        for file in sample_files(path, self._reader):
+            name = file.name if file == path else str(file.relative_to(path))
+            if file.suffix.lower() in ARRAY_SUFFIXES:
+                feeds, rows = map(iter, read_array_file(file, self.inputs))
+            else:
+                reader = Images() if file.suffix.lower() not in self._reader.suffixes else self._reader
+                feeds, rows = iter(()), reader.rows(file, self.inputs)
+            yield from itertools.starmap(_given, _numbered(name, feeds))
+            for label, row in _numbered(name, rows):
+                first_name = first_name if waiting else label
+                waiting.append(row)
+                firsts += [row] * (len(firsts) < self.batch)
+                if len(waiting) == self.batch:
+                    yield _given(first_name, batch_from(waiting, 0, self.inputs))
+                    waiting = []
+        if waiting:
+            yield _given(first_name, batch_from(waiting + firsts, 0, self.inputs))
+
+
+def samples_for(
     recipe: Recipe, inputs: Sequence[InputSpec], index_limits: Mapping[str, int]
 ) -> tuple[list[Sample], list[str]]:
-    """The samples, and notes on them. `index_limits` holds the table's length for inputs that index one."""
+    """For a model of which only the inputs are known: the samples, and notes on them."""
     check_input_size(inputs)
     constants = constants_of(recipe.set, inputs)
-    samples, notes = _for_inputs(
-        recipe, [spec for spec in inputs if spec.name not in constants], index_limits
-    )
+    fed = [spec for spec in inputs if spec.name not in constants]
+    steps = recipe.preprocessing
+    images = [Images(steps)] if steps and all(map(channel_axis, fed)) else []
+    samples = Dataset(fed, recipe.samples, images, index_limits).for_parity()
+    has_images = recipe.samples and any(map(is_image, sample_files(recipe.samples)))
     # In the model's order, which an exporter can depend on.
     ordered = [
         dataclasses.replace(each, feed={spec.name: (each.feed | constants)[spec.name] for spec in inputs})
         for each in samples
     ]
-    return ordered, notes
+    return ordered, [_GUESSED] if has_images and not steps and fed[0].dtype != "uint8" else []
 
 
-def _for_inputs(
-    recipe: Recipe, inputs: Sequence[InputSpec], index_limits: Mapping[str, int]
-) -> tuple[list[Sample], list[str]]:
-    if recipe.samples:
-        has_images = any(file.suffix.lower() in IMAGE_SUFFIXES for file in sample_files(recipe.samples))
-        guessed = has_images and not recipe.preprocessing and inputs[0].dtype != "uint8"
-        return read_samples(recipe.samples, inputs, recipe.preprocessing), [_GUESSED] if guessed else []
-    if any(spec.dtype == "object" for spec in inputs):
-        raise BadInputError(
-            "The model takes strings, which cannot be made up.", "Give real inputs with --samples FILE.npz"
-        )
-    if recipe.preprocessing and all(map(channel_axis, inputs)):
-        return natural_samples(inputs, recipe.preprocessing, None), []
-    return synthetic_samples(inputs, index_limits), []
+def sample_files(path: Path, reader: Preprocessor | None = None) -> list[Path]:
+    readers = [Images(), *([reader] if reader else [])]
+    suffixes = {*ARRAY_SUFFIXES, *(suffix for each in readers for suffix in each.suffixes)}
+    kinds = ", ".join(dict.fromkeys(each.described for each in readers))
+    fix = f"Give {kinds}, .npy or .npz files, or a folder of them."
+    if not path.exists():
+        raise BadInputError(f"The samples {path} do not exist.", fix)
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    visible = [
+        file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    if files := [file for file in visible if file.suffix.lower() in suffixes and file.is_file()]:
+        return files
+    raise BadInputError(f"{path} holds no sample of a known kind.", fix)
+
+
+def check_input_size(inputs: Sequence[InputSpec]) -> None:
+    for spec in inputs:
+        if math.prod(spec.shape) > MAX_INPUT_ELEMENTS:
+            raise BadInputError(
+                f"The input {spec} has more than {MAX_INPUT_ELEMENTS:,} elements, the limit.",
+                "Use a smaller batch or size.",
+            )
+
+
+def _given(name: str, feed: Arrays) -> Sample:
+    return Sample(name, "user" if any(map(np.count_nonzero, feed.values())) else "zeros", feed)
+
+
+def _numbered(name: str, members: Iterator[Arrays]) -> Iterator[tuple[str, Arrays]]:
+    """A file's only member has the file's name."""
+    firsts = list(itertools.islice(members, 2))
+    for index, member in enumerate(itertools.chain(firsts, members)):
+        yield f"{name}[{index}]" if firsts[1:] else name, member

@@ -1,30 +1,49 @@
 """Images as model inputs."""
 
 import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from convert.data.array_files import cannot_feed
+from convert.data.samples import SampleKind
 from convert.errors import BadInputError, brief
 from convert.graph.input_spec import InputSpec
-from convert.recipe.types import Preprocessing
+from convert.recipe.tables import Preprocessing
+from convert.system.arrays import Arrays
 
 PHOTOGRAPHS = sorted((Path(__file__).parent / "photos").glob("*.jpg"))
 IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
 )
+
+
+@dataclass(frozen=True)
+class Images:
+    steps: Preprocessing = field(default_factory=Preprocessing)
+    kind: SampleKind = "photograph"
+    suffixes: tuple[str, ...] = IMAGE_SUFFIXES
+    described: str = "images"
+
+    def built_in(self, inputs: Sequence[InputSpec]) -> dict[str, Arrays]:
+        specs = list(filter(channel_axis, inputs))
+        return {
+            path.stem: {spec.name: image_row(path, spec, self.steps) for spec in specs}
+            for path in PHOTOGRAPHS
+        }
+
+    def rows(self, file: Path, inputs: Sequence[InputSpec]) -> Iterator[Arrays]:
+        if len(inputs) != 1 or not channel_axis(inputs[0]):
+            raise cannot_feed(file, inputs)
+        yield {inputs[0].name: image_row(file, inputs[0], self.steps)}
+
+
+def is_image(file: Path) -> bool:
+    return file.suffix.lower() in IMAGE_SUFFIXES
 
 
 def channel_axis(spec: InputSpec) -> int | None:

@@ -1,4 +1,4 @@
-"""An existing ONNX file as a source: what its graph says about valid inputs."""
+"""What a graph says about the valid values of its inputs."""
 
 from collections import defaultdict
 

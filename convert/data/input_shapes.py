@@ -1,14 +1,14 @@
 """A static shape for each input of a model that declares its inputs."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from convert.data.sample_files import array_shapes
-from convert.data.samples import check_input_size
+from convert.data.array_files import ARRAY_SUFFIXES, read_arrays
+from convert.data.dataset import check_input_size, sample_files
 from convert.errors import BadInputError, did_you_mean
-from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec
-from convert.graph.signature import Port
+from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec, Port
 from convert.recipe.types import Recipe
 
 
@@ -37,7 +37,7 @@ def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
             }
     is_open = any(not port.is_static and port.name not in stated for port in ports)
     fed = [name for name in names if name not in recipe.set]
-    seen = array_shapes(recipe.samples, fed) if is_open and recipe.samples else {}
+    seen = _array_shapes(recipe.samples, fed) if is_open and recipe.samples else {}
     seen |= {name: np.shape(value) for name, value in recipe.set.items()}
     inputs = [
         InputSpec(
@@ -55,6 +55,12 @@ def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
         )
     check_input_size(inputs)
     return inputs
+
+
+def _array_shapes(path: Path, names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """The shapes in the first array file, by input name; empty when the samples are images."""
+    file = next((file for file in sample_files(path) if file.suffix.lower() in ARRAY_SUFFIXES), None)
+    return {name: array.shape for name, array in read_arrays(file, names).items()} if file else {}
 
 
 def _check_fits(spec: InputSpec, port: Port) -> None:

@@ -1,4 +1,4 @@
-"""`NAME:1x3x224x224[:DTYPE]`, the way users state an input."""
+"""`NAME:1x3x224x224[:DTYPE]`, the way users state an input, and the port that a model declares."""
 
 import re
 from dataclasses import dataclass
@@ -51,3 +51,25 @@ def parse_input_spec(text: str) -> InputSpec:
 
 def is_shape(text: str) -> bool:
     return text == "scalar" or bool(_SHAPE.fullmatch(text.replace(" ", "").strip("[()]")))
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output. A size is a number, a symbol or None; `shape` is None for an unknown rank."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
+    def as_spec(self) -> InputSpec:
+        assert self.is_static
+        return InputSpec(
+            self.name, tuple(size for size in self.shape or () if isinstance(size, int)), self.dtype
+        )
+
+    def __str__(self) -> str:
+        return f"{self.name}:{'?' if self.shape is None else format_shape(self.shape)}:{self.dtype}"

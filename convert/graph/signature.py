@@ -1,41 +1,9 @@
 """A model's inputs and outputs: names, types and shapes."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import onnx
 
-from convert.graph.input_spec import InputSpec, format_shape
+from convert.graph.input_spec import Port
 from convert.graph.walk import fed_inputs
-
-
-@dataclass(frozen=True)
-class Port:
-    """One input or output. A size is a number, a symbol or None; `shape` is None for an unknown rank."""
-
-    name: str
-    dtype: str
-    shape: tuple[int | str | None, ...] | None
-
-    @property
-    def is_static(self) -> bool:
-        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
-
-    def as_spec(self) -> InputSpec:
-        assert self.is_static
-        return InputSpec(
-            self.name, tuple(size for size in self.shape or () if isinstance(size, int)), self.dtype
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "dtype": self.dtype,
-            "shape": None if self.shape is None else list(self.shape),
-        }
-
-    def __str__(self) -> str:
-        return f"{self.name}:{'?' if self.shape is None else format_shape(self.shape)}:{self.dtype}"
 
 
 def inputs_of(model: onnx.ModelProto) -> list[Port]:

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 import onnx
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+RANDOM_OPERATORS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -57,3 +60,15 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def opset_of(model: onnx.ModelProto) -> int:
     """The version of the standard domain, or 0 for a model that does not import it."""
     return next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), 0)
+
+
+def is_sorted(graph: onnx.GraphProto) -> bool:
+    """Whether every node stands behind those whose outputs it reads, in subgraphs too."""
+    later = {name for node in graph.node for name in node.output if name}
+    for node in graph.node:
+        inner = list(subgraphs(node))
+        readers = (node, *(each for subgraph in inner for each in all_nodes(subgraph)))
+        if any(later.intersection(each.input) for each in readers) or not all(map(is_sorted, inner)):
+            return False
+        later.difference_update(node.output)
+    return True

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from convert.parity.difference import scale_of
-from convert.parity.traits import ANY_LENGTH
 from convert.system.arrays import Arrays
+from convert.tasks.task import ANY_LENGTH
 
 _BOX = 4
 _WIDEST_RECORD = 16  # wider rows are features or masks, not a box, a score and a class

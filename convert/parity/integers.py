@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from convert.data.samples import Sample
 from convert.graph.editable import MOVES_VALUES, constant_of, present, read_array
-from convert.sources.source import Sample
 
 _PICKS = MOVES_VALUES | {
     *("Abs", "Clip", "Div", "GatherElements", "GatherND", "Max", "Min", "Mod", "Neg", "ReduceMax"),

@@ -48,9 +48,10 @@ def first_divergence(
     suspects = _walk_back(failing, differs)
     # An overflow is the cause even where a residual connection hides it for a while.
     overflowed = {
-        value for value in _walk_back(failing, lambda _: True)
+        value
+        for value in _walk_back(failing, lambda _: True)
         if value.name in twins and _overflows(got[value.name], want[twins[value.name]])
-    }  # fmt: skip
+    }
     suspects |= overflowed
     in_order = [value for node in graph for value in node.outputs if value.name in got]
     named = [value for value in in_order if value in suspects and value.name in twins][:1]
@@ -85,10 +86,12 @@ def _twins(graph: ir.Graph, got: TensorDump, want: TensorDump) -> dict[str, str]
     """Tensors by name; and both sides of a precision Cast share a twin, since converters rename one."""
     twins = {name: name for name in got if name in want}
     casts = [
-        (node.inputs[0].name or "", node.outputs[0].name or "") for node in graph
-        if node.op_type == "Cast" and node.inputs[0] is not None
+        (node.inputs[0].name or "", node.outputs[0].name or "")
+        for node in graph
+        if node.op_type == "Cast"
+        and node.inputs[0] is not None
         and {node.inputs[0].dtype, node.outputs[0].dtype} == {ir.DataType.FLOAT, ir.DataType.FLOAT16}
-    ]  # fmt: skip
+    ]
     for known, other in (*casts, *((after, before) for before, after in reversed(casts))):
         if known in twins and other in got:
             twins.setdefault(other, twins[known])

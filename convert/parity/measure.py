@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from convert.data.samples import Sample
 from convert.graph.input_spec import format_shape
 from convert.parity.detections import MatchedRows, match_detections
 from convert.parity.difference import difference, ordinary, scale_of
-from convert.parity.traits import ANY_LENGTH, Traits
-from convert.results.parity import DETECTIONS, ELEMENTS, PIXELS, TOP_1, OutputParity, SampleParity
-from convert.sources.source import Sample
+from convert.parity.traits import Traits
+from convert.precision import FP32
+from convert.results.parity import DETECTIONS, ELEMENTS, OutputParity, SampleParity
 from convert.system.arrays import Arrays
+from convert.tasks.task import task_named
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Reference:
     task: str | None = None
     # For each sample, or empty: see convert.parity.selections.
     selections: Sequence[Arrays] = ()
+    name: str = ""  # of what computed it
+    precision: str = FP32.name
 
     def only(self, indices: Sequence[int]) -> "Reference":
         """With these of its samples."""
@@ -38,11 +42,7 @@ def measure(outputs: Sequence[Arrays], reference: Reference, tolerance: float) -
     names = list(
         dict.fromkeys(name for side in (reference.outputs, outputs) for arrays in side for name in arrays)
     )
-    ranked = reference.traits.ranked
-    if reference.task == "detection":
-        ranked = {name: frozenset({ANY_LENGTH}) for name in names}
-    elif reference.task is not None:
-        ranked = {}
+    ranked = task_named(reference.task).ranked(names, reference.traits.ranked)
     matches = [
         match_detections(got, want, ranked, tolerance)
         for got, want in zip(outputs, reference.outputs, strict=True)
@@ -54,9 +54,10 @@ def _measure_output(
     name: str, outputs: Sequence[Arrays], matches: Sequence[MatchedRows | None], reference: Reference
 ) -> OutputParity:
     informative = [
-        want[name] for sample, want in zip(reference.samples, reference.outputs, strict=True)
+        want[name]
+        for sample, want in zip(reference.samples, reference.outputs, strict=True)
         if sample.kind != "zeros" and name in want
-    ]  # fmt: skip
+    ]
     numeric = [array for array in informative if array.dtype.kind in "fiub"]
     scale = max(map(scale_of, numeric), default=0.0)
     results = [
@@ -146,22 +147,7 @@ def _task_measure(got: np.ndarray, want: np.ndarray, task: str | None) -> dict[s
         return {}
     if want.dtype.kind != "f":
         return {"measure": ELEMENTS, "agreement": float(np.mean(got == want))}
-    shape = want.shape
-    if (
-        want.ndim == 4
-        and shape[1] > 1
-        and (task == "segmentation" or (task is None and shape[1] < min(shape[2:])))
-    ):
-        return {"measure": PIXELS, "agreement": float(np.mean(got.argmax(1) == want.argmax(1)))}
-    if want.ndim and shape[-1] > 1 and (task == "classification" or (task is None and want.ndim == 2)):
-        k = min(5, shape[-1])
-        got_top, want_top = (np.argpartition(side, -k)[..., -k:] for side in (got, want))
-        return {
-            "measure": TOP_1,
-            "agreement": float(np.mean(got.argmax(-1) == want.argmax(-1))),
-            "top5_agreement": float(np.mean((got_top[..., None] == want_top[..., None, :]).any(-1))),
-        }
-    return {}
+    return vars(task_named(task).compare(got, want))
 
 
 def _spread(arrays: Sequence[np.ndarray], scale: float) -> float | None:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from convert.graph.store import StoredModel
-from convert.runtime.cpu import run_on_cpu
+from convert.runtime.cpu import OWN_CPU, Cpu
 from convert.runtime.evaluate import runnable
 from convert.system.arrays import Arrays
 
@@ -43,7 +43,7 @@ class TensorDump(Mapping[str, np.ndarray]):
         self._folder.cleanup()
 
 
-def tensors_of(model: StoredModel, feed: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+def tensors_of(model: StoredModel, feed: Arrays, cpu: Cpu = OWN_CPU) -> Iterator[tuple[str, np.ndarray]]:
     """The inputs and the node outputs of a typed model's top-level graph."""
     yield from feed.items()
     graph = model.proto.graph
@@ -59,9 +59,9 @@ def tensors_of(model: StoredModel, feed: Arrays) -> Iterator[tuple[str, np.ndarr
             elements = 0
         groups[-1].append(name)
         elements += size
-    measured = runnable(model)
+    measured = runnable(model, cpu)
     for group in filter(None, groups):
         del measured.proto.graph.output[:]
         measured.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in group)
-        for outputs in run_on_cpu(measured, [feed]):
+        for outputs in cpu.run(measured, [feed]):
             yield from outputs.items()

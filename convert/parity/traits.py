@@ -13,11 +13,8 @@ from convert.graph.editable import (
     with_inferred_types,
 )
 from convert.graph.store import StoredModel
-
-RANDOM_OPERATORS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-ANY_LENGTH = -1
+from convert.graph.walk import RANDOM_OPERATORS
+from convert.tasks.task import ANY_LENGTH
 
 
 @dataclass(frozen=True)

@@ -5,37 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 import onnx.version_converter
-from onnx import TensorProto
 
-from convert.errors import BadInputError, ConversionError, brief
+from convert.errors import ConversionError, brief
 from convert.graph.editable import with_inferred_types
 from convert.graph.input_spec import InputSpec
+from convert.graph.ir_version import oldest_ir_version
 from convert.graph.signature import inputs_of, outputs_of, set_shape
 from convert.graph.store import StoredModel
-from convert.graph.walk import STANDARD_DOMAINS, all_graphs, all_nodes, all_tensors, fed_inputs, opset_of
+from convert.graph.walk import STANDARD_DOMAINS, all_graphs, all_nodes, fed_inputs, opset_of
 from convert.passes.lowering import restore, set_aside
 from convert.passes.postconditions import PassResult, without_inferred_shapes
-from convert.runtime.type_inference import TYPE_ATTRIBUTES
-from convert.targets.registry import Target
-
-MIN_OPSET = 7  # ONNX Runtime loads nothing older
-_MIN_IR = 4  # before it, every weight had to be an input too
-# The IR version that introduced each element type, by the first type that came with it.
-_TYPE_IR = (
-    (TensorProto.FLOAT8E4M3FN, 9),
-    (TensorProto.UINT4, 10),
-    (TensorProto.FLOAT4E2M1, 11),
-    (24, 12),
-    (25, 13),
-)
-
-
-def check_opset(opset: int, target: Target) -> None:
-    if not MIN_OPSET <= opset <= target.max_opset:
-        raise BadInputError(
-            f"{target.name} cannot load opset {opset}: it takes {MIN_OPSET} to {target.max_opset}.",
-            "Use --opset 17, which every AMD release loads, or another --target.",
-        )
 
 
 def pin(model: StoredModel, opset: int) -> PassResult:
@@ -54,18 +33,6 @@ def pin(model: StoredModel, opset: int) -> PassResult:
             for what, old, new in zip(("opset", "IR"), was, now, strict=True)
             if old != new
         ],
-    )
-
-
-def oldest_ir_version(model: onnx.ModelProto) -> int:
-    types = {tensor.data_type for tensor in all_tensors(model)}
-    types |= {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
-    types |= {a.i for node in all_nodes(model.graph) for a in node.attribute if a.name in TYPE_ATTRIBUTES}
-    return max(
-        _MIN_IR,
-        onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True),
-        *(version for first, version in _TYPE_IR if max(types, default=0) >= first),
-        *(10 if function.overload else 9 if function.attribute_proto else 8 for function in model.functions),
     )
 
 

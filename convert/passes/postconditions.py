@@ -1,11 +1,21 @@
 """What every pass returns, and what must hold after each."""
 
 from dataclasses import dataclass, field
+from enum import Flag, auto
 
-from convert.graph.signature import Port, inputs_of, outputs_of
+from convert.graph.input_spec import Port
+from convert.graph.signature import inputs_of, outputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import STANDARD_DOMAINS, all_graphs, all_nodes, opset_of
 from convert.graph.write import why_invalid
+
+
+class Change(Flag):
+    """What a pass may change besides the nodes and the weights."""
+
+    NOTHING = 0
+    OPSET = auto()
+    FLOAT_PORTS = auto()
 
 
 @dataclass(frozen=True)
@@ -16,19 +26,19 @@ class PassResult:
     notes: list[str] = field(default_factory=list)
 
 
-def broken_promise(
-    before: StoredModel, after: StoredModel, *, may_change: tuple[str, ...] = ()
+def violated_postcondition(
+    before: StoredModel, after: StoredModel, *, may_change: Change = Change.NOTHING
 ) -> str | None:
-    """What a pass broke, if anything. `may_change` can hold "opset" and "float ports"."""
+    """What a pass broke, if anything."""
     for kind, ports_of in (("inputs", inputs_of), ("outputs", outputs_of)):
         old, new = ports_of(before.proto), ports_of(after.proto)
         if len(old) != len(new) or not all(
-            _same_port(a, b, "float ports" in may_change) for a, b in zip(old, new, strict=True)
+            _same_port(a, b, Change.FLOAT_PORTS in may_change) for a, b in zip(old, new, strict=True)
         ):
             return f"it changed the {kind} from {', '.join(map(str, old))} to {', '.join(map(str, new))}"
     if added := _domains(after) - _domains(before):
         return f"it added operators from the domain {', '.join(sorted(added))}"
-    if "opset" not in may_change and opset_of(before.proto) != opset_of(after.proto):
+    if Change.OPSET not in may_change and opset_of(before.proto) != opset_of(after.proto):
         return f"it changed the opset from {opset_of(before.proto)} to {opset_of(after.proto)}"
     # Runtimes load some files that the checker refuses; a pass is not to blame for those.
     if (problem := why_invalid(after)) and not why_invalid(before):

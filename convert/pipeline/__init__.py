@@ -1,1 +1,1 @@
-"""The order of stages, for each command."""
+"""From a source to a bundle: the stages, their runner, and the cache between them."""

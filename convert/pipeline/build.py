@@ -1,120 +1,101 @@
-"""The order of the stages.
+"""One conversion: the original graph, the stages, and the bundle."""
 
-source ─ export ─ simplify ─ rewrite ─ pin ─ FP16 ─ audit ─ parity ─ gate ─ bundle
-"""
-
-import dataclasses
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
-from convert import bundle
-from convert.checks.audit import other_targets
-from convert.checks.checker import check_on_cpu
-from convert.checks.diagnosis import diagnose_stages
-from convert.checks.placement import check_warning_codes
-from convert.checks.provider import with_provider
+from convert.bundle.layout import MODEL
+from convert.bundle.writing import check_destination, hashing_and_flushing, staging_folder, write_samples
+from convert.checks.checker import Checker
+from convert.checks.diagnosis import Step
 from convert.errors import ConversionError, require
+from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of
-from convert.graph.store import StoredModel
+from convert.graph.store import StoredModel, named_by_content
 from convert.graph.walk import opset_of
 from convert.graph.write import holds_model, write_model
-from convert.passes.pin import check_opset
 from convert.passes.simplify.simplifier import Simplifier
-from convert.pipeline.caching import remembered_stage, remembered_start
-from convert.pipeline.manifest import Passes, build_manifest
-from convert.pipeline.original import Start, start_from_file, start_from_framework
+from convert.pipeline.caching import fetch_original, store_original
+from convert.pipeline.exporting import EXPORT_FIX, load_and_export
+from convert.pipeline.manifest import build_manifest
+from convert.pipeline.original import Original, original_of_file
 from convert.pipeline.plan import Plan, folder_for
-from convert.pipeline.rewrite_stage import rewrite_stage
-from convert.pipeline.stage import Run
-from convert.pipeline.stages import changed_results, fp16_stage, pin_stage, simplify_stage
-from convert.report.html.page import render_html
-from convert.results.commands import ConversionResult, conversion_result
-from convert.runtime.type_inference import uses_fp16
+from convert.pipeline.publishing import publish_bundle
+from convert.pipeline.runner import run_stages
+from convert.pipeline.stage import Context, Entries, Stage
+from convert.pipeline.stages import stages_for
+from convert.precision import coarsest
+from convert.results.conversion import ConversionResult
+from convert.runtime.evaluate import Evaluator
+from convert.sources.onnx_file import open_onnx
 from convert.system.processes import scratch_folder
 from convert.system.progress import Timeline
 
 
 def build(plan: Plan, timeline: Timeline) -> ConversionResult:
-    recipe, cache = plan.recipe, plan.fingerprint.cache
-    if recipe.opset:
-        check_opset(recipe.opset, plan.target)
-    check_warning_codes(recipe.allow_warnings)
     require("onnxruntime", "cpu")
-
+    stages = stages_for(plan)
+    evaluator = Evaluator(scan=next((stage.scan for stage in stages if stage.scan), None))
     with scratch_folder() as scratch, Simplifier(scratch) as simplifier:
-        run = Run(recipe, plan.target, scratch, timeline)
-        if recipe.simplify:
+        if plan.recipe.simplify:
             simplifier.warm_up()
-        begin = (
-            partial(start_from_file, path=Path(recipe.source))
-            if plan.fingerprint.is_onnx
-            else start_from_framework
+        original, plan = _original(plan, scratch, evaluator, timeline)
+        checker = Checker(original.reference, plan.recipe.tolerances, evaluator)
+        history = (
+            (Step("export", original.model, lambda divergence: EXPORT_FIX),) if original.exporter else ()
         )
-        start, fingerprint = remembered_start(run, plan.fingerprint, partial(begin, run))
-        model, checker = start.model, start.checker
-        if recipe.simplify:
-            model, _ = remembered_stage(
-                run,
-                cache,
-                ["simplify"],
-                model,
-                checker,
-                lambda: (simplify_stage(run, start, simplifier), None),
-            )
-        model, opset, rewrites = rewrite_stage(
-            run, model, checker.reference.samples, partial(changed_results, run, start)
+        context = Context(
+            plan, original, checker, simplifier, timeline.waiting, Entries(notes=original.notes), history
         )
-        model = pin_stage(run, model, opset)
-        fp32_bytes, fp16 = model.size, None
-        if recipe.precision == "fp16":
-            settings = ["fp16", recipe.fp16_mode, recipe.fp16_io, recipe.keep_fp32, plan.target.name]
-            model, fp16 = remembered_stage(
-                run, cache, settings, model, checker, partial(fp16_stage, run, model, checker)
-            )
-        plan = dataclasses.replace(plan, fingerprint=fingerprint)
-        return _check_and_write(plan, run, start, model, opset, Passes(rewrites, fp16, fp32_bytes))
+        model, context = run_stages(
+            [each for each in stages if not each.is_check], original.model, context, timeline
+        )
+        return _write_and_check(model, [each for each in stages if each.is_check], context, timeline)
 
 
-def _check_and_write(
-    plan: Plan, run: Run, start: Start, model: StoredModel, opset: int, passes: Passes
+def _original(plan: Plan, scratch: Path, evaluator: Evaluator, timeline: Timeline) -> tuple[Original, Plan]:
+    """The plan comes back with the keys that only loading reveals."""
+    recipe, keys = plan.recipe, plan.keys
+    if keys.cache and keys.export and (cached := fetch_original(keys.cache, keys.export, scratch, timeline)):
+        return cached, plan
+    if keys.is_onnx:
+        with timeline.stage("load") as changes:
+            model, notes = open_onnx(path := Path(recipe.source), scratch, evaluator.cpu)
+            original, changes[:] = original_of_file(named_by_content(model), path, recipe, evaluator)
+        original = replace(original, notes=[*notes, *original.notes])
+    else:
+        original = load_and_export(recipe, scratch, evaluator, timeline)
+    keys = keys.after_loading(original.origins)
+    # A wrong export is not cached: to say where it goes wrong, the framework has to be at hand.
+    keys = keys if original.is_faithful else replace(keys, export=None)
+    if keys.cache and keys.export:
+        store_original(keys.cache, keys.export, original, timeline.stages)
+    return original, replace(plan, keys=keys)
+
+
+def _write_and_check(
+    model: StoredModel, checks: list[Stage], context: Context, timeline: Timeline
 ) -> ConversionResult:
-    recipe, reference = run.recipe, start.checker.reference
-    precision = "fp16" if uses_fp16(model.proto) else recipe.precision
+    plan, reference = context.plan, context.original.reference
+    precision = coarsest(precision_of(model.proto), plan.precision).name
     shapes = [port.shape or () for port in inputs_of(model.proto)]
-    folder = folder_for(recipe, precision, shapes, random=start.provenance.weights.random)
-    bundle.check_destination(folder)
-    with bundle.staging_folder(folder) as staged:
-        file = staged / bundle.MODEL
-        bundle.write_samples(
+    folder = folder_for(plan.recipe, precision, shapes, random=context.original.provenance.weights.random)
+    check_destination(folder)
+    with staging_folder(folder) as staged:
+        write_samples(
             staged, [sample.feed for sample in reference.samples], reference.outputs, reference.selections
         )
-        with run.stage("audit") as changes:
-            write_model(model, file)
-            with bundle.settling(staged) as files:
-                _check_honoured(file, model, start, opset, run)
-                audit = dataclasses.replace(run.audit(model, reference.samples, file), model=bundle.MODEL)
-                run.notes += [] if audit.passed else other_targets(file, audit, recipe)
-            changes.append(f"{audit.outcome} on {audit.target}, predicted")
-        with run.stage("parity") as changes:
-            diagnose = partial(diagnose_stages, run.history, start.trace, start.checker, recipe)
-            parity = check_on_cpu(model, start.checker, diagnose)
-            changes.append(f"{len(parity.samples)} samples against {parity.reference}")
-        parity = with_provider(parity, model, file, start.checker, plan.backend, run.timeline)
-        passed = parity.passed and (audit.passed or not recipe.placement_gate)
-        key = plan.bundle_key if passed and run.is_repeatable else None
-        manifest = build_manifest(
-            run, start, model, passed=passed, precision=precision, audit=audit, parity=parity, passes=passes,
-            files=files, labels=plan.labels, fingerprint=key,
-        )  # fmt: skip
-        if key and plan.fingerprint.cache:
-            plan.fingerprint.cache.store(key, manifest, staged.iterdir())
-        bundle.describe(staged, manifest, render_html)
-        folder = folder if passed else bundle.failed_folder(folder)
-        bundle.publish(staged, folder)
-    return conversion_result(manifest, folder)
+        write_model(model, file := staged / MODEL)
+        with hashing_and_flushing(staged) as files:
+            _check_honoured(file, model, context)
+            _, context = run_stages(checks, model, replace(context, file=file), timeline)
+        manifest = build_manifest(model, precision, context, files.result(), timeline.stages)
+        if manifest.fingerprint and plan.keys.cache:
+            plan.keys.cache.store(manifest.fingerprint, manifest.to_json(), staged.iterdir())
+        return publish_bundle(staged, manifest, folder)
 
 
-def _check_honoured(file: Path, model: StoredModel, start: Start, opset: int, run: Run) -> None:
+def _check_honoured(file: Path, model: StoredModel, context: Context) -> None:
+    opset, target = context.entries.opset, context.plan.target
     # What is checked must be what is shipped.
     if not holds_model(file, model):
         raise ConversionError(
@@ -122,7 +103,8 @@ def _check_honoured(file: Path, model: StoredModel, start: Start, opset: int, ru
         )
     proto = model.proto
     shapes, wanted = (
-        [(port.name, port.shape) for port in inputs_of(side)] for side in (proto, start.model.proto)
+        [(port.name, port.shape) for port in inputs_of(side)]
+        for side in (proto, context.original.model.proto)
     )
     if opset_of(proto) not in (opset, 0) or shapes != wanted:
         raise ConversionError(
@@ -130,9 +112,8 @@ def _check_honoured(file: Path, model: StoredModel, start: Start, opset: int, ru
             f"not opset {opset} and {wanted}.",
             "Try --no-simplify or another --exporter.",
         )
-    if proto.ir_version > run.target.max_ir:
+    if proto.ir_version > target.max_ir:
         raise ConversionError(
-            f"The model needs IR version {proto.ir_version}, "
-            f"and {run.target.name} loads up to {run.target.max_ir}.",
+            f"The model needs IR version {proto.ir_version}, and {target.name} loads up to {target.max_ir}.",
             "Choose a newer --target, or export the model without its newest types.",
         )

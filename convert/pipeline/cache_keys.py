@@ -1,29 +1,22 @@
 """The keys under which a source's export and its finished bundle are cached."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from convert.errors import ConvertError
+from convert.recipe.option import Scope
+from convert.recipe.source_spec import CALLABLE
 from convert.recipe.types import Recipe
 from convert.sources import cache_inputs
 from convert.system.cache import Cache, open_cache
 from convert.system.hashing import digest_of
 
-# Every other key of a recipe, a future one too, counts as one that changes the export.
-_AFTER_EXPORT = (
-    "name", "simplify", "simplify_timeout", "rewrite", "precision", "fp16_mode", "fp16_io", "keep_fp32",
-    "target", "allow_cpu", "allow_warnings", "placement_gate", "labels",
-)  # fmt: skip
-NOT_IN_BUNDLE = (
-    "output", "json", "cache", "provider", "runtime", "device", "require_gpu", "provider_options",
-    "provider_timeout",
-)  # fmt: skip
-
 
 @dataclass(frozen=True)
-class Fingerprint:
+class CacheKeys:
     """`stated` covers the recipe and the files that it names; `export` adds what loading reads besides."""
 
     cache: Cache | None
@@ -33,23 +26,21 @@ class Fingerprint:
     export: str | None = None
 
     def bundle(self, target: str, labels: list[str] | None) -> str | None:
-        settings = {key: value for key, value in self.recipe.to_json().items() if key not in NOT_IN_BUNDLE}
+        settings = self.recipe.within(Scope.MODEL, Scope.EXPORT, Scope.BUNDLE)
         return self.export and digest_of("bundle", self.export, settings, target, labels)
 
     @property
     def has_export(self) -> bool:
         return bool(self.cache and self.export and self.cache.fetch(self.export) is not None)
 
-    def with_likely_origins(self) -> "Fingerprint":
+    def with_likely_origins(self) -> "CacheKeys":
         """For a cache that has not seen this source. After a wrong guess, no bundle has the key."""
         if self.export or not self.stated:
             return self
-        named = [
-            each for each in (self.recipe.source, self.recipe.weights or "") if cache_inputs.is_on_hub(each)
-        ]
+        named = cache_inputs.named_on_hub(self.recipe)
         return dataclasses.replace(self, export=_with_origins(self.stated, named, ask_hub=True))
 
-    def after_loading(self, origins: list[str]) -> "Fingerprint":
+    def after_loading(self, origins: Sequence[str]) -> "CacheKeys":
         """Has no `export` if a file changed while it was read: nobody knows which state was exported."""
         if not self.cache or not self.stated or _stated(self.recipe, self.is_onnx) != self.stated:
             return dataclasses.replace(self, export=None)
@@ -57,22 +48,20 @@ class Fingerprint:
         return dataclasses.replace(self, export=_with_origins(self.stated, origins, ask_hub=False))
 
 
-def fingerprint_of(recipe: Recipe, *, is_onnx: bool) -> Fingerprint:
+def cache_keys_of(recipe: Recipe, *, is_onnx: bool) -> CacheKeys:
     if not recipe.cache or recipe.reference_device != "cpu" or not cache_inputs.tools():
-        return Fingerprint(None, recipe, is_onnx)
+        return CacheKeys(None, recipe, is_onnx)
     cache, stated = open_cache(), _stated(recipe, is_onnx)
     origins = cache.fetch(stated) if stated else None
     export = _with_origins(stated, origins, ask_hub=True) if stated and origins is not None else None
-    return Fingerprint(cache, recipe, is_onnx, stated, export)
+    return CacheKeys(cache, recipe, is_onnx, stated, export)
 
 
 def _stated(recipe: Recipe, is_onnx: bool) -> str | None:
     # Code can read anything at all.
-    if not is_onnx and (cache_inputs.is_code(recipe) or recipe.trust_code):
+    if not is_onnx and (recipe.source_spec.kind is CALLABLE or recipe.trust_code):
         return None
-    settings = {
-        key: value for key, value in recipe.to_json().items() if key not in (*_AFTER_EXPORT, *NOT_IN_BUNDLE)
-    }
+    settings = recipe.within(Scope.MODEL, Scope.EXPORT)
     try:
         files: dict[str, Any] = {
             key: cache_inputs.content_of(path) for key, path in _files(recipe, is_onnx).items()
@@ -91,7 +80,7 @@ def _files(recipe: Recipe, is_onnx: bool) -> dict[str, Path]:
     return named
 
 
-def _with_origins(stated: str, origins: list[str], *, ask_hub: bool) -> str | None:
+def _with_origins(stated: str, origins: Sequence[str], *, ask_hub: bool) -> str | None:
     try:
         return digest_of(
             "export", stated, [cache_inputs.content_of_origin(each, ask_hub=ask_hub) for each in origins]

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convert import bundle
-from convert.pipeline.cache_keys import Fingerprint
-from convert.recipe.types import Recipe
-from convert.runtime.providers import Backend
-from convert.targets.registry import Target
+from convert.bundle.layout import default_folder
+from convert.bundle.writing import check_destination
+from convert.checks.placement import check_warning_codes
+from convert.data.labels import read_labels
+from convert.errors import BadInputError
+from convert.pipeline.cache_keys import CacheKeys, cache_keys_of
+from convert.precision import PRECISIONS, Precision
+from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.runtime.providers import Backend, choose_backend
+from convert.targets.registry import Target, get_target
 
 
 @dataclass(frozen=True)
@@ -19,19 +24,44 @@ class Plan:
     target: Target
     backend: Backend
     labels: list[str] | None
-    fingerprint: Fingerprint
+    keys: CacheKeys
+
+    @property
+    def precision(self) -> Precision:
+        return PRECISIONS[self.recipe.precision]
+
+    @property
+    def usual_opset(self) -> int:
+        return max(DEFAULT_OPSET, self.precision.least_opset)
 
     @property
     def bundle_key(self) -> str | None:
         """None for a bundle that holds a provider's result: that is never reused."""
-        return self.fingerprint.bundle(self.target.name, self.labels) if self.backend.is_own_cpu else None
+        return self.keys.bundle(self.target.name, self.labels) if self.backend.is_own_cpu else None
 
     def gives(self, bundle_key: str) -> bool:
         """Whether a bundle with this key is the one that the plan would make."""
-        return (
-            dataclasses.replace(self, fingerprint=self.fingerprint.with_likely_origins()).bundle_key
-            == bundle_key
+        return dataclasses.replace(self, keys=self.keys.with_likely_origins()).bundle_key == bundle_key
+
+
+def plan_for(recipe: Recipe, *, is_onnx: bool = False) -> Plan:
+    """Whatever can be refused at once is, before minutes of work."""
+    least = PRECISIONS[recipe.precision].least_opset
+    recipe = (
+        recipe if is_onnx else dataclasses.replace(recipe, opset=recipe.opset or max(DEFAULT_OPSET, least))
+    )
+    stated = None if recipe.target == "auto" else get_target(recipe.target)
+    check_destination(stated_folder(recipe))
+    labels = read_labels(recipe.labels) if recipe.labels else None
+    backend = choose_backend(recipe)
+    target = stated or get_target(backend.target)
+    if recipe.opset and not least <= recipe.opset <= target.max_opset:
+        raise BadInputError(
+            f"{target.name} cannot load opset {recipe.opset}: it takes {least} to {target.max_opset}.",
+            "Use --opset 17, which every AMD release loads, or another --target.",
         )
+    check_warning_codes(recipe.allow_warnings)
+    return Plan(recipe, target, backend, labels, cache_keys_of(recipe, is_onnx=is_onnx))
 
 
 def stated_folder(recipe: Recipe) -> Path:
@@ -43,4 +73,4 @@ def stated_folder(recipe: Recipe) -> Path:
 def folder_for(recipe: Recipe, precision: str, shapes: Sequence[Sequence[Any]], *, random: bool) -> Path:
     leading = {shape[0] for shape in shapes if len(shape) > 1}
     batch = recipe.batch or (int(leading.pop()) if len(leading) == 1 else 1)
-    return recipe.output or bundle.default_folder(recipe.name, precision, batch, random=random)
+    return recipe.output or default_folder(recipe.name, precision, batch, random=random)

@@ -1,64 +1,86 @@
-"""The state of one conversion: its settings, its scratch folder, and what its stages have done."""
+"""A stage, what it is given, and what it gives back. A stage changes nothing that it is given."""
 
-import dataclasses
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
-from convert.checks.audit import audit_model, judged
-from convert.checks.values import value_warnings
+from convert.checks.checker import Checker
+from convert.checks.diagnosis import Step
 from convert.graph.store import StoredModel
-from convert.passes.fp16.ranges import RangeScanner
-from convert.passes.postconditions import PassResult
-from convert.recipe.types import Recipe
+from convert.passes.postconditions import Change
+from convert.passes.simplify.simplifier import Simplifier
+from convert.pipeline.original import Original
+from convert.pipeline.plan import Plan
+from convert.results.parity import Divergence, ParityResult
 from convert.results.placement import AuditResult
-from convert.runtime.evaluate import evaluate
-from convert.sources.source import Sample
-from convert.system.arrays import Arrays
-from convert.system.progress import Timeline
-from convert.targets.reasons import Hazard
-from convert.targets.registry import Target
-
-_FOLDED = ("Constant", "Identity", "Shape")
+from convert.results.stages import Fp16Record, Rewrites
+from convert.runtime.cpu import RunError
+from convert.runtime.evaluate import Scan
+from convert.runtime.execution import Waiting
 
 
-@dataclass
-class Run:
-    recipe: Recipe
-    target: Target
-    scratch: Path
-    timeline: Timeline
-    notes: list[str] = field(default_factory=list)
-    # The model after each stage that may have changed its results.
-    history: list[tuple[str, StoredModel]] = field(default_factory=list)
-    # False once a result has depended on the machine's state, and so must not be cached.
-    is_repeatable: bool = True
-    scanner: RangeScanner = field(default_factory=RangeScanner)
+@dataclass(frozen=True, kw_only=True)
+class Entries:
+    """What stages hand to later ones and to the manifest, as plain data."""
 
-    @property
-    def needs_ranges(self) -> bool:
-        return (self.recipe.precision, self.recipe.fp16_mode) == ("fp16", "safe")
+    notes: Sequence[str] = ()
+    is_repeatable: bool = True  # false when a result depends on the machine's state, and must not be cached
+    opset: int | None = None  # the one to pin, where a stage has chosen it
+    rewrites: Rewrites | None = None
+    fp32_bytes: int | None = None
+    fp16: Fp16Record | None = None
+    audit: AuditResult | None = None
+    parity: ParityResult | None = None
 
-    def first_outputs(self, model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
-        """A graph with no constants to fold tends to reach the FP16 stage as it is, so this run scans it."""
-        may_fold = self.recipe.simplify and any(node.op_type in _FOLDED for node in model.proto.graph.node)
-        return (self.scanner.run if self.needs_ranges and not may_fold else evaluate)(model, samples)
+    def then(self, later: "Entries") -> "Entries":
+        stated: dict[str, Any] = {
+            each.name: value for each in fields(self) if (value := getattr(later, each.name)) is not None
+        }
+        stated |= {
+            "notes": (*self.notes, *later.notes),
+            "is_repeatable": self.is_repeatable and later.is_repeatable,
+        }
+        return replace(self, **stated)
 
-    def stage(self, name: str) -> AbstractContextManager[list[str]]:
-        return self.timeline.stage(name)
 
-    def audit(self, model: StoredModel, samples: Sequence[Sample], file: Path | None = None) -> AuditResult:
-        """The audit of the `file` that ships, or of a model on its way, with what the samples add."""
-        recipe, allowed = self.recipe, self.recipe.allow_warnings
-        found = audit_model(file or model.save(), target=self.target.name, rewritten=recipe.rewrite)
-        # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
-        kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
-        measured = value_warnings(model, found, self.target, samples, formulas=file is not None)
-        found = dataclasses.replace(found, warnings=(*kept, *measured))
-        return judged(found, found.model, self.target, recipe.allow_cpu, allowed)
+@dataclass(frozen=True)
+class StageResult:
+    model: StoredModel
+    changes: Sequence[str]  # for the line that reports the stage
+    entries: Entries = Entries()
 
-    def record(self, stage: str, result: PassResult) -> StoredModel:
-        self.notes += result.notes
-        self.history.append((stage, result.model))
-        return result.model
+
+@dataclass(frozen=True)
+class Context:
+    plan: Plan
+    original: Original
+    checker: Checker
+    simplifier: Simplifier
+    waiting: Waiting
+    entries: Entries  # of the stages so far
+    history: tuple[Step, ...]
+    file: Path | None = None  # the model as it ships; only a check gets it
+
+    def changed_results(self, candidate: StoredModel) -> str | None:
+        """Against the original graph, so that a pass is not blamed for the exporter's fault."""
+        checker = self.checker.against(outputs=self.original.outputs)
+        try:
+            outputs = checker.evaluator.outputs(candidate, checker.reference.samples, may_be_final=True)
+            faults = checker.compare(candidate, outputs).differences
+        except RunError as error:
+            return error.cause
+        return f"it changed the output {faults[0].output}: {faults[0].detail}" if faults else None
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    run: Callable[[StoredModel, Context], StageResult]
+    # With the graph and the reference, these make its key in the cache. None for a stage that always runs.
+    settings: Sequence[Any] | None = None
+    may_change: Change = Change.NOTHING
+    fix: str = ""  # for when it breaks its postcondition, or parity
+    advice: Callable[[Divergence | None], str] | None = None  # a better fix, given where parity broke
+    scan: Scan | None = None  # for a stage that needs the tensors' ranges
+    is_check: bool = False  # it judges the written file, so it runs after all the others

@@ -13,7 +13,7 @@ from convert.placement.explain import label
 from convert.placement.predict import describe, refused, simulate
 from convert.placement.rewrite_advice import add_rewrite_advice
 from convert.placement.session import Partition, Session, UnloadableError
-from convert.results.placement import Cause, Difference, NodePlacement, Placement, Prediction
+from convert.results.placement import Cause, Misprediction, NodePlacement, Placement, Prediction
 from convert.runtime.placement_log import SeenNode, SeenPlacement
 from convert.targets.reasons import Finding, Reason
 from convert.targets.registry import Target
@@ -66,13 +66,13 @@ def failed_to_load(skeleton: Skeleton, error: str, predicted: Prediction) -> Pre
     )
 
 
-def differences(skeleton: Skeleton, predicted: Prediction, seen: Prediction) -> tuple[Difference, ...]:
+def differences(skeleton: Skeleton, predicted: Prediction, seen: Prediction) -> tuple[Misprediction, ...]:
     """When only one of the two fails, the outcomes say all."""
     if "fails" in (predicted.outcome, seen.outcome):
         return ()
     nodes = zip(all_nodes(skeleton.model.graph), predicted.nodes, seen.nodes, strict=False)
     return tuple(
-        Difference(label(proto), was.op, was.placement, now.placement, was.reason)
+        Misprediction(label(proto), was.op, was.placement, now.placement, was.reason)
         for proto, was, now in nodes
         # After placing them, the runtime still removes Casts and Transposes that cancel.
         if was.placement != now.placement and not (now.placement == "folded" and was.placement != "cpu")
@@ -120,9 +120,16 @@ def _unexplained(skeleton: Skeleton, seen: SeenPlacement) -> Prediction:
         NodePlacement(node.name, node.op_type, provider, *why) for node in all_nodes(skeleton.model.graph)
     ]
     return Prediction(
-        "cpu" if why else "gpu", seen.partitions, gpu_compute_share=float(not why), copied_bytes=0,
-        open_sizes=True, causes=_causes(nodes) if why else (), dragged=(), warnings=(), nodes=tuple(nodes),
-    )  # fmt: skip
+        "cpu" if why else "gpu",
+        seen.partitions,
+        gpu_compute_share=float(not why),
+        copied_bytes=0,
+        open_sizes=True,
+        causes=_causes(nodes) if why else (),
+        dragged=(),
+        warnings=(),
+        nodes=tuple(nodes),
+    )
 
 
 def _with_strays(found: Prediction, strays: Sequence[SeenNode]) -> Prediction:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError
-from convert.recipe.keys import parse_options
-from convert.recipe.types import RECIPE_FORMAT, Recipe
+from convert.precision import PRECISIONS
+from convert.recipe.source_spec import TRANSFORMERS, parse_source
+from convert.recipe.tables import Tolerances
+from convert.recipe.types import OPTIONS, RECIPE_FORMAT, Recipe
+from convert.recipe.values import parse_table
 from convert.system.text_files import read_text
 
-_LIBRARIES = ("hf", "keras", "timm")
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the recipes inside the package; a checkout has them beside it.
 BUILT_IN = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
@@ -32,27 +34,15 @@ def find_recipe(source: str) -> Recipe:
         return read_recipe(Path(source).expanduser())
     if path := named_recipes().get(source):
         return read_recipe(path)
-    return Recipe(name=_name_of(source), source=source)
-
-
-def _name_of(source: str) -> str:
-    kind, _, rest = source.partition(":")
-    if kind in _LIBRARIES:
-        name = rest.rstrip("/").rpartition("/")[2].partition("@")[0]
-        return f"keras_{name.lower()}" if kind == "keras" else name
-    path = Path(source.rpartition(":")[0] or source).expanduser().absolute()
-    path = path.parent if path.name == "saved_model.pb" else path
-    return path.resolve().name if path.is_dir() else path.stem
+    return Recipe(name=parse_source(source).name, source=source)
 
 
 def _beside(recipe: Path, source: str) -> str:
     """A source that is a path, as seen from the recipe."""
-    if source.startswith("hf:."):
-        return f"hf:{(recipe.parent / source[3:]).absolute()}"
-    place, colon, name = source.rpartition(":") if ".py:" in source else (source, "", "")
-    path = recipe.parent / Path(place).expanduser()
-    is_path = ":" not in place and (not is_bare_name(place) or (path / "saved_model.pb").is_file())
-    return f"{path}{colon}{name}" if is_path else source
+    if not (spec := parse_source(source, recipe.parent)).is_path:
+        return source
+    path = recipe.parent / spec.path
+    return str(spec.at(path.absolute() if spec.kind is TRANSFORMERS else path))
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -83,6 +73,30 @@ def read_recipe(path: Path) -> Recipe:
     return Recipe(**{"name": path.stem, **values})
 
 
+def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[str, Any]:
+    """Values for the fields of a recipe. Those that are tables add to the `base`'s."""
+    for name in ("preprocessing", "tolerances"):
+        inner = table.get(name)
+        for key in inner.keys() & OPTIONS.keys() - PRECISIONS.keys() if isinstance(inner, Mapping) else ():
+            fix = f"Move it above the line [{name}]: TOML puts every key below into that table."
+            raise BadInputError(f"Unknown key '{name}.{key}'.", fix)
+    values = parse_table(table, {key: option.parse for key, option in OPTIONS.items()})
+    if "fp16" in values:
+        precision = "fp16" if values.pop("fp16") else "fp32"
+        if values.setdefault("precision", precision) != precision:
+            raise BadInputError("The keys 'fp16' and 'precision' contradict each other.", "Keep one of them.")
+    if base and (values.get("fp16_mode") or values.get("fp16_io") or values.get("keep_fp32")):
+        values.setdefault("precision", "fp16")
+    limits = dict.fromkeys(PRECISIONS, values.pop("tolerance")) if "tolerance" in values else {}
+    if limits := limits | dict(values.get("tolerances", Tolerances()).stated):
+        values["tolerances"] = Tolerances({**(base or Recipe()).tolerances.stated, **limits})
+    else:
+        values.pop("tolerances", None)
+    if base and "set" in values:
+        values["set"] = {**base.set, **values["set"]}
+    return values
+
+
 def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     """The recipe as changed by the command line or by keyword arguments; None leaves a key as it is."""
     values = parse_options({key: value for key, value in options.items() if value is not None}, recipe)
@@ -103,7 +117,7 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
 
 def settings_from(options: Mapping[str, Any]) -> Recipe:
     """For a command that converts nothing."""
-    return with_options(Recipe("", ""), options)
+    return with_options(Recipe(), options)
 
 
 def stored_recipe(stored: Mapping[str, Any], keys: Collection[str]) -> Recipe:
@@ -115,11 +129,7 @@ def stored_recipe(stored: Mapping[str, Any], keys: Collection[str]) -> Recipe:
         for key, value in stored.items()
         if key in keys and value not in ([], {})
     }
-    return with_options(Recipe(str(stored["name"]), str(stored["source"])), table)
-
-
-def is_bare_name(source: str) -> bool:
-    return not any(mark in source for mark in "./:")
+    return with_options(Recipe(str(stored.get("name")), str(stored.get("source"))), table)
 
 
 def is_checkpoint(weights: str | None) -> bool:

@@ -1,100 +1,162 @@
-"""What a recipe holds, and its defaults."""
+"""A recipe, with the one declaration of each option. docs/recipes.md describes them."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from convert.graph.input_spec import InputSpec
+from convert.precision import PRECISIONS
+from convert.recipe import values
+from convert.recipe.option import Group, Option, Scope
+from convert.recipe.source_spec import PYTORCH, TENSORFLOW, SourceSpec, parse_source
+from convert.recipe.tables import Preprocessing, Tolerances, parse_preprocessing, parse_tolerances
 
 RECIPE_FORMAT = 1
 DEFAULT_OPSET = 17
-EXPORTERS = ("auto", "torchscript", "dynamo")
-FP16_MODES = ("safe", "plain")
 REFERENCE_PROVIDER = "migraphx-ref"
 PROVIDERS = ("auto", "cpu", "migraphx", "rocm", "cuda", REFERENCE_PROVIDER)
-TASKS = ("classification", "segmentation", "detection", "features")
+TASKS = ("classification", "segmentation", "detection", "features")  # each is a module in convert.tasks
 
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """Scale the short side to `resize`, cut `crop` from the centre, map to 0…1, then normalise.
-
-    With `stretch`, the whole image is scaled to the input's height and width instead.
-    """
-
-    resize: int = 256
-    crop: int = 224
-    interpolation: str = "bilinear"
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    stretch: bool = False
-    bgr: bool = False  # `mean` and `std` are then in that order too
-
-
-@dataclass(frozen=True)
-class Tolerances:
-    """Limits on max|difference| / max|reference|, and optionally on the task's own measure."""
-
-    fp32: float = 1e-4
-    fp16: float = 2e-2
-    agreement: float | None = None
+_CONVERT = ("export", "optimize")
+_COMPARE = (*_CONVERT, "validate")
+_FEED = (*_COMPARE, "run", "bench")
+_source, _input = Group(Scope.MODEL, ("export",)), Group(Scope.MODEL, _FEED)
+_tensorflow, _pytorch = Group(Scope.MODEL, ("export",), TENSORFLOW), Group(Scope.EXPORT, ("export",), PYTORCH)
+_export, _reference = Group(Scope.EXPORT, ()), Group(Scope.EXPORT, _COMPARE)
+_graph, _gate = Group(Scope.BUNDLE, _CONVERT), Group(Scope.BUNDLE, _COMPARE)
+_machine, _output = Group(Scope.MACHINE, (*_FEED, "audit")), Group(Scope.OUTPUT, ())
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The keys are described in docs/recipes.md."""
+    """Commands that convert nothing use it too, with no name and no source."""
 
-    name: str
-    source: str
-    weights: str | None = None
-    weights_sha256: str | None = None
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    inputs: tuple[InputSpec, ...] = ()
-    batch: int | None = None
-    preprocessing: Preprocessing | None = None
-    samples: Path | None = None
-    task: str | None = None
-    exporter: str = "auto"
-    opset: int | None = None
-    simplify: bool = True
-    simplify_timeout: float = 300.0
-    rewrite: bool = True
-    precision: str = "fp32"
-    fp16_mode: str = "safe"
-    fp16_io: bool = False
-    keep_fp32: tuple[str, ...] = ()
-    tolerances: Tolerances = Tolerances()
-    target: str = "auto"
-    provider: str = "auto"
-    runtime: str | None = None
-    allow_cpu: tuple[str, ...] = ()
-    allow_warnings: tuple[str, ...] = ()
-    placement_gate: bool = True
-    cache: bool = True
-    output: Path | None = None
-    json: bool = False
-    outputs: tuple[str, ...] = ()
-    signature: str | None = None
-    nchw: bool = False
-    trust_code: bool = False
-    random_config: Mapping[str, Any] = field(default_factory=dict)
-    device: int = 0
-    require_gpu: bool = False
-    provider_options: Mapping[str, Any] = field(default_factory=dict)
-    provider_timeout: float = 1800.0
-    reference_device: str = "cpu"
-    labels: Path | None = None
-    set: Mapping[str, Any] = field(default_factory=dict)
+    name: str = _graph("", values.name)
+    source: str = _export("", values.text)
+    output: Path | None = _output(
+        None,
+        values.path,
+        "--output -o DIR: The bundle's folder, by default in artifacts/.",
+        also=(*_CONVERT, "run"),
+    )
+    json: bool = _output(False, values.flag)
+
+    weights: str | None = _source(
+        None,
+        values.weights,
+        "--weights W: A torchvision name (DEFAULT), hf:ORG/NAME, a checkpoint file, or random.",
+    )
+    weights_sha256: str | None = _source(None, values.text)
+    arguments: Mapping[str, Any] = _source({}, values.plain_table)
+    random_config: Mapping[str, Any] = _source({}, values.plain_table)
+    outputs: tuple[str, ...] = _source((), values.texts, "--output-name NAME: Export only this output.")
+    signature: str | None = _tensorflow(None, values.text, "--signature NAME: A SavedModel's signature.")
+    nchw: bool = _tensorflow(False, values.flag, "--nchw: Make a TensorFlow model's images channels-first.")
+    trust_code: bool = _export(
+        False, values.flag, "--trust-code: Load a source that runs code.", also=("export", "bench")
+    )
+    exporter: str = _pytorch(
+        "auto", values.choice("auto", "torchscript", "dynamo"), "--exporter E: torchscript, dynamo, or auto."
+    )
+    reference_device: str = _pytorch(
+        "cpu", values.reference_device, "--reference-device D: Where PyTorch runs: cpu, cuda or cuda:N."
+    )
+
+    inputs: tuple[InputSpec, ...] = _input(
+        (), values.input_specs, "--input NAME:1x3x224x224[:DTYPE]: An input's static shape.", also=("audit",)
+    )
+    batch: int | None = _input(None, values.count, "--batch N: The batch size.  [default: 1]")
+    set: Mapping[str, Any] = _input({}, values.constants, "--set NAME=VALUE: Turn an input into a constant.")
+    preprocessing: Preprocessing | None = _input(None, parse_preprocessing)
+    samples: Path | None = _reference(
+        None, values.path, "--samples PATH: Your own images, .npy or .npz files.", also=("bench",)
+    )
+    task: str | None = _reference(
+        None, values.choice(*TASKS), f"--task TASK: What the outputs are: {', '.join(TASKS)}.", also=("run",)
+    )
+    labels: Path | None = _graph(
+        None, values.path, "--labels FILE: The names of the classes: one a line, or JSON.", also=("run",)
+    )
+
+    target: str = _graph(
+        "auto", values.lowercase, "--target T: The AMD runtime; see `convert list`.", also=("audit",)
+    )
+    opset: int | None = _export(
+        None,
+        values.count,
+        "--opset N: The opset to pin: by default 17, or an ONNX file's own.",
+        also=_CONVERT,
+    )
+    simplify: bool = _graph(True, values.flag, "--simplify: Simplify the graph with onnxsim.")
+    simplify_timeout: float = _graph(300.0, values.positive)
+    rewrite: bool = _graph(True, values.flag, "--rewrite: Replace the nodes that the target does not take.")
+    precision: str = _graph("fp32", values.choice(*PRECISIONS))
+    fp16_mode: str = _graph(
+        "safe", values.choice("safe", "plain"), "--fp16-mode MODE: safe, or plain to convert every node."
+    )
+    fp16_io: bool = _graph(False, values.flag, "--fp16-io: Make float inputs and outputs FP16 too.")
+    keep_fp32: tuple[str, ...] = _graph(
+        (), values.texts, "--keep-fp32 NODE|OP: Keep these nodes in FP32; * matches anything."
+    )
+
+    tolerances: Tolerances = _reference(Tolerances(), parse_tolerances)
+    allow_cpu: tuple[str, ...] = _gate(
+        (), values.texts, "--allow-cpu OP: Let this operator stay on the CPU.", also=("audit",)
+    )
+    allow_warnings: tuple[str, ...] = _graph(
+        (), values.list_of(values.lowercase), "--allow-warning CODE: Accept this warning.", also=("audit",)
+    )
+    placement_gate: bool = _gate(True, values.flag, "--placement-gate: Fail when the placement check does.")
+
+    provider: str = _machine("auto", values.provider(*PROVIDERS), f"--provider P: {', '.join(PROVIDERS)}.")
+    runtime: str | None = _machine(
+        None, values.text, "--runtime PYTHON: Run the provider in this interpreter.", also=("doctor",)
+    )
+    device: int = _machine(0, values.index, "--device N: The GPU to use.", also=("doctor",))
+    require_gpu: bool = _machine(False, values.flag, "--require-gpu: Fail, rather than run on the CPU alone.")
+    provider_options: Mapping[str, Any] = _machine(
+        {}, values.provider_options, "--provider-option KEY=VALUE: Such as exhaustive_tune=1."
+    )
+    provider_timeout: float = _machine(
+        1800.0, values.positive, "--provider-timeout SECONDS: Stop a slower provider.", also=("doctor",)
+    )
+    cache: bool = _machine(True, values.flag, "--cache: Reuse earlier stages and compiled programs.")
+
+    @property
+    def source_spec(self) -> SourceSpec:
+        return parse_source(self.source)
 
     def to_json(self) -> dict[str, Any]:
-        def plain(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return [plain(member) for member in value]
-            if isinstance(value, Preprocessing | Tolerances | Mapping):
-                return {
-                    k: plain(v) for k, v in (value if isinstance(value, Mapping) else vars(value)).items()
-                }
-            return str(value) if isinstance(value, Path | InputSpec) else value
+        return {"format": RECIPE_FORMAT} | {key: _plain(value) for key, value in vars(self).items()}
 
-        return {"format": RECIPE_FORMAT} | {key: plain(value) for key, value in vars(self).items()}
+    def within(self, *scopes: Scope) -> dict[str, Any]:
+        """The part of the JSON that has these scopes."""
+        return {key: _plain(getattr(self, key)) for key in keys_within(*scopes)}
+
+
+FIELDS: dict[str, Option] = {each.name: each.metadata["option"] for each in dataclasses.fields(Recipe)}
+_FP16 = "--fp16: Convert to FP16, and keep in FP32 what needs it."
+_TOLERANCE = "--tolerance X: The limit on max|difference| / max|reference|.  [default: 1e-4, FP16 2e-2]"
+# The two that are added are short forms of `precision` and of `tolerances`.
+OPTIONS = FIELDS | {
+    "fp16": Option(False, values.flag, Scope.BUNDLE, _CONVERT, _FP16),
+    "tolerance": Option(None, values.positive, Scope.EXPORT, _COMPARE, _TOLERANCE),
+}
+
+
+def keys_within(*scopes: Scope) -> list[str]:
+    return [key for key, option in FIELDS.items() if option.scope in scopes]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(member) for member in value]
+    if isinstance(value, Tolerances):
+        return value.to_json()
+    if isinstance(value, Preprocessing | Mapping):
+        return {
+            key: _plain(each) for key, each in (value if isinstance(value, Mapping) else vars(value)).items()
+        }
+    return str(value) if isinstance(value, Path | InputSpec) else value

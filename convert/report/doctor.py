@@ -3,8 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
-from convert.report.summary import Json
 from convert.report.terminal import printable
+from convert.runtime.doctor.findings import DoctorResult
 
 _MARKS = {
     "ok": ("ok", "green"),
@@ -14,20 +14,18 @@ _MARKS = {
 }
 
 
-def print_doctor(result: Json, console: Console) -> None:
-    runtime = result["runtime"]
+def print_doctor(result: DoctorResult, console: Console) -> None:
+    runtime = result.runtime
     console.print(
         printable(f"Python {runtime['python']}, {runtime['executable']}"), end="\n\n", soft_wrap=True
     )
-    for finding in result["findings"]:
-        mark, style = _MARKS[finding["level"]]
-        console.print(Text.assemble((f"{mark:<9}", style), printable(finding["detail"])), soft_wrap=True)
-        if finding["fix"]:
-            console.print(
-                Text.assemble(" " * 9, ("Fix: ", "cyan"), printable(finding["fix"])), soft_wrap=True
-            )
+    for finding in result.findings:
+        mark, style = _MARKS[finding.level]
+        console.print(Text.assemble((f"{mark:<9}", style), printable(finding.detail)), soft_wrap=True)
+        if finding.fix:
+            console.print(Text.assemble(" " * 9, ("Fix: ", "cyan"), printable(finding.fix)), soft_wrap=True)
     console.print()
-    if result["passed"]:
+    if result.passed:
         console.print(Text.assemble(("READY", "bold green"), "  a model ran on the GPU"))
     else:
         console.print(Text.assemble(("NOT READY", "bold red"), "  mend the first error, and run this again"))

@@ -6,8 +6,7 @@ from pathlib import Path
 from convert.errors import BadInputError
 from convert.report.junit import render_junit
 from convert.report.markdown import render_markdown
-from convert.report.suites import suites_of
-from convert.report.summary import Json
+from convert.report.suites import Suite
 from convert.system.folders import replacing
 
 _NOT_REPORTS = (
@@ -26,8 +25,7 @@ _NOT_REPORTS = (
 )
 
 
-def write_reports(command: str, results: Sequence[Json], junit: Path | None, markdown: Path | None) -> None:
-    suites = suites_of(results)
+def write_reports(command: str, suites: Sequence[Suite], junit: Path | None, markdown: Path | None) -> None:
     for flag, path, render in (("--junit", junit, render_junit), ("--markdown", markdown, render_markdown)):
         if path is None:
             continue

@@ -1,18 +1,22 @@
-"""Any command's JSON as a model and its checks: what the JUnit and the Markdown report share."""
+"""Any command's result as a model and its checks: what the JUnit and the Markdown report share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from convert.checks.verdict import current_validations
 from convert.report.summary import (
-    Json,
     Section,
     basis_of,
     conversion_sections,
     parity_sections,
     placement_section,
-    standing_validations,
     validation_sections,
 )
+from convert.results.batch import JobResult
+from convert.results.conversion import ConversionResult, ValidationResult
+from convert.results.manifest import Manifest
+from convert.results.parity import ParityResult
+from convert.results.placement import AuditResult
 
 
 @dataclass(frozen=True)
@@ -37,63 +41,50 @@ class Suite:
     random_weights: bool = False
 
 
-def suites_of(results: Sequence[Json]) -> list[Suite]:
-    return [_suite(result) for result in results]
+def suite_of(result: AuditResult | ConversionResult | ValidationResult | JobResult) -> Suite:
+    match result:
+        case JobResult(conversion=None):
+            return Suite(result.name, False, error=str(result.error))
+        case JobResult(conversion=ConversionResult() as conversion) | (ConversionResult() as conversion):
+            return _conversion(str(conversion.model), Manifest.from_json(conversion.manifest))
+        case ValidationResult():
+            checks, sections = _parity(result.parity), validation_sections(result)
+            return Suite(
+                str(result.model), result.passed, checks, sections, random_weights=result.random_weights
+            )
+    assert isinstance(result, AuditResult)
+    checks, sections = [_placement(result, gated=True)], [placement_section(result, gated=True)]
+    return Suite(f"{result.model} on {result.target}", result.passed, checks, sections)
 
 
-def _suite(result: Json) -> Suite:
-    if "error" in result:
-        return Suite(result.get("job", {}).get("name", result["model"]), False, error=result["error"])
-    if "audit" in result:
-        placement = _placement(result["audit"], gated=result["recipe"]["placement_gate"])
-        later = standing_validations(result.get("validations", []))
-        return Suite(
-            result["model"],
-            result["passed"],
-            [
-                placement,
-                *_parity(result["parity"]),
-                *(each for entry in later for each in _parity(entry["parity"], "validation")),
-            ],
-            conversion_sections(result),
-            seconds=sum(stage["seconds"] for stage in result["stages"] if not stage.get("cached")),
-            random_weights=result["weights"]["random"],
-        )
-    if "parity" in result:
-        checks, sections = _parity(result["parity"]), validation_sections(result)
-        return Suite(
-            result["model"], result["passed"], checks, sections, random_weights=result["random_weights"]
-        )
-    name = f"{result['model']} on {result['target']}"
-    return Suite(
-        name, result["passed"], [_placement(result, gated=True)], [placement_section(result, gated=True)]
-    )
+def _conversion(name: str, manifest: Manifest) -> Suite:
+    checks = [
+        _placement(manifest.graph.audit, gated=manifest.is_placement_gated),
+        *_parity(manifest.graph.parity),
+    ]
+    checks += [
+        each for entry in current_validations(manifest) for each in _parity(entry.parity, "validation")
+    ]
+    seconds = sum(stage.seconds or 0 for stage in manifest.stages if not stage.cached)
+    sections, is_random = conversion_sections(manifest), manifest.weights.random
+    return Suite(name, manifest.passed, checks, sections, seconds=seconds, random_weights=is_random)
 
 
-def _placement(audit: Json, *, gated: bool) -> Check:
+def _placement(audit: AuditResult, *, gated: bool) -> Check:
     lines = placement_section(audit, gated=gated).lines
-    return Check(
-        f"placement ({audit['basis']})",
-        audit["passed"],
-        lines,
-        audit["summary"],
-        not gated,
-        audit["failures"],
-    )
+    return Check(f"placement ({audit.basis})", audit.passed, lines, audit.summary, not gated, audit.failures)
 
 
-def _parity(parity: Json, title: str = "parity") -> list[Check]:
+def _parity(parity: ParityResult, title: str = "parity") -> list[Check]:
     sections = parity_sections(parity)
     advice = [f"{each.title}: {each.lines[0]}" for each in sections if each.passed is None]
     checks = []
-    for run, section in zip(filter(None, (parity, parity["on_cpu"])), sections, strict=False):
+    for run, section in zip(parity.runs, sections, strict=False):
         where = basis_of(run)
         where += (
-            f", ONNX Runtime {run['runtime']['onnxruntime']}"
-            if run.get("runtime") and run["basis"] != "reference"
-            else ""
+            f", ONNX Runtime {run.runtime['onnxruntime']}" if run.runtime and run.basis != "reference" else ""
         )
-        failure = next((f"{each['code']}: {each['detail']}" for each in run["failures"]), "")
+        failure = next((f"{each.code}: {each.detail}" for each in run.failures), "")
         said = advice if failure else []
         checks.append(Check(f"{title} ({where})", not failure, [*section.lines, *said], failure, advice=said))
     return checks

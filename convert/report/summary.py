@@ -4,10 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from convert.graph.input_spec import format_shape
-from convert.report.units import format_bytes, format_share
-
-Json = dict[str, Any]
+from convert.checks.verdict import current_validations
+from convert.graph.input_spec import Port, format_shape
+from convert.results.conversion import ValidationResult
+from convert.results.manifest import GraphRecord, Manifest, Nms, Validation
+from convert.results.parity import ParityResult
+from convert.results.placement import AuditResult, Live
+from convert.results.stages import Rewrites
+from convert.system.units import format_bytes, format_share
 
 RANDOM_WEIGHTS = "RANDOM: this proves the conversion, and the model must not be deployed"
 NOT_ON_A_GPU = "not run on an AMD GPU"
@@ -17,7 +21,6 @@ _BASES = {
     "reference": "run on MIGraphX's CPU reference kernels, not on an AMD GPU",
     "observed": "observed on the {provider} provider",
 }
-_MEASURES = {"top-1": "top-1", "pixels": "pixels", "detections": "detections", "elements": "values"}
 
 
 @dataclass(frozen=True)
@@ -29,63 +32,49 @@ class Section:
     lines: list[str]
 
 
-def conversion_sections(manifest: Json) -> list[Section]:
-    weights = manifest["weights"]
-    ports = f"{_ports(manifest['inputs'])} → {_ports(manifest['outputs'])}"
-    sections = [
-        Section(
-            "Model",
-            None,
-            [
-                f"{manifest['name']}, {manifest['precision'].upper()}, "
-                f"opset {manifest['opset']}, IR {manifest['ir_version']}",
-                ports,
-            ],
-        ),
-        Section(
-            "Weights", None, [RANDOM_WEIGHTS if weights["random"] else weights["source"].partition("@")[0]]
-        ),
-        *_layout(manifest),
-        *_suppression(manifest["nms"]),
-        *_rewrites(manifest["rewrites"]),
-        placement_section(manifest["audit"], gated=manifest["recipe"]["placement_gate"]),
-        *parity_sections(manifest["parity"]),
-        *_validations(manifest.get("validations", [])),
-        Section("Size", None, [_size(manifest)]),
+def conversion_sections(manifest: Manifest) -> list[Section]:
+    weights, graph = manifest.weights, manifest.graph
+    model = f"{manifest.name}, {graph.precision.upper()}, opset {graph.opset}, IR {graph.ir_version}"
+    return [
+        Section("Model", None, [model, f"{_ports(graph.inputs)} → {_ports(graph.outputs)}"]),
+        Section("Weights", None, [RANDOM_WEIGHTS if weights.random else weights.source.partition("@")[0]]),
+        *_layout(graph.layout_transposes, is_nchw=bool(manifest.recipe.get("nchw"))),
+        *_suppression(manifest.nms),
+        *_rewrites(graph.rewrites),
+        placement_section(graph.audit, gated=manifest.is_placement_gated),
+        *parity_sections(graph.parity),
+        *map(_validation, current_validations(manifest)),
+        Section("Size", None, [_size(graph)]),
+        *_notes([*manifest.notes, *graph.parity.notes]),
     ]
-    return sections + _notes([*manifest["notes"], *manifest["parity"]["notes"]])
 
 
-def validation_sections(result: Json) -> list[Section]:
-    weights = [Section("Weights", None, [RANDOM_WEIGHTS])] if result["random_weights"] else []
-    return [*weights, *parity_sections(result["parity"]), *_notes(result["parity"]["notes"])]
+def validation_sections(result: ValidationResult) -> list[Section]:
+    weights = [Section("Weights", None, [RANDOM_WEIGHTS])] if result.random_weights else []
+    return [*weights, *parity_sections(result.parity), *_notes(result.parity.notes)]
 
 
-def parity_sections(parity: Json) -> list[Section]:
-    runs = [run for run in (parity, parity["on_cpu"]) if run]
-    sections = [Section("Parity", not run["failures"], _parity_lines(run)) for run in runs]
-    if diagnosis := parity["diagnosis"]:
-        sections += [Section("Cause", None, [diagnosis["detail"]]), Section("Fix", None, [diagnosis["fix"]])]
+def parity_sections(parity: ParityResult) -> list[Section]:
+    sections = [Section("Parity", not run.failures, _parity_lines(run)) for run in parity.runs]
+    if diagnosis := parity.diagnosis:
+        sections += [Section("Cause", None, [diagnosis.detail]), Section("Fix", None, [diagnosis.fix])]
     return sections
 
 
-def live_lines(audit: Json) -> list[str]:
+def live_lines(audit: AuditResult, live: Live) -> list[str]:
     """All that a report of a wrong prediction needs."""
-    live = audit["live"]
-    lines = [f"Observed on {runtime_text(live['runtime'])}."]
-    if live["agrees"]:
-        return [*lines, f"The prediction for {audit['target']} agrees."]
+    lines = [f"Observed on {runtime_text(live.runtime)}."]
+    if live.agrees:
+        return [*lines, f"The prediction for {audit.target} agrees."]
     lines += [
-        f"The prediction of convert {live['runtime']['convert']} for {audit['target']} differs. "
+        f"The prediction of convert {live.runtime['convert']} for {audit.target} differs. "
         "Please report these lines:",
-        f"outcome: predicted {live['predicted_outcome']}, observed {audit['outcome']}; "
-        f"partitions: predicted {live['predicted_partitions']}, observed {audit['partitions']}",
+        f"outcome: predicted {live.predicted_outcome}, observed {audit.outcome}; "
+        f"partitions: predicted {live.predicted_partitions}, observed {audit.partitions}",
     ]
     groups: dict[tuple[str, ...], list[str]] = {}
-    for each in live["differences"]:
-        groups.setdefault((each["op"], each["predicted"], each["reason"], each["observed"]), []).append(
-            each["node"]
-        )
+    for each in live.differences:
+        groups.setdefault((each.op, each.predicted, each.reason, each.observed), []).append(each.node)
     return lines + [
         f"{len(nodes):,} × {op}: predicted {was}{f' [{reason}]' if reason else ''}, "
         f"observed {now}; first at {nodes[0]}"
@@ -93,13 +82,13 @@ def live_lines(audit: Json) -> list[str]:
     ]
 
 
-def basis_of(parity: Json) -> str:
+def basis_of(parity: ParityResult) -> str:
     return {"cpu": "on the CPU", "emulated": "emulated", "reference": "on MIGraphX's reference kernels"}.get(
-        parity["basis"], f"observed on {parity['provider']}"
+        parity.basis, f"observed on {parity.provider}"
     )
 
 
-def runtime_text(runtime: Json) -> str:
+def runtime_text(runtime: dict[str, Any]) -> str:
     gpu = f", {runtime['gpu']} ({runtime['gfx']}), device {runtime['device']}" if runtime["gpu"] else ""
     providers = " and ".join(runtime["providers"])
     software = (
@@ -110,62 +99,21 @@ def runtime_text(runtime: Json) -> str:
     return f"{providers} in {software}, Python {runtime['python']}{gpu}"
 
 
-def standing_validations(entries: list[Json]) -> list[Json]:
-    """The latest on each provider, GPU and release: a pass on the CPU does not undo a failure on a GPU."""
-
-    def place(parity: Json) -> tuple[Any, ...]:
-        runtime = parity.get("runtime") or {}
-        return parity["provider"], runtime.get("gfx"), runtime.get("onnxruntime")
-
-    return list({place(entry["parity"]): entry for entry in entries}.values())
+def _validation(entry: Validation) -> Section:
+    parity = entry.parity
+    shown = parity if parity.failures or entry.passed else parity.runs[-1]
+    advice = [parity.diagnosis.fix] if parity.diagnosis else []
+    return Section("Validation", entry.passed, [entry.time, *_parity_lines(shown), *advice])
 
 
-def has_run_on_a_gpu(result: Json) -> bool:
-    """Whether an AMD provider has computed any of the model, in this result or in a later validation."""
-    runs = [result["parity"], *(entry["parity"] for entry in result.get("validations", []))]
-    return any(
-        run["basis"] == "observed"
-        and run["provider"] != "cuda"
-        and run["outputs"]
-        and (run.get("placement") or {}).get("outcome") != "cpu"
-        for run in runs
-    )
-
-
-def failed_checks(manifest: Json) -> str:
-    placement = manifest["recipe"]["placement_gate"] and not manifest["audit"]["passed"]
-    later = not all(entry["passed"] for entry in standing_validations(manifest.get("validations", [])))
-    return " and ".join(
-        name
-        for name, failed in (
-            ("placement", placement),
-            ("parity", not manifest["parity"]["passed"]),
-            ("validation", later),
-        )
-        if failed
-    )
-
-
-def _validations(entries: list[Json]) -> list[Section]:
-    sections = []
-    for entry in standing_validations(entries):
-        parity = entry["parity"]
-        shown = parity if parity["failures"] or entry["passed"] else parity["on_cpu"]
-        advice = [parity["diagnosis"]["fix"]] if parity["diagnosis"] else []
-        sections.append(
-            Section("Validation", entry["passed"], [entry["time"], *_parity_lines(shown), *advice])
-        )
-    return sections
-
-
-def _layout(manifest: Json) -> list[Section]:
-    if (count := manifest["layout_transposes"]) is None or not (count or manifest["recipe"]["nchw"]):
+def _layout(count: int | None, *, is_nchw: bool) -> list[Section]:
+    if count is None or not (count or is_nchw):
         return []
-    hint = "" if manifest["recipe"]["nchw"] else "; --nchw removes those at the inputs"
+    hint = "" if is_nchw else "; --nchw removes those at the inputs"
     return [Section("Layout", None, [f"Transposes left between NHWC and NCHW: {count}{hint}"])]
 
 
-def _suppression(nms: Json | None) -> list[Section]:
+def _suppression(nms: Nms | None) -> list[Section]:
     if not nms:
         return []
     line = (
@@ -175,74 +123,71 @@ def _suppression(nms: Json | None) -> list[Section]:
     return [Section("NMS", None, [line])]
 
 
-def _rewrites(rewrites: Json | None) -> list[Section]:
+def _rewrites(rewrites: Rewrites | None) -> list[Section]:
     if not rewrites:
         return []
-    lines = [f"{rewrites['basis']} outcome: {rewrites['before']['outcome']} → {rewrites['after']['outcome']}"]
-    for op, count in Counter(node["op"] for node in rewrites["nodes"]).most_common():
-        nodes = [node for node in rewrites["nodes"] if node["op"] == op]
-        new, before, after = (
-            sum(node[key] for node in nodes)
-            for key in ("new_nodes", "bytes_written_before", "bytes_written_after")
-        )
+    lines = [f"{rewrites.basis} outcome: {rewrites.before.outcome} → {rewrites.after.outcome}"]
+    for op, count in Counter(node.op for node in rewrites.nodes).most_common():
+        nodes = [node for node in rewrites.nodes if node.op == op]
+        new, before = sum(node.new_nodes for node in nodes), sum(node.bytes_written_before for node in nodes)
+        after = sum(node.bytes_written_after for node in nodes)
         line = f"{count:,} × {op} → {new:,} nodes"
         if after > before:
-            largest = format_bytes(max(node["largest_tensor_bytes"] for node in nodes))
+            largest = format_bytes(max(node.largest_tensor_bytes for node in nodes))
             line += f", which write {format_bytes(after)} in place of {format_bytes(before)} unless fused"
             line += f"; the largest tensor is {largest}"
         lines.append(line)
     return [Section("Rewrites", None, lines)]
 
 
-def placement_section(audit: Json, *, gated: bool) -> Section:
+def placement_section(audit: AuditResult, *, gated: bool) -> Section:
     lines = [
-        audit["summary"],
+        audit.summary,
         *(
-            live_lines(audit)
-            if audit.get("live")
-            else [f"predicted for {audit['target']}; its rules are {audit['evidence']}"]
+            live_lines(audit, audit.live)
+            if audit.live
+            else [f"predicted for {audit.target}; its rules are {audit.evidence}"]
         ),
-        *audit["failures"],
+        *audit.failures,
     ]
     lines += [
-        f"{warning['code']}: {warning['detail']}"
-        for warning in audit["warnings"]
-        if not warning["changes_results"]
+        f"{warning.code}: {warning.detail}" for warning in audit.warnings if not warning.changes_results
     ][:3]
-    if not gated and not audit["passed"]:
+    if not gated and not audit.passed:
         lines.append("Not held against the bundle, because of --no-placement-gate.")
-    return Section("Placement", audit["passed"], lines)
+    return Section("Placement", audit.passed, lines)
 
 
-def _parity_lines(parity: Json) -> list[str]:
-    kinds = [sample["kind"] for sample in parity["samples"]]
+def _parity_lines(parity: ParityResult) -> list[str]:
+    kinds = [sample["kind"] for sample in parity.samples]
     counts = ", ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
     lines = [
-        _BASES[parity["basis"]].format(provider=parity["provider"])
-        + ", not on an AMD GPU" * (parity["provider"] == "cuda"),
-        *([runtime_text(parity["runtime"])] if parity.get("runtime") else []),
-        *([_seen_placement(parity["placement"])] if parity.get("placement") else []),
-        f"against {parity['reference']}, on {counts}",
+        _BASES[parity.basis].format(provider=parity.provider)
+        + ", not on an AMD GPU" * (parity.provider == "cuda"),
+        *([runtime_text(parity.runtime)] if parity.runtime else []),
+        *([_seen_placement(parity.placement)] if parity.placement else []),
+        f"against {parity.reference}, on {counts}",
     ]
-    for output in parity["outputs"]:
-        if any(sample["mismatch"] and not sample["measure"] for sample in output["samples"]):
+    for output in parity.outputs:
+        if any(sample.mismatch and not sample.measure for sample in output.samples):
             continue  # it has no figures; a failure below says why
         figures = (
-            [f"error {output['relative_error']:.1e} (limit {parity['tolerance']:g})"]
-            if output["measure"] != "elements"
+            [f"error {output.relative_error:.1e} (limit {parity.tolerance:g})"]
+            if output.measure != "elements"
             else []
         )
-        figures += [f"cosine {output['cosine']:.6f}"] if output["cosine"] is not None and figures else []
-        figures += [f"{output['non_finite']:,} non-finite"] if output["non_finite"] else []
-        if output["agreement"] is not None:
-            figures.append(f"{_MEASURES[output['measure']]} agreement {format_share(output['agreement'])}")
-        lines.append(f"{output['name']}: {', '.join(figures)}")
-    for failure in parity["failures"]:
-        lines.append(": ".join(filter(None, [failure["code"], failure["output"], failure["detail"]])))
+        figures += [f"cosine {output.cosine:.6f}"] if output.cosine is not None and figures else []
+        figures += [f"{output.non_finite:,} non-finite"] if output.non_finite else []
+        if output.agreement is not None:
+            measure = "values" if output.measure == "elements" else output.measure
+            figures.append(f"{measure} agreement {format_share(output.agreement)}")
+        lines.append(f"{output.name}: {', '.join(figures)}")
+    for failure in parity.failures:
+        lines.append(": ".join(filter(None, [failure.code, failure.output, failure.detail])))
     return lines
 
 
-def _seen_placement(placement: Json) -> str:
+def _seen_placement(placement: dict[str, Any]) -> str:
     count = len(placement["on_cpu"])
     text = {"gpu": "every node on the GPU", "fails": "unknown", "cpu": "every node on the CPU"}.get(
         placement["outcome"], f"{count:,} {'node' if count == 1 else 'nodes'} on the CPU"
@@ -257,21 +202,20 @@ def _count(count: int, kind: str) -> str:
     return f"{count} {noun}{'s' if count > 1 else ''}"
 
 
-def _size(manifest: Json) -> str:
-    size, fp16 = manifest["size"], manifest["fp16"]
-    text = format_bytes(size["bytes"])
+def _size(graph: GraphRecord) -> str:
+    size, fp16 = graph.size, graph.fp16
+    text = format_bytes(size.bytes)
     if fp16:
-        text += f", {size['bytes'] / size['fp32_bytes']:.0%} of FP32's {format_bytes(size['fp32_bytes'])}"
-        if reasons := Counter(node["reason"] for node in fp16["kept"]):
+        text += f", {size.bytes / size.fp32_bytes:.0%} of FP32's {format_bytes(size.fp32_bytes)}"
+        if reasons := Counter(node.reason for node in fp16.kept):
             text += f"; nodes kept in FP32: {', '.join(f'{n} {code}' for code, n in reasons.most_common())}"
     return text
 
 
-def _ports(ports: list[Json]) -> str:
-    def shape(port: Json) -> str:
-        return "?" if port["shape"] is None else format_shape(tuple(port["shape"]))
-
-    return ", ".join(f"{port['name']} {shape(port)} {port['dtype']}" for port in ports)
+def _ports(ports: list[Port]) -> str:
+    return ", ".join(
+        f"{it.name} {'?' if it.shape is None else format_shape(it.shape)} {it.dtype}" for it in ports
+    )
 
 
 def _notes(notes: list[str]) -> list[Section]:

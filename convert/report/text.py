@@ -4,30 +4,31 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from convert.report.summary import (
-    NOT_ON_A_GPU,
-    Json,
-    Section,
-    conversion_sections,
-    failed_checks,
-    has_run_on_a_gpu,
-    validation_sections,
-)
+from convert.checks.verdict import failed_checks, has_run_on_a_gpu, parity_runs
+from convert.report.summary import NOT_ON_A_GPU, Section, conversion_sections, validation_sections
 from convert.report.terminal import printable
+from convert.results.conversion import ConversionResult, ValidationResult
+from convert.results.manifest import Manifest
+from convert.results.parity import ParityResult
 
 _MARKS = {True: Text("pass", "green"), False: Text("FAIL", "bold red"), None: Text("")}
 
 
-def print_conversion(manifest: Json, console: Console) -> None:
-    failed = "" if manifest["passed"] else f"{failed_checks(manifest)}: "
-    _print(conversion_sections(manifest), manifest, failed, manifest["weights"]["random"], console)
+def print_conversion(result: ConversionResult, console: Console) -> None:
+    manifest = Manifest.from_json(result.manifest)
+    failed = "" if result.passed else f"{' and '.join(failed_checks(manifest))}: "
+    _print_sections(conversion_sections(manifest), console)
+    _print_verdict(
+        result.passed, f"{failed}{result.model}", manifest.weights.random, parity_runs(manifest), console
+    )
 
 
-def print_validation(result: Json, console: Console) -> None:
-    _print(validation_sections(result), result, "", result["random_weights"], console)
+def print_validation(result: ValidationResult, console: Console) -> None:
+    _print_sections(validation_sections(result), console)
+    _print_verdict(result.passed, str(result.model), result.random_weights, [result.parity], console)
 
 
-def _print(sections: list[Section], result: Json, failed: str, random: bool, console: Console) -> None:
+def _print_sections(sections: list[Section], console: Console) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(no_wrap=True)
@@ -41,7 +42,12 @@ def _print(sections: list[Section], result: Json, failed: str, random: bool, con
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
         console.print(text, soft_wrap=True)
-    verdict = Text("PASSED", "bold green") if result["passed"] else Text("FAILED", "bold red")
-    tail = f"  {failed}{printable(result['model'])}{'  (random weights)' if random else ''}"
-    tail += "" if has_run_on_a_gpu(result) else f"  ({NOT_ON_A_GPU})"
+
+
+def _print_verdict(
+    passed: bool, subject: str, is_random: bool, runs: list[ParityResult], console: Console
+) -> None:
+    verdict = Text("PASSED", "bold green") if passed else Text("FAILED", "bold red")
+    tail = f"  {printable(subject)}{'  (random weights)' if is_random else ''}"
+    tail += "" if has_run_on_a_gpu(runs) else f"  ({NOT_ON_A_GPU})"
     console.print(Text.assemble("\n", verdict, tail), soft_wrap=True)

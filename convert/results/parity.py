@@ -1,7 +1,9 @@
-"""What parity measures, as plain data. Light to import: a cached run needs nothing else of parity."""
+"""What a parity check measures and concludes. Each field has the same name in the JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
+Basis = Literal["cpu", "emulated", "reference", "observed"]
 TOP_1, PIXELS, DETECTIONS, ELEMENTS = "top-1", "pixels", "detections", "elements"
 
 
@@ -58,3 +60,56 @@ class Divergence:
     range: tuple[float, float] | None  # of the finite values
     reference_range: tuple[float, float] | None
     relative_error: float | None  # None when the reference has no tensor of this name and size
+
+
+@dataclass(frozen=True)
+class ParityFailure:
+    code: str
+    output: str
+    sample: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where a parity failure comes from."""
+
+    stage: str | None
+    """The stage that introduced the error; None between two files."""
+    divergence: Divergence | None
+    detail: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class ParityResult:
+    passed: bool
+    provider: str
+    basis: Basis
+    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `reference`: run on MIGraphX's CPU
+    reference kernels. `observed`: run on a GPU provider."""
+    fp16_emulated: bool
+    reference: str
+    tolerance: float
+    samples: list[dict[str, Any]]
+    """The `name`, `kind` and `nan_only` of each."""
+    outputs: list[OutputParity]
+    failures: list[ParityFailure]
+    diagnosis: Diagnosis | None
+    random_nodes: list[str]
+    notes: list[str]
+    near_ties: list[NearTie]
+    on_cpu: "ParityResult | None" = None
+    """Beside an observed result, the CPU's. Both must pass."""
+    runtime: dict[str, Any] | None = None
+    """For a run on a provider or under --runtime: the versions, the GPU and the provider's options."""
+    placement: dict[str, Any] | None = None
+    """For a run on a GPU: where the provider put the nodes."""
+
+    @property
+    def runs(self) -> list["ParityResult"]:
+        """This one, and the CPU's if that is another."""
+        return [self, *([self.on_cpu] if self.on_cpu else [])]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from convert.version import SCHEMA
+
 Outcome = Literal["gpu", "split", "cpu", "fails"]
 Placement = Literal["migraphx", "rocm", "cuda", "cpu", "folded", "fails"]
-
-SCHEMA = 1
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Misprediction:
     """A node that a live provider placed otherwise than predicted."""
 
     node: str
@@ -96,7 +96,7 @@ class Live:
     agrees: bool
     predicted_outcome: Outcome
     predicted_partitions: int
-    differences: tuple[Difference, ...]
+    differences: tuple[Misprediction, ...]
     runtime: dict[str, Any]
     """The versions and the GPU."""
     options: dict[str, Any]
@@ -125,24 +125,10 @@ class AuditResult(Prediction):
         return not self.failures
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": SCHEMA,
-            "model": self.model,
-            "target": self.target,
-            "basis": self.basis,
-            "evidence": self.evidence,
-            "outcome": self.outcome,
-            "partitions": self.partitions,
-            "passed": self.passed,
-            "summary": self.summary,
-            "failures": list(self.failures),
-            "gpu_compute_share": self.gpu_compute_share,
-            "copied_bytes": self.copied_bytes,
-            "open_sizes": self.open_sizes,
-            "causes": [dict(vars(cause)) for cause in self.causes],
-            "dragged": [dict(vars(cause)) for cause in self.dragged],
-            "warnings": [dict(vars(warning)) for warning in self.warnings],
-            "nodes": [dict(vars(node)) for node in self.nodes],
-            "live": self.live
-            and asdict(self.live) | {"differences": list(map(asdict, self.live.differences))},
+        lists = {
+            key: [dict(vars(each)) for each in vars(self)[key]]
+            for key in ("causes", "dragged", "warnings", "nodes")
         }
+        live = self.live and vars(self.live) | {"differences": list(map(asdict, self.live.differences))}
+        head = {"schema": SCHEMA, "model": self.model, "target": self.target, "passed": self.passed}
+        return head | vars(self) | lists | {"failures": list(self.failures), "live": live}

@@ -18,7 +18,7 @@ from convert.system.arrays import Arrays, load_arrays, save_arrays
 from convert.system.processes import TimeLimitError, finish, scratch_folder, started
 
 # Gets the job's phase and the seconds so far.
-Watch = Callable[[str, float], None]
+PhaseWatch = Callable[[str, float], None]
 
 _LAUNCHER = Path(__file__).with_name("child") / "launch.py"
 # The exception often says only that a call failed. These lines of the log say why.
@@ -31,7 +31,7 @@ _REASONS_IN_LOG = (
 
 
 @dataclass(frozen=True)
-class Answer:
+class ChildResult:
     facts: dict[str, Any]
     outputs: list[Arrays]
     placement: SeenPlacement | None
@@ -55,8 +55,8 @@ def ask_child(
     feeds: Sequence[Mapping[str, np.ndarray]] = (),
     *,
     seconds: float | None,
-    watch: Watch | None = None,
-) -> Answer:
+    watch: PhaseWatch | None = None,
+) -> ChildResult:
     log_id = secrets.token_hex(8)
     with scratch_folder() as folder, (folder / "log").open("w+b") as log:
         (folder / "request.json").write_text(json.dumps({**request, "feeds": len(feeds), "log_id": log_id}))
@@ -85,7 +85,7 @@ def ask_child(
             for index, names in enumerate(facts.get("names", []))
         ]
     why = None if facts.get("phase") == "done" else _why(facts, ending, text)
-    return Answer(facts, outputs, read_placement(text, log_id), why, timed_out)
+    return ChildResult(facts, outputs, read_placement(text, log_id), why, timed_out)
 
 
 def without_paths(message: str) -> str:

@@ -24,64 +24,54 @@ from convert.graph.editable import (
     to_editable,
     with_inferred_types,
 )
+from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.store import StoredModel
-from convert.runtime.cpu import run_on_cpu, runtime_version
-from convert.runtime.type_inference import TYPE_ATTRIBUTES
+from convert.precision import Precision
+from convert.runtime.cpu import Cpu
 
-HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+SINGLE = ir.DataType.FLOAT
 # These only move or pick values, so what they output is already rounded.
 _EXACT = frozenset(
     {
-        "Concat",
-        "Constant",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "MaxPool",
-        "Relu",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
+        *("Concat", "Constant", "Expand", "Flatten", "Gather", "MaxPool", "Relu"),
+        *("Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
     }
 )
 _CANARY = """<ir_version: 8, opset_import: ["": 17]>
     canary (float16[2] x) => (float16[2] y) { square = Mul(x, x)  y = Div(square, x) }"""
 
 
-def emulated(model: StoredModel) -> StoredModel:
+def emulated(model: StoredModel, precision: Precision, cpu: Cpu) -> StoredModel:
     """From a typed model. Each tensor keeps its name, which then stands for its rounded value."""
-    _check_runtime_rounds()
-    return _emulated(model)
+    _check_runtime_rounds(cpu)
+    return _emulated(model, ir.DataType[precision.element_type])
 
 
-def _emulated(model: StoredModel) -> StoredModel:
+def _emulated(model: StoredModel, half: ir.DataType) -> StoredModel:
     editable = to_editable(model)
     names = Names(editable)
-    _refuse_unknown_types(editable)
+    _refuse_unknown_types(editable, half)
     for graph in list(editable.graphs()):
         nodes = list(graph)
         for value in list(graph.initializers.values()):
-            if is_tensor_of(value, HALF):
+            if is_tensor_of(value, half):
                 _widen_initializer(value, graph, names)
         for value in graph.inputs:
-            if graph is editable.graph and is_tensor_of(value, HALF):
-                _round(value, names)
-            _widen_type(value)
+            if graph is editable.graph and is_tensor_of(value, half):
+                _round(value, names, half)
+            _widen_type(value, half)
         for node in nodes:
-            _widen_attributes(node, model.folder)
+            _widen_attributes(node, model.folder, half)
             for value in present(node.outputs):
-                if is_tensor_of(value, HALF) and node.op_type not in _EXACT:
-                    _round(value, names)
-                _widen_type(value)
+                if is_tensor_of(value, half) and node.op_type not in _EXACT:
+                    _round(value, names, half)
+                _widen_type(value, half)
     return from_editable(editable, model.folder)
 
 
-def _refuse_unknown_types(model: ir.Model) -> None:
+def _refuse_unknown_types(model: ir.Model, half: ir.DataType) -> None:
     for node in model.graph.all_nodes():
-        reads_half = any(is_tensor_of(value, HALF) for value in present(node.inputs))
+        reads_half = any(is_tensor_of(value, half) for value in present(node.inputs))
         if reads_half and any(value.type is None and value.uses() for value in present(node.outputs)):
             raise ConversionError(
                 f"Cannot emulate FP16: the output type of node {node.name} ({node.op_type}) is unknown.",
@@ -89,16 +79,16 @@ def _refuse_unknown_types(model: ir.Model) -> None:
             )
 
 
-def _widen_type(value: ir.Value) -> None:
-    if value.type is not None and value.dtype == HALF:
+def _widen_type(value: ir.Value, half: ir.DataType) -> None:
+    if value.type is not None and value.dtype == half:
         value.dtype = SINGLE
 
 
-def _widen_attributes(node: ir.Node, folder: Path) -> None:
+def _widen_attributes(node: ir.Node, folder: Path, half: ir.DataType) -> None:
     for name, attribute in list(node.attributes.items()):
-        if name in TYPE_ATTRIBUTES and attribute.value == HALF:
+        if name in TYPE_ATTRIBUTES and attribute.value == half:
             node.attributes[name] = ir.AttrInt64(name, SINGLE)
-        elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
+        elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == half:
             node.attributes[name] = ir.AttrTensor(
                 name, ir.Tensor(read_array(attribute.value, folder).astype(np.float32))
             )
@@ -117,8 +107,8 @@ def _widen_initializer(value: ir.Value, graph: ir.Graph, names: Names) -> None:
         insert_after_definition(value, [cast])
 
 
-def _round(value: ir.Value, names: Names) -> None:
-    narrow = names.cast(value, HALF, f"{value.name}_half")
+def _round(value: ir.Value, names: Names, half: ir.DataType) -> None:
+    narrow = names.cast(value, half, f"{value.name}_half")
     widen = names.cast(narrow.outputs[0], SINGLE, f"{value.name}_rounded")
     insert_after_definition(value, [narrow, widen])
     rounded = widen.outputs[0]
@@ -139,13 +129,13 @@ def _reroute(old: ir.Value, reader: ir.Node, new: ir.Value, *, outputs_too: bool
 
 
 @functools.cache
-def _check_runtime_rounds() -> None:
+def _check_runtime_rounds(cpu: Cpu) -> None:
     """A runtime that removed the rounding Casts would pass every model, so test this one first."""
     with tempfile.TemporaryDirectory() as folder:
         canary = StoredModel(with_inferred_types(onnx.parser.parse_model(_CANARY)), Path(folder))
-        (outputs,) = run_on_cpu(_emulated(canary), [{"x": np.array([2, 300], np.float32)}])
+        (outputs,) = cpu.run(_emulated(canary, ir.DataType.FLOAT16), [{"x": np.array([2, 300], np.float32)}])
     if outputs["y"].tolist() != [2, np.inf]:
         raise MissingRequirementError(
-            f"ONNX Runtime {runtime_version()} removes the Casts that emulate FP16, which hides overflow.",
+            f"ONNX Runtime {cpu.version} removes the Casts that emulate FP16, which hides overflow.",
             "Install another release of it.",
         )

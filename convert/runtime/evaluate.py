@@ -1,43 +1,81 @@
-"""A model's outputs on the CPU, with FP16 emulated wherever the model has it."""
+"""A model's outputs on the CPU, with a reduced precision emulated wherever the model has it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
+from convert.data.samples import Sample
+from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
-from convert.graph.walk import all_nodes
-from convert.parity.traits import RANDOM_OPERATORS
-from convert.runtime.cpu import run_on_cpu
+from convert.graph.walk import RANDOM_OPERATORS, all_nodes
+from convert.runtime.cpu import OWN_CPU, Cpu
 from convert.runtime.emulation import emulated
 from convert.runtime.exact_kernels import has_inexact_kernels, with_exact_kernels
-from convert.runtime.type_inference import typed, uses_fp16
-from convert.sources.source import Sample
+from convert.runtime.type_inference import with_types
 from convert.system.arrays import Arrays
 from convert.system.hashing import digest_of
 
-
-def evaluate(model: StoredModel, samples: Sequence[Sample], *, exact: bool = True) -> list[Arrays]:
-    return list(run_on_cpu(runnable(model, exact=exact), (sample.feed for sample in samples)))
-
-
-def computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:
-    """Within one conversion, equal only for the same samples and for graphs that compute alike."""
-    proto = model.copy().proto
-    proto.graph.initializer.sort(key=lambda tensor: tensor.name)
-    weights = {tensor.name for tensor in proto.graph.initializer}
-    stated = [value for value in proto.graph.value_info if value.name not in weights]
-    del proto.graph.value_info[:]
-    proto.graph.value_info.extend(stated)
-    graph = hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
-    return digest_of(graph, [id(sample.feed) for sample in samples])
+Peaks = dict[str, float]
+# Runs a model, and also gives the largest magnitude of each of its tensors.
+Scan = Callable[[StoredModel, Sequence[Sample]], tuple[list[Arrays], Peaks]]
 
 
-def runnable(model: StoredModel, *, exact: bool = True) -> StoredModel:
+@dataclass(frozen=True)
+class Evaluator:
+    """Spares a second run of the same computation. It goes by content, so earlier calls change no result."""
+
+    cpu: Cpu = OWN_CPU
+    exact: bool = True
+    scan: Scan | None = None  # given when a later stage will ask for peaks
+    _last_outputs: dict[str, list[Arrays]] = field(default_factory=dict, init=False)
+    _peaks: dict[str, Peaks] = field(default_factory=dict, init=False)
+
+    def outputs(
+        self, model: StoredModel, samples: Sequence[Sample], *, may_be_final: bool = False
+    ) -> list[Arrays]:
+        """For a graph that may reach that later stage as it is, this one run gives the peaks too."""
+        if (key := _computation_of(model, samples)) not in self._last_outputs:
+            self._last_outputs.clear()
+            if self.scan and may_be_final:
+                self._last_outputs[key], self._peaks[key] = self.scan(model, samples)
+            else:
+                self._last_outputs[key] = evaluate(model, samples, self.cpu, exact=self.exact)
+        return self._last_outputs[key]
+
+    def peaks(self, model: StoredModel, samples: Sequence[Sample]) -> Peaks:
+        assert self.scan is not None
+        return self._peaks.get(_computation_of(model, samples)) or self.scan(model, samples)[1]
+
+
+def evaluate(
+    model: StoredModel, samples: Sequence[Sample], cpu: Cpu = OWN_CPU, *, exact: bool = True
+) -> list[Arrays]:
+    return list(cpu.run(runnable(model, cpu, exact=exact), (sample.feed for sample in samples)))
+
+
+def runnable(model: StoredModel, cpu: Cpu, *, exact: bool = True) -> StoredModel:
     """The copy that is measured."""
-    model = with_exact_kernels(typed(model)) if exact and has_inexact_kernels(model.proto) else model
-    model = emulated(typed(model)) if uses_fp16(model.proto) else model.copy()
+    if exact and has_inexact_kernels(model.proto):
+        model = with_exact_kernels(with_types(model, cpu))
+    precision = precision_of(model.proto)
+    model = emulated(with_types(model, cpu), precision, cpu) if precision.is_emulated else model.copy()
     # With the same seeds, two models that draw in the same order can be compared at all.
     drawing = [node for node in all_nodes(model.proto.graph) if node.op_type in RANDOM_OPERATORS]
     for seed, node in enumerate(drawing, 1):
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.add(name="seed", f=seed, type="FLOAT")
     return model
+
+
+def _computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:
+    """Within one conversion, equal only for equal samples and for graphs that compute alike."""
+    proto = model.copy().proto
+    proto.graph.initializer.sort(key=lambda tensor: tensor.name)
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    stated = [value for value in proto.graph.value_info if value.name not in weights]
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(stated)
+    for output in (each for each in proto.graph.output if each.type.HasField("tensor_type")):
+        output.type.tensor_type.ClearField("shape")
+    graph = hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
+    return digest_of(graph, [sample.digest for sample in samples])

@@ -8,7 +8,7 @@ from typing import Any
 
 from convert.graph.skeleton import files_of
 from convert.runtime.child.options import SINGLE_PROGRAM
-from convert.runtime.child_process import Answer, ask_child
+from convert.runtime.child_process import ChildResult, ask_child
 from convert.runtime.providers import Backend
 from convert.system.arrays import Arrays
 from convert.system.cache import open_cache
@@ -28,7 +28,7 @@ def execute(
     *,
     basic: bool = False,
     waiting: Waiting | None = None,
-) -> Answer:
+) -> ChildResult:
     """Without feeds it only loads the model. With `basic`, the placement names the file's own nodes."""
     request = backend.request("run", model, feeds) | {"basic": basic}
     if "migraphx" not in backend.providers or not backend.settings.cache or not backend.facts.get("gfx"):
@@ -51,7 +51,7 @@ def execute(
 
 def time_model(
     backend: Backend, model: Path, feed: Arrays, effort: Mapping[str, float], waiting: Waiting | None = None
-) -> Answer:
+) -> ChildResult:
     """Never from the cache: the time to compile is one of the figures."""
     return _ask(
         backend, backend.request("measure", model, [feed]) | {"effort": dict(effort)}, [feed], waiting
@@ -60,7 +60,7 @@ def time_model(
 
 def _ask(
     backend: Backend, request: dict[str, Any], feeds: Sequence[Arrays], waiting: Waiting | None
-) -> Answer:
+) -> ChildResult:
     limit = backend.settings.provider_timeout
 
     def watch(phase: str, spent: float) -> None:

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError, MissingRequirementError
 from convert.recipe.types import REFERENCE_PROVIDER, Recipe
-from convert.runtime.child_process import Answer, ask_child, find_interpreter
+from convert.results.parity import ParityResult
+from convert.runtime.child_process import ChildResult, ask_child, find_interpreter
 from convert.system.arrays import Arrays
 from convert.targets.installed import Package, installed_target
 from convert.targets.registry import FINDS_EXTERNAL_DATA, TARGETS
@@ -148,7 +149,7 @@ def _not_installed(
     )
 
 
-def took_no_work(backend: Backend, answer: Answer) -> str | None:
+def took_no_work(backend: Backend, answer: ChildResult) -> str | None:
     """Why a run on a GPU provider was none."""
     if not backend.providers or (answer.placement and answer.placement.providers - {"cpu"}):
         return None
@@ -161,7 +162,12 @@ def idle_gpu_notes(backend: Backend) -> list[str]:
     return ["This machine has an AMD GPU, but ONNX Runtime has no provider for it: see convert doctor."]
 
 
-def _does_not_start(settings: Recipe, answer: Answer) -> MissingRequirementError:
+def with_idle_gpu_notes(parity: ParityResult, backend: Backend) -> ParityResult:
+    notes = (note for note in idle_gpu_notes(backend) if note not in parity.notes)
+    return replace(parity, notes=[*parity.notes, *notes])
+
+
+def _does_not_start(settings: Recipe, answer: ChildResult) -> MissingRequirementError:
     doctor = f"convert doctor{f' --runtime {settings.runtime}' if settings.runtime else ''}"
     if settings.provider == REFERENCE_PROVIDER:
         return MissingRequirementError(

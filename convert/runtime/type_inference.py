@@ -1,46 +1,36 @@
 """A model in which every value has a unique name and, where anything can tell, a type."""
 
+import re
+
 import onnx
 from onnx import TensorProto
 
 from convert.graph.editable import from_editable, to_editable, with_inferred_types
 from convert.graph.store import StoredModel
-from convert.graph.walk import all_graphs, all_nodes, all_tensors
-from convert.runtime.cpu import runtime_types
+from convert.runtime.cpu import OWN_CPU, Cpu
 
 
-def typed(model: StoredModel) -> StoredModel:
+def with_types(model: StoredModel, cpu: Cpu = OWN_CPU) -> StoredModel:
     model = model.with_proto(with_inferred_types(model.proto))
     graph = model.proto.graph
     known = {value.name for value in (*graph.value_info, *graph.output) if _has_type(value)}
     if unknown := [name for node in graph.node for name in node.output if name and name not in known]:
-        graph.value_info.extend(runtime_types(model, unknown))
+        graph.value_info.extend(_runtime_types(model, unknown, cpu))
         model = model.with_proto(with_inferred_types(model.proto))
     return from_editable(to_editable(model), model.folder)
 
 
-def uses_fp16(model: onnx.ModelProto) -> bool:
-    """Whether any half-precision value can arise: it must start at an input, a tensor or a type attribute."""
-    half = TensorProto.FLOAT16
-    bodies = [onnx.GraphProto(node=function.node) for function in model.functions]
-    attributes = (
-        attribute
-        for graph in (model.graph, *bodies)
-        for node in all_nodes(graph)
-        for attribute in node.attribute
-    )
-    return (
-        any(tensor.data_type == half for tensor in all_tensors(model))
-        or any(
-            value.type.tensor_type.elem_type == half
-            for graph in all_graphs(model.graph)
-            for value in graph.input
-        )
-        or any(attribute.name in TYPE_ATTRIBUTES and attribute.i == half for attribute in attributes)
-    )
-
-
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+def _runtime_types(model: StoredModel, names: list[str], cpu: Cpu) -> list[onnx.ValueInfoProto]:
+    """The types and shapes of tensors that only the runtime can infer: those behind its own operators."""
+    probe = model.copy()
+    probe.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    ports = cpu.output_types(probe)
+    # The runtime gives an empty list for an unknown shape, as for a scalar.
+    return [
+        onnx.helper.make_tensor_value_info(name, TensorProto.DataType.Value(match[1].upper()), shape or None)
+        for name, (kind, shape) in ((name, ports[name]) for name in names)
+        if (match := re.fullmatch(r"tensor\((\w+)\)", kind))
+    ]
 
 
 def _has_type(value: onnx.ValueInfoProto) -> bool:

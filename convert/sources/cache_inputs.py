@@ -7,15 +7,11 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from convert.recipe.load import is_bare_name
+from convert.recipe.source_spec import parse_source
 from convert.recipe.types import Recipe
-from convert.sources import user_code
 from convert.system.hashing import digest_of, sha256_of
 
 _TOOLS = re.compile(
@@ -26,18 +22,9 @@ _TOOLS = re.compile(
 # A checkout of one of these can change without a new version.
 _MODEL_LIBRARIES = ("keras", "timm", "torch", "torchvision", "transformers", "onnxsim", "tf2onnx")
 _VARIABLES = (
-    "HF_ENDPOINT",
-    "HF_HOME",
-    "HF_HUB_CACHE",
-    "KERAS_HOME",
-    "TF_USE_LEGACY_KERAS",
-    "TORCH_HOME",
-    "XDG_CACHE_HOME",
+    *("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE", "KERAS_HOME"),
+    *("TF_USE_LEGACY_KERAS", "TORCH_HOME", "XDG_CACHE_HOME"),
 )
-_LIBRARY_SOURCES = ("hf:", "keras:", "timm:")
-_HUB, _HUB_FOLDERS = "hf:", ("hf:.", "hf:/", "hf:~")
-
-_origins: ContextVar[list[str] | None] = ContextVar("origins", default=None)
 
 
 @functools.cache
@@ -60,21 +47,15 @@ def tools() -> str | None:
 def named_files(recipe: Recipe) -> dict[str, Path]:
     """The files and folders that the recipe's source, weights and samples name, by key."""
     found = {"samples": recipe.samples} if recipe.samples else {}
-    source = Path(recipe.source.removeprefix(_HUB)).expanduser()
-    is_name = recipe.source.startswith(_LIBRARY_SOURCES) or is_bare_name(recipe.source)
-    if not is_name or recipe.source.startswith(_HUB_FOLDERS) or (source / "saved_model.pb").is_file():
-        found["source"] = source
+    if (spec := recipe.source_spec).is_path:
+        found["source"] = spec.path
     if recipe.weights and recipe.weights != "random" and Path(recipe.weights).expanduser().exists():
         found["weights"] = Path(recipe.weights).expanduser()
     return found
 
 
-def is_on_hub(reference: str) -> bool:
-    return reference.startswith(_HUB) and not reference.startswith(_HUB_FOLDERS)
-
-
-def is_code(recipe: Recipe) -> bool:
-    return not recipe.source.startswith(_LIBRARY_SOURCES) and user_code.is_callable(recipe.source)
+def named_on_hub(recipe: Recipe) -> list[str]:
+    return [each for each in (recipe.source, recipe.weights) if each and parse_source(each).is_on_hub]
 
 
 def surroundings() -> dict[str, str | None]:
@@ -93,25 +74,9 @@ def content_of(path: Path) -> Any:
     return sha256_of(path)
 
 
-@contextmanager
-def noting_origins() -> Iterator[list[str]]:
-    """Collects what only loading reveals: the libraries' own weights files, and repositories on the hub."""
-    origins: list[str] = []
-    token = _origins.set(origins)
-    try:
-        yield origins
-    finally:
-        _origins.reset(token)
-
-
-def note_origin(origin: str | Path) -> None:
-    if (origins := _origins.get()) is not None and str(origin) not in origins:
-        origins.append(str(origin))
-
-
 def content_of_origin(origin: str, *, ask_hub: bool) -> Any:
     """With `ask_hub`, a branch that has moved on raises OSError, as does anything that is gone."""
-    if not origin.startswith(_HUB):
+    if not parse_source(origin).is_on_hub:
         return content_of(Path(origin))
     from convert.sources.hub import cached_snapshot
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convert.errors import BadInputError, MissingRequirementError, brief, require
-from convert.sources.cache_inputs import note_origin
 
 ANSWER_SECONDS = 8
 
@@ -29,7 +28,6 @@ def find_on_hub(reference: str, weights_files: tuple[str, ...], alternatives: st
     hub = require("huggingface_hub", "torch")
     repository, _, stated = reference.removeprefix("hf:").partition("@")
     revision = stated or None
-    note_origin(reference)
     try:
         cached = any(
             isinstance(hub.try_to_load_from_cache(repository, name, revision=revision), str)

@@ -10,26 +10,21 @@ from types import ModuleType
 from typing import Any
 
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
+from convert.recipe.source_spec import SourceSpec
 from convert.recipe.types import Recipe
 
 _TENSORFLOW_IMPORT = re.compile(rb"^\s*(import|from)\s+(tensorflow|keras|tf_keras)\b", re.MULTILINE)
 
 
-def is_callable(source: str) -> bool:
-    where, _, name = source.rpartition(":")
-    is_place = where.endswith(".py") or all(part.isidentifier() for part in where.split("."))
-    return is_place and all(part.isidentifier() for part in name.split("."))
-
-
-def imports_tensorflow(source: str) -> bool:
+def imports_tensorflow(spec: SourceSpec) -> bool:
     """A guess from the file's text, which spares this process the import."""
-    where = source.rpartition(":")[0]
-    path = Path(where if where.endswith(".py") else f"{where.replace('.', '/')}.py").expanduser()
+    path = spec.path if spec.is_path else Path(f"{spec.place.replace('.', '/')}.py")
     return path.is_file() and bool(_TENSORFLOW_IMPORT.search(path.read_bytes()))
 
 
 def call(recipe: Recipe) -> Any:
-    where, _, name = recipe.source.rpartition(":")
+    spec = recipe.source_spec
+    where, name = spec.place, spec.function
     try:
         found: Any = _module(where)
         for part in name.split("."):

@@ -1,7 +1,7 @@
 """Named arrays, and `.npz` files of them."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,3 +20,17 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def load_arrays(path: Path) -> Arrays:
     with np.load(path, allow_pickle=False) as archive:
         return {name: archive[name] for name in archive.files}
+
+
+def save_numbered(path: Path, samples: Sequence[Arrays]) -> None:
+    save_arrays(
+        path, {f"{at}/{name}": array for at, arrays in enumerate(samples) for name, array in arrays.items()}
+    )
+
+
+def load_numbered(path: Path, count: int) -> list[Arrays]:
+    samples: list[Arrays] = [{} for _ in range(count)]
+    for key, array in load_arrays(path).items():
+        index, _, name = key.partition("/")
+        samples[int(index)][name] = array
+    return samples

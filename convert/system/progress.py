@@ -1,13 +1,13 @@
 """The stages of a command, as they start, wait and end."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass
-class Stage:
+class StageRecord:
     """`seconds` is None while the stage runs. For one that is `cached`, it is the time that it once took."""
 
     name: str
@@ -16,32 +16,36 @@ class Stage:
     cached: bool = False
 
 
-Progress = Callable[[Stage], None]
+Progress = Callable[[StageRecord], None]
 
 
 @dataclass
 class Timeline:
     progress: Progress | None = None
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[StageRecord] = field(default_factory=list)
     _running: str = ""
 
     @contextmanager
     def stage(self, name: str) -> Iterator[list[str]]:
         """Times a stage and reports it; the stage adds its changes to the list."""
-        stage, start, self._running = Stage(name), time.perf_counter(), name
+        stage, start, self._running = StageRecord(name), time.perf_counter(), name
         self._report(stage)
         yield stage.changes
         stage.seconds = round(time.perf_counter() - start, 2)
-        self.add(stage)
+        self._add(stage)
 
-    def add(self, stage: Stage) -> None:
+    def add_cached(self, stages: Iterable[StageRecord]) -> None:
+        for stage in stages:
+            self._add(replace(stage, cached=True))
+
+    def _add(self, stage: StageRecord) -> None:
         self.stages.append(stage)
         self._report(stage)
 
     def waiting(self, text: str) -> None:
         """Says what the running stage is waiting for."""
-        self._report(Stage(self._running, changes=[text]))
+        self._report(StageRecord(self._running, changes=[text]))
 
-    def _report(self, stage: Stage) -> None:
+    def _report(self, stage: StageRecord) -> None:
         if self.progress:
             self.progress(stage)

@@ -1,1 +1,1 @@
-"""What a model's outputs say about a picture: classes, boxes or a mask."""
+"""What a model's outputs mean: one file for each task, which says how to compare and to decode them."""

@@ -5,17 +5,18 @@ import colorsys
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from convert.tasks.decode import Box, Found, Prediction
+from convert.results.run import Box, Found
+from convert.tasks.task import Decoded
 
 _MASK_OPACITY = 140
 _GOLDEN_RATIO = 0.618  # as a step of hue, it keeps neighbouring classes far apart
 _MOST_IN_LEGEND = 8
 
 
-def drawn(picture: Image.Image, prediction: Prediction, window: Box) -> Image.Image:
+def drawn(picture: Image.Image, decoded: Decoded, window: Box) -> Image.Image:
     canvas = picture.convert("RGB")
-    if prediction.mask is not None:
-        _paint(canvas, prediction.mask, window)
+    if decoded.mask is not None:
+        _paint(canvas, decoded.mask, window)
     pen, size = ImageDraw.Draw(canvas), max(12, max(canvas.size) // 50)
     font = ImageFont.load_default(size)
 
@@ -27,12 +28,12 @@ def drawn(picture: Image.Image, prediction: Prediction, window: Box) -> Image.Im
         )
         pen.text((left + 2, top), text, "black", font)
 
-    for found in reversed(prediction.boxes or []):  # the best ends up on top
+    for found in reversed(decoded.boxes or []):  # the best ends up on top
         assert found.box is not None
         (left, right), (top, bottom) = sorted(found.box[::2]), sorted(found.box[1::2])
         pen.rectangle((left, top, right, bottom), outline=_colour(found.index), width=max(2, size // 6))
         caption(found, left, max(0, top - size - 4))
-    for row, found in enumerate([each for each in prediction.regions if each.index][:_MOST_IN_LEGEND]):
+    for row, found in enumerate([each for each in decoded.regions if each.index][:_MOST_IN_LEGEND]):
         caption(found, 0, row * (size + 5))
     return canvas
 

@@ -1,14 +1,11 @@
 """The suppression that a one-stage detector's graph leaves to the host. docs/detection.md has the steps."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
+from convert.results.manifest import Nms
 
-def suppressed(
-    boxes: np.ndarray, scores: np.ndarray, nms: Mapping[str, Any]
-) -> tuple[np.ndarray, np.ndarray]:
+
+def suppressed(boxes: np.ndarray, scores: np.ndarray, nms: Nms) -> tuple[np.ndarray, np.ndarray]:
     """The row and the class of each detection in one image, the best first."""
     rows, classes = np.nonzero(scores > nms["score_threshold"])
     order = np.argsort(-scores[rows, classes], kind="stable")

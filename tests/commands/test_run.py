@@ -7,7 +7,7 @@ from PIL import Image
 import convert
 from convert.data.images import PHOTOGRAPHS
 from convert.system.arrays import load_arrays
-from convert.tasks.decode import Decoder
+from convert.tasks.task import Decoding, task_named
 from tests.models import assert_refused, build, copying, normal, optimize, run_plainly, save, small_cnn
 
 CAT = next(path for path in PHOTOGRAPHS if path.stem == "cat")
@@ -79,7 +79,9 @@ def test_nms_is_applied_where_the_manifest_asks():
         "boxes": np.float32([[[0, 0, 16, 16], [1, 1, 16, 16], [16, 16, 32, 32]]]),
         "scores": np.float32([[[0.9, 0.7], [0.9, 0.8], [0.9, 0.6]]]),
     }
-    found = Decoder(None, nms, ["background", "cat"], (32, 32), False, 5, 0.5).decode(outputs, (0, 0, 64, 64))
+    found = task_named(None).decode(
+        outputs, Decoding(nms, ["background", "cat"], (32, 32), False, 5, 0.5, (0, 0, 64, 64))
+    )
     assert [(each.label, each.box) for each in found.boxes] == [
         ("cat", (2, 2, 32, 32)),
         ("cat", (32, 32, 64, 64)),

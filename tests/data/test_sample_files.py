@@ -2,17 +2,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from convert.data.images import PHOTOGRAPHS, image_row
-from convert.data.sample_files import read_samples
+from convert.data.dataset import Dataset
+from convert.data.images import PHOTOGRAPHS, Images, image_row
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
-from convert.recipe.types import Preprocessing
+from convert.recipe.tables import Preprocessing
 from tests.models import build, normal, optimize
 
 VECTOR = [InputSpec("x", (2, 3), "float32")]
 IMAGE = [InputSpec("image", (1, 3, 16, 16), "float32")]
 RAW = Preprocessing(16, 16, "nearest", (0.0,), (1.0,))
 GRADIENT = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+def read_samples(path, inputs, steps):
+    return Dataset(inputs, path, [Images(steps)] if steps else []).for_parity()
 
 
 @pytest.mark.parametrize(

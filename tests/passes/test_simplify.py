@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from convert.graph.store import store_model
-from convert.passes.postconditions import broken_promise
+from convert.passes.postconditions import violated_postcondition
 from convert.passes.simplify.hidden_weights import hide
 from convert.passes.simplify.linear_layers import with_gemms
 from convert.passes.simplify.simplifier import Simplifier, simplify
@@ -88,7 +88,7 @@ def test_the_runner_sees_each_kind_of_broken_promise(tmp_path):
     def promise(change):
         after = small_cnn()
         change(after)
-        return broken_promise(store_model(small_cnn(), tmp_path), store_model(after, tmp_path))
+        return violated_postcondition(store_model(small_cnn(), tmp_path), store_model(after, tmp_path))
 
     assert promise(lambda model: None) is None
     assert "com.microsoft" in promise(lambda model: setattr(model.graph.node[1], "domain", "com.microsoft"))

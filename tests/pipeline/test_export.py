@@ -7,12 +7,13 @@ import pytest
 import torch
 
 import convert
-from convert.data.samples import synthetic_samples
+from convert.data.synthetic import synthetic_samples
 from convert.graph.input_spec import InputSpec
 from convert.passes.fp16 import ranges
-from convert.pipeline import original as starts
+from convert.pipeline import exporting
+from convert.results.manifest import Weights
 from convert.sources.pytorch.exportable import Exportable
-from convert.sources.source import Weights
+from convert.sources.source import Provenance
 from tests.models import run_plainly
 
 SMALL = {"weights": "random", "inputs": ["input:1x3x64x64"]}
@@ -106,8 +107,8 @@ def export_module(workdir, monkeypatch):
     def export(module, **options):
         inputs = [InputSpec("x", (2, 4), "float32")]
         model, samples = Exportable(module, inputs, by_keyword=False), synthetic_samples(inputs, {})
-        source = model.as_source(samples, Weights("the test's"), None, task="features")
-        monkeypatch.setattr(starts, "open_source", lambda *_: source)
+        source = model.as_source(samples, Provenance(Weights("the test's")), task="features", origins=())
+        monkeypatch.setattr(exporting, "open_source", lambda *_: source)
         return convert.export("module", simplify=False, placement_gate=False, **options)
 
     return export

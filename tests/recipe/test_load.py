@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from convert.api import ExportOptions
 from convert.errors import BadInputError
-from convert.recipe.keys import KEYS
 from convert.recipe.load import BUILT_IN, find_recipe, read_recipe, with_options
-from convert.recipe.types import Preprocessing, Tolerances
+from convert.recipe.tables import Preprocessing
+from convert.recipe.types import OPTIONS
 
 SIXTEEN = """alexnet resnet18 resnet50 vgg16 densenet161 inception_v3 mobilenet_v2 mobilenet_v3_small
 mobilenet_v3_large resnext50_32x4d wide_resnet50_2 mnasnet1_0 efficientnet_b0 efficientnet_b4 regnet_y_400mf
@@ -116,7 +115,7 @@ def test_options_win_over_the_recipe(workdir):
         find_recipe("resnet50"), {"batch": 4, "fp16": True, "tolerances": {"fp16": 0.1}, "opset": None}
     )
     assert (recipe.inputs[0].shape, recipe.precision, recipe.opset) == ((4, 3, 224, 224), "fp16", 17)
-    assert recipe.tolerances == Tolerances(1e-4, 0.1)
+    assert recipe.tolerances.to_json() == {"fp32": 1e-4, "fp16": 0.1, "agreement": None}
 
 
 def test_other_weights_drop_the_recipes_pin(workdir):
@@ -159,8 +158,8 @@ def test_a_bad_recipe_names_its_file_and_the_cause(tmp_path, text, message):
 
 def test_every_key_is_documented_and_open_to_the_api():
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
-    assert [key for key in KEYS if f"`{key}`" not in page and f"`[{key}]`" not in page] == []
-    assert set(KEYS) - set(ExportOptions.__annotations__) == {"source", "precision", "json"}
+    assert [key for key in OPTIONS if f"`{key}`" not in page and f"`[{key}]`" not in page] == []
+    assert {key for key, option in OPTIONS.items() if "export" not in option.commands} == {"source", "json"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from convert.report.audit import print_audits
-from convert.report.units import format_bytes, format_share
+from convert.system.units import format_bytes, format_share
 from tests.placement.graphs import NMS_PADDED_ROWS, audit, parse
 
 SPLIT = """g (float[1,3,16,16] x) => (float[768] y) <int64[1] s = {768}> {
@@ -11,7 +11,7 @@ SPLIT = """g (float[1,3,16,16] x) => (float[768] y) <int64[1] s = {768}> {
 @pytest.fixture
 def report(capsys):
     def render(result, **options):
-        print_audits([result.to_json()], **options)
+        print_audits([result], **options)
         return capsys.readouterr().out
 
     return render
@@ -36,7 +36,8 @@ def test_a_target_without_recordings_says_so(report):
 
 def test_the_flag_for_a_warning_is_offered_only_while_it_is_needed(report):
     assert "--allow-warning nms-padded-output" in report(audit(NMS_PADDED_ROWS))
-    assert "--allow-warning" not in report(audit(NMS_PADDED_ROWS, allow_warnings=["nms-padded-output"]))
+    allowed = ["nms-padded-output"]
+    assert "--allow-warning" not in report(audit(NMS_PADDED_ROWS, allow_warnings=allowed), allowed=allowed)
 
 
 def test_names_stay_text(report):

@@ -13,6 +13,7 @@ from selenium import webdriver
 
 from convert.report.html.graph_map import MOST_DOTS, _columns
 from convert.report.html.page import render_html
+from convert.results.manifest import Manifest
 from tests.models import HOSTILE, build, half_declined, normal, optimize, small_cnn, with_hostile_names
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -112,7 +113,7 @@ def test_a_huge_graph_gives_a_small_page_that_keeps_its_one_cause_and_peak(brows
     nodes[:] = [on_cpu if at == 777 else on_gpu for at in range(count)]
     manifest["graph"]["reads"] = [[], *([at] for at in range(count - 1))]
     manifest["fp16"]["peaks"] = [[f"t{at}", 3e38 if at == 777 else at % 9, False] for at in range(count)]
-    (page := tmp_path / "huge.html").write_text(render_html(manifest))
+    (page := tmp_path / "huge.html").write_text(render_html(Manifest.from_json(manifest)))
     show(browser, page)
     assert page.stat().st_size < 10**6 and MOST_DOTS / 2 < len(find(browser, "#graph circle")) <= MOST_DOTS
     assert len(find(browser, "#graph .ring")) == 1 and "t777: 3e+38" in page.read_text()
@@ -122,7 +123,7 @@ def test_a_released_manifest_is_shown(browser, tmp_path):
     manifest = json.loads(
         (Path(__file__).parent.parent / "released/bundle-format-1/manifest.json").read_text()
     )
-    (page := tmp_path / "old.html").write_text(render_html(manifest))
+    (page := tmp_path / "old.html").write_text(render_html(Manifest.from_json(manifest)))
     show(browser, page)
     assert len(tooltips(browser, "#graph circle")) == len(manifest["audit"]["nodes"])
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from convert.data.samples import Sample
 from convert.graph.store import store_model
 from convert.runtime.evaluate import evaluate
-from convert.sources.source import Sample
 from tests.models import build, normal, run_plainly
 
 

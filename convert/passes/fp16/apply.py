@@ -23,7 +23,7 @@ from convert.graph.editable import (
 )
 from convert.graph.store import StoredModel, new_file
 from convert.graph.walk import opset_of
-from convert.passes.fp16.facts import allows_half, floats, is_float_node, takes_any_type
+from convert.passes.fp16.analysis import allows_half, floats, is_float_node, takes_any_type
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 

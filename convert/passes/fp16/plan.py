@@ -1,43 +1,34 @@
 """Which nodes stay in FP32, and why."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from convert.graph.editable import constant_of
 from convert.passes.fp16 import range_rules, structure_rules
-from convert.passes.fp16.facts import Facts, floats, is_heavy
+from convert.passes.fp16.analysis import Analysis, floats, is_heavy
 from convert.passes.fp16.structure_rules import Kept
+from convert.results.stages import KeptNode
 from convert.targets.registry import Target
 
-
-@dataclass(frozen=True)
-class KeptNode:
-    node: str
-    op: str
-    reason: str
-    detail: str
+KeptNodes = dict[str, KeptNode]
 
 
-Plan = dict[str, KeptNode]
-
-
-def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Facts], Kept]]:
+def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Analysis], Kept]]:
     """By reason code. The first rule that keeps a node names the reason."""
     return {
-        "user": lambda facts: structure_rules.named_by_user(facts, keep),
+        "user": lambda analysis: structure_rules.named_by_user(analysis, keep),
         "unknown-operator": structure_rules.unknown_operator,
         "container": structure_rules.container_border,
         "schema": structure_rules.fixed_by_schema,
-        "target": lambda facts: structure_rules.without_fp16_on_target(facts, target),
+        "target": lambda analysis: structure_rules.without_fp16_on_target(analysis, target),
         "mask": range_rules.mask_constant,
         "overflow": range_rules.overflow,
         "epsilon": range_rules.vanishing_epsilon,
         "constant-range": range_rules.constant_out_of_range,
         "underflow": range_rules.underflow,
         "inner-overflow": range_rules.inner_overflow,
-        "variance": lambda facts: structure_rules.one_pass_variance(facts, target),
+        "variance": lambda analysis: structure_rules.one_pass_variance(analysis, target),
         "index": structure_rules.becomes_index,
         "coordinates": structure_rules.coordinates_of_rewrite,
         "long-sum": range_rules.long_sum,
@@ -45,11 +36,11 @@ def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Facts], Ke
     }
 
 
-def plan_by_rules(facts: Facts, target: Target, keep: Sequence[str]) -> Plan:
-    plan: Plan = {}
-    float_nodes = set(facts.nodes)
+def plan_by_rules(analysis: Analysis, target: Target, keep: Sequence[str]) -> KeptNodes:
+    plan: KeptNodes = {}
+    float_nodes = set(analysis.nodes)
     for reason, rule in rules(target, keep).items():
-        for node, detail in rule(facts):
+        for node, detail in rule(analysis):
             if node in float_nodes:
                 plan.setdefault(node.name or "", kept_node(node, reason, detail))
     return plan
@@ -59,10 +50,10 @@ def kept_node(node: ir.Node, reason: str, detail: str) -> KeptNode:
     return KeptNode(node.name or "", node.op_type, reason, detail)
 
 
-def joined(facts: Facts, plan: Mapping[str, KeptNode]) -> Plan:
+def joined(analysis: Analysis, plan: Mapping[str, KeptNode]) -> KeptNodes:
     """Also keep the light nodes whose FP16 would only be a round trip between two Casts."""
-    float_nodes = set(facts.nodes)
-    kept = {node for node in facts.nodes if node.name in plan}
+    float_nodes = set(analysis.nodes)
+    kept = {node for node in analysis.nodes if node.name in plan}
 
     def sides(node: ir.Node) -> tuple[list[ir.Node | None], list[ir.Node]]:
         computed = [value for value in floats(node.inputs) if constant_of(value) is None]
@@ -77,7 +68,7 @@ def joined(facts: Facts, plan: Mapping[str, KeptNode]) -> Plan:
 
     added: list[ir.Node] = []
     seen = set(kept)
-    for start in facts.nodes:
+    for start in analysis.nodes:
         island = [] if start in seen else [start]
         seen.add(start)
         for node in island:
@@ -89,7 +80,7 @@ def joined(facts: Facts, plan: Mapping[str, KeptNode]) -> Plan:
         ):
             added += island
     kept.update(added)
-    for node in reversed(facts.nodes):
+    for node in reversed(analysis.nodes):
         before, after = sides(node)
         is_fed_fp32 = all(other is None or other in kept for other in before)
         # A difference of FP32 values loses fewer digits when its one Cast comes after it.

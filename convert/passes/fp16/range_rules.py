@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import MOVES_VALUES, present, read_array
-from convert.passes.fp16.facts import Facts, downstream, floats, is_heavy, upstream
+from convert.passes.fp16.analysis import Analysis, downstream, floats, is_heavy, upstream
 from convert.passes.fp16.structure_rules import Kept
 
 FP16_MAX = 65504.0
@@ -35,26 +35,26 @@ _SUMS_SQUARES_INSIDE = ("GlobalLpPool", "LpNormalization", "LpPool", "LRN", "Red
 _EXP_INSIDE = ("Mish", "ReduceLogSumExp", "Softplus")
 
 
-def overflow(facts: Facts) -> Kept:
-    for node, value, peak in _computed_tensors(facts):
+def overflow(analysis: Analysis) -> Kept:
+    for node, value, peak in _computed_tensors(analysis):
         if peak is not None and peak > _LIMIT:
             yield node, f"{value.name} reaches {peak:.3g}, over 1/{HEADROOM} of FP16's largest value"
 
 
-def underflow(facts: Facts) -> Kept:
-    for node, value, peak in _computed_tensors(facts):
+def underflow(analysis: Analysis) -> Kept:
+    for node, value, peak in _computed_tensors(analysis):
         if peak and peak < FP16_SMALLEST_NORMAL:
             yield node, f"{value.name} reaches only {peak:.3g}, where FP16 loses its digits"
 
 
-def not_measured(facts: Facts) -> Kept:
-    for node, value, peak in _computed_tensors(facts):
+def not_measured(analysis: Analysis) -> Kept:
+    for node, value, peak in _computed_tensors(analysis):
         if peak is None:
             yield node, f"no sample reaches {value.name}, so its range is unknown"
 
 
-def constant_out_of_range(facts: Facts) -> Kept:
-    for value, peak, readers in _constants(facts):
+def constant_out_of_range(analysis: Analysis) -> Kept:
+    for value, peak, readers in _constants(analysis):
         if peak > FP16_MAX or 0 < peak < FP16_SMALLEST_NORMAL:
             # Beside values of ordinary size, a bias that vanishes is no loss.
             needed = (
@@ -68,9 +68,9 @@ def constant_out_of_range(facts: Facts) -> Kept:
             )
 
 
-def mask_constant(facts: Facts) -> Kept:
+def mask_constant(analysis: Analysis) -> Kept:
     """By structure, not by range: in samples without padding a mask is all zero."""
-    for value, peak, readers in _constants(facts):
+    for value, peak, readers in _constants(analysis):
         if peak >= _MASK_MAGNITUDE:
             path = list(downstream(value, lambda node: node.op_type in _BUILDS_MASK))
             if any(node.op_type in _SOFTMAXES for node in path):
@@ -82,15 +82,15 @@ def mask_constant(facts: Facts) -> Kept:
                 )
 
 
-def vanishing_epsilon(facts: Facts) -> Kept:
+def vanishing_epsilon(analysis: Analysis) -> Kept:
     """The whole normalisation stays: the squares before an epsilon are as small, the inverse as large."""
-    for node in facts.nodes:
+    for node in analysis.nodes:
         if "epsilon" in node.attributes and not _survives(epsilon := node.attributes["epsilon"].as_float()):
             yield node, f"its epsilon, {epsilon:.1e}, does not survive in FP16"
         for value in floats(node.inputs) if node.op_type in ("Add", "Clip", "Max", "Sum") else ():
             if (
-                facts.constant(value) is not None
-                and 0 < (epsilon := facts.peak(value) or 0) < FP16_SMALLEST_NORMAL
+                analysis.constant(value) is not None
+                and 0 < (epsilon := analysis.peak(value) or 0) < FP16_SMALLEST_NORMAL
             ):
                 before = upstream(
                     floats(node.inputs), lambda node: node.op_type in _BEFORE_EPSILON or _is_square(node)
@@ -101,11 +101,11 @@ def vanishing_epsilon(facts: Facts) -> Kept:
                         yield member, f"normalises with the epsilon {epsilon:.1e} of {node.name}"
 
 
-def inner_overflow(facts: Facts) -> Kept:
+def inner_overflow(analysis: Analysis) -> Kept:
     """An operator's inside is not measured, and MIGraphX computes much of it in the input's type."""
-    for node in facts.nodes:
+    for node in analysis.nodes:
         first = next(iter(floats(node.inputs[:1])), None)
-        peak = facts.peak(first) if first is not None else None
+        peak = analysis.peak(first) if first is not None else None
         if node.op_type == "MeanVarianceNormalization":
             yield node, "its built-in epsilon vanishes in FP16"
         elif peak is None:
@@ -119,9 +119,9 @@ def inner_overflow(facts: Facts) -> Kept:
             yield node, f"it takes the exponential of an input that reaches {peak:.3g}"
 
 
-def long_sum(facts: Facts) -> Kept:
+def long_sum(analysis: Analysis) -> Kept:
     """A running FP16 sum stops growing after 2048 equal terms."""
-    for node in facts.nodes:
+    for node in analysis.nodes:
         if node.op_type in ("CumSum", "ReduceProd"):
             yield node, "it accumulates, and every step would round"
         elif (
@@ -136,21 +136,21 @@ def long_sum(facts: Facts) -> Kept:
             )
 
 
-def _computed_tensors(facts: Facts) -> Iterator[tuple[ir.Node, ir.Value, float | None]]:
-    for node in facts.nodes:
+def _computed_tensors(analysis: Analysis) -> Iterator[tuple[ir.Node, ir.Value, float | None]]:
+    for node in analysis.nodes:
         for value in floats([*node.outputs, *node.inputs]):
-            if facts.constant_range(value) is None:
-                yield node, value, facts.peak(value)
+            if analysis.constant_range(value) is None:
+                yield node, value, analysis.peak(value)
 
 
-def _constants(facts: Facts) -> Iterator[tuple[ir.Value, float, list[ir.Node]]]:
+def _constants(analysis: Analysis) -> Iterator[tuple[ir.Value, float, list[ir.Node]]]:
     """Each float constant, its magnitude, and the nodes that hold or read it."""
-    for value in dict.fromkeys(value for node in facts.nodes for value in floats(node.inputs)):
-        if facts.constant_range(value) is not None:
-            yield value, facts.peak(value) or 0, list(value.consumers())
-    for node in facts.nodes:
+    for value in dict.fromkeys(value for node in analysis.nodes for value in floats(node.inputs)):
+        if analysis.constant_range(value) is not None:
+            yield value, analysis.peak(value) or 0, list(value.consumers())
+    for node in analysis.nodes:
         if node.op_type == "ConstantOfShape" and "value" in node.attributes and floats(node.outputs):
-            fill = read_array(node.attributes["value"].as_tensor(), facts.folder)
+            fill = read_array(node.attributes["value"].as_tensor(), analysis.folder)
             yield node.outputs[0], float(np.abs(fill).max()), [node, *node.outputs[0].consumers()]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from convert.data.samples import Sample
 from convert.graph.editable import (
     Names,
     constant_of,
@@ -19,34 +20,16 @@ from convert.graph.editable import (
     to_editable,
 )
 from convert.graph.store import StoredModel
-from convert.runtime.evaluate import computation_of, evaluate
-from convert.runtime.type_inference import typed
-from convert.sources.source import Sample
+from convert.runtime.evaluate import evaluate
+from convert.runtime.type_inference import with_types
 from convert.system.arrays import Arrays
 
 _NOT_REACHED = -1.0
 
 
-class RangeScanner:
-    """A scan gives the model's outputs too, so the run that checks an earlier stage can serve as the scan."""
-
-    def __init__(self) -> None:
-        self._peaks: dict[str, dict[str, float]] = {}
-
-    def run(self, model: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
-        outputs, self._peaks[computation_of(model, samples)] = scan(typed(model), samples)
-        return outputs
-
-    def peaks_of(self, model: StoredModel, samples: Sequence[Sample]) -> dict[str, float]:
-        """By the names in the typed model."""
-        if (key := computation_of(model, samples)) not in self._peaks:
-            self.run(model, samples)
-        return self._peaks[key]
-
-
 def scan(model: StoredModel, samples: Sequence[Sample]) -> tuple[list[Arrays], dict[str, float]]:
-    """A typed model's outputs and peaks. Constants, and tensors that no sample reaches, have no peak."""
-    editable = to_editable(model)
+    """The outputs, and the peak of each computed tensor that is reached, by `with_types`' names."""
+    editable = to_editable(with_types(model))
     vector, measured = _Probes(Names(editable)).of_graph(editable.graph)
     editable.graph.outputs.append(vector)
     outputs = evaluate(from_editable(editable, model.folder), samples)

@@ -3,19 +3,19 @@
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import onnx_ir as ir
 from onnx import TensorProto
 
 from convert.graph.store import StoredModel, byte_size
 from convert.graph.walk import all_nodes, all_tensors
+from convert.passes.fp16.analysis import Analysis
 from convert.passes.fp16.apply import convert_to_fp16
-from convert.passes.fp16.facts import Facts
-from convert.passes.fp16.plan import KeptNode, Plan, joined, plan_by_rules
+from convert.passes.fp16.plan import KeptNodes, joined, plan_by_rules
 from convert.passes.fp16.search import search_space, widened, wider_plans
 from convert.passes.postconditions import PassResult, without_inferred_shapes
-from convert.runtime.type_inference import typed
+from convert.results.stages import KeptNode, Peak
+from convert.runtime.type_inference import with_types
 from convert.targets.registry import Target
 
 # For margin alone, keeping every node that it may must bring the error down to this share.
@@ -27,12 +27,11 @@ _LARGEST_FLOAT = 3.4028235e38  # JSON has no infinity
 class Fp16Result(PassResult):
     kept: Sequence[KeptNode] = ()
     search_rounds: int = 0
-    # Each measured tensor in the graph's order: its name, its largest magnitude, and whether it stays FP32.
-    peaks: Sequence[list[Any]] = ()
+    peaks: Sequence[Peak] = ()  # in the graph's order
 
 
 @dataclass(frozen=True)
-class Shortfall:
+class Miss:
     """A candidate fails parity, or passes it so narrowly that the next input might not."""
 
     fails: bool
@@ -44,23 +43,23 @@ class Shortfall:
 def convert_safely(
     model: StoredModel,
     peaks: dict[str, float],
-    judge: Callable[[StoredModel], Shortfall | None],
+    judge: Callable[[StoredModel], Miss | None],
     *,
     target: Target,
     keep: Sequence[str] = (),
     fp16_io: bool = False,
 ) -> Fp16Result:
-    """The first candidate without a shortfall; else the best that passes; else the rules' own."""
-    source = typed(model)
-    facts = Facts(source, peaks)
-    plan = plan_by_rules(facts, target, keep)
+    """The first candidate without a miss; else the best that passes; else the rules' own."""
+    source = with_types(model)
+    analysis = Analysis(source, peaks)
+    plan = plan_by_rules(analysis, target, keep)
 
-    def converted(plan: Plan, rounds: int) -> Fp16Result:
-        kept = joined(facts, plan)
+    def converted(plan: KeptNodes, rounds: int) -> Fp16Result:
+        kept = joined(analysis, plan)
         lean = without_inferred_shapes(convert_to_fp16(source, kept, fp16_io=fp16_io), model)
         measured = [
-            [name, min(peaks[name], _LARGEST_FLOAT), node.name in kept]
-            for node in facts.nodes
+            (name, min(peaks[name], _LARGEST_FLOAT), node.name in kept)
+            for node in analysis.nodes
             for value in node.outputs
             if (name := value.name or "") in peaks
         ]
@@ -71,10 +70,10 @@ def convert_safely(
         return by_rules
 
     def squared_error_of(half: Collection[ir.Node]) -> float:
-        others = {node.name or "" for node in set(facts.nodes).difference(half)}
+        others = {node.name or "" for node in set(analysis.nodes).difference(half)}
         return first.squared_error_of(convert_to_fp16(source, others, fp16_io=False))
 
-    space = search_space(facts, plan, fails=first.fails)
+    space = search_space(analysis, plan, fails=first.fails)
     if not first.fails:
         utmost = judge(converted(widened(plan, space.nodes, ""), 0).model)
         if utmost and utmost.error > _WORTH_A_SEARCH * first.error:
@@ -82,9 +81,9 @@ def convert_safely(
     tried = [(first, by_rules)]
     for wider in wider_plans(plan, space, squared_error_of):
         result = converted(wider, len(tried))
-        if (shortfall := judge(result.model)) is None:
+        if (miss := judge(result.model)) is None:
             return result
-        tried.append((shortfall, result))
+        tried.append((miss, result))
     rounds = len(tried) - 1
     best, result = min(tried, key=lambda pair: (pair[0].fails, pair[0].error))
     if not best.fails:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from convert.passes.fp16.facts import Facts, weight_bytes
-from convert.passes.fp16.plan import Plan, kept_node
+from convert.passes.fp16.analysis import Analysis, weight_bytes
+from convert.passes.fp16.plan import KeptNodes, kept_node
 
 _STRETCHES = 40
 _STRETCHES_FOR_MARGIN = 6
@@ -43,27 +43,27 @@ class SearchSpace:
     stretches: int
 
 
-def search_space(facts: Facts, plan: Plan, *, fails: bool) -> SearchSpace:
+def search_space(analysis: Analysis, plan: KeptNodes, *, fails: bool) -> SearchSpace:
     """Unless the model `fails`, a wider margin is all there is to gain: not worth large weights, or long."""
-    total = weight_bytes(*facts.nodes)
-    by_rules = weight_bytes(*(node for node in facts.nodes if node.name in plan))
+    total = weight_bytes(*analysis.nodes)
+    by_rules = weight_bytes(*(node for node in analysis.nodes if node.name in plan))
     share = _MOST_WEIGHTS * total - by_rules if fails else _MOST_WEIGHTS_FOR_MARGIN * total
     budget = max(share, _FREE_WEIGHT_BYTES)
     is_thorough = fails or total <= budget
     largest = budget if is_thorough else _BIAS_BYTES
-    nodes = [node for node in facts.nodes if node.name not in plan and weight_bytes(node) <= largest]
+    nodes = [node for node in analysis.nodes if node.name not in plan and weight_bytes(node) <= largest]
     return SearchSpace(nodes, budget, _STRETCHES if is_thorough else _STRETCHES_FOR_MARGIN)
 
 
-def widened(plan: Plan, nodes: Iterable[ir.Node], detail: str) -> Plan:
+def widened(plan: KeptNodes, nodes: Iterable[ir.Node], detail: str) -> KeptNodes:
     return {node.name or "": kept_node(node, "search", detail) for node in nodes} | plan
 
 
 def wider_plans(
-    plan: Plan,
+    plan: KeptNodes,
     space: SearchSpace,
     squared_error_of: Callable[[Collection[ir.Node]], float],
-) -> Iterator[Plan]:
+) -> Iterator[KeptNodes]:
     """Ever wider plans. `squared_error_of` tries the model with only those nodes in FP16."""
     budget = space.weight_bytes
     stretches = [_Stretch(nodes, squared_error_of(nodes)) for nodes in _cut(space.nodes, space.stretches)]

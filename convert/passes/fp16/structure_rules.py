@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.editable import constant_of, present, subgraphs_of
-from convert.parity.traits import RANDOM_OPERATORS
-from convert.passes.fp16.facts import Facts, allows_half, floats, is_float, is_heavy, upstream
+from convert.graph.precision import TYPE_ATTRIBUTES
+from convert.graph.walk import RANDOM_OPERATORS
+from convert.passes.fp16.analysis import Analysis, allows_half, floats, is_float, is_heavy, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
-from convert.runtime.type_inference import TYPE_ATTRIBUTES
 from convert.targets.fp16 import lacks_fp16
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
@@ -36,8 +36,8 @@ _DECIDING_INPUTS = {
 _LARGEST_EXACT_PHASE = 32  # FP16 steps by 1/32 from here on, which a sine passes on as an error of 1.5%
 
 
-def named_by_user(facts: Facts, patterns: Sequence[str]) -> Kept:
-    nodes = list(facts.model.graph.all_nodes())
+def named_by_user(analysis: Analysis, patterns: Sequence[str]) -> Kept:
+    nodes = list(analysis.model.graph.all_nodes())
     for pattern in patterns:
         matches = [
             node
@@ -56,18 +56,18 @@ def named_by_user(facts: Facts, patterns: Sequence[str]) -> Kept:
             yield from ((member, f"matches {pattern}") for member in (node, *inner))
 
 
-def without_fp16_on_target(facts: Facts, target: Target) -> Kept:
-    for node in facts.nodes:
-        if lacks_fp16(target, node.op_type, node.domain, facts.opset):
+def without_fp16_on_target(analysis: Analysis, target: Target) -> Kept:
+    for node in analysis.nodes:
+        if lacks_fp16(target, node.op_type, node.domain, analysis.opset):
             yield node, f"{target.name} runs {node.op_type} on the GPU in FP32 only"
 
 
-def one_pass_variance(facts: Facts, target: Target) -> Kept:
+def one_pass_variance(analysis: Analysis, target: Target) -> Kept:
     """The emulation takes two passes, so it would not show what the mean of the squares loses in FP16."""
     if not (target.migraphx and takes_variance_in_one_pass(target.migraphx)):
         return
     detail = "MIGraphX takes a variance in one pass, which cancels in FP16"
-    for node in facts.nodes:
+    for node in analysis.nodes:
         is_narrow = node.op_type == "LayerNormalization" and node.attributes.get_int("stash_type", 1) != 1
         if is_narrow or node.op_type == "GroupNormalization":
             yield node, detail
@@ -86,17 +86,17 @@ def _variance_ending_in(last: ir.Node) -> list[ir.Node]:
     return nodes
 
 
-def unknown_operator(facts: Facts) -> Kept:
-    for node in facts.nodes:
-        if facts.schema(node) is None:
+def unknown_operator(analysis: Analysis) -> Kept:
+    for node in analysis.nodes:
+        if analysis.schema(node) is None:
             yield node, "not a standard operator, so its FP16 support is unknown"
         elif any(value.type is None for value in present([*node.inputs, *node.outputs])):
             yield node, "the type of one of its tensors cannot be inferred"
 
 
-def container_border(facts: Facts) -> Kept:
+def container_border(analysis: Analysis) -> Kept:
     """Loop-carried sums stay exact, both branches of an If agree, and sequences keep one type."""
-    for node in facts.nodes:
+    for node in analysis.nodes:
         if subgraphs_of(node):
             yield node, "values enter and leave a subgraph in FP32; the nodes inside are judged one by one"
         elif any(
@@ -106,9 +106,9 @@ def container_border(facts: Facts) -> Kept:
             yield node, "sequences and optionals hold FP32"
 
 
-def fixed_by_schema(facts: Facts) -> Kept:
-    for node in facts.nodes:
-        if (schema := facts.schema(node)) is None:
+def fixed_by_schema(analysis: Analysis) -> Kept:
+    for node in analysis.nodes:
+        if (schema := analysis.schema(node)) is None:
             continue
         inputs = [
             (value, allows_half(schema, i))
@@ -120,7 +120,7 @@ def fixed_by_schema(facts: Facts) -> Kept:
         ]
         sets_own_type = node.op_type != "Cast" and any(name in schema.attributes for name in TYPE_ATTRIBUTES)
         if not all(outputs) or (inputs and not outputs and not any(allowed for _, allowed in inputs)):
-            yield node, f"{node.op_type} has no FP16 form at opset {facts.opset}"
+            yield node, f"{node.op_type} has no FP16 form at opset {analysis.opset}"
         elif sets_own_type or node.op_type in (
             *RANDOM_OPERATORS,
             "Constant",
@@ -135,18 +135,18 @@ def fixed_by_schema(facts: Facts) -> Kept:
                 yield feeder, f"computes an input of {node.name} that must be FP32"
 
 
-def becomes_index(facts: Facts) -> Kept:
+def becomes_index(analysis: Analysis) -> Kept:
     """FP16 has no odd integers above 2048, and is a quarter of a pixel off in a 1920-wide image."""
-    for node in facts.model.graph.all_nodes():
+    for node in analysis.model.graph.all_nodes():
         deciding = floats(
-            node.inputs[index] for index in _deciding_inputs(facts, node) if index < len(node.inputs)
+            node.inputs[index] for index in _deciding_inputs(analysis, node) if index < len(node.inputs)
         )
         # A Resize's constant scales are FP32 by schema, whatever the type of the image.
         if node.op_type in ("Resize", "Upsample"):
             deciding = [
                 value
                 for index, value in enumerate(node.inputs)
-                if value in deciding and _may_narrow(facts, node, index)
+                if value in deciding and _may_narrow(analysis, node, index)
             ]
         if deciding:
             yield node, f"{node.op_type} turns floats into indices, coordinates or sizes"
@@ -154,8 +154,8 @@ def becomes_index(facts: Facts) -> Kept:
                 yield feeder, f"feeds {node.name} ({node.op_type})"
 
 
-def coordinates_of_rewrite(facts: Facts) -> Kept:
-    marked = [node for node in facts.nodes if COORDINATES_MARK in (node.name or "")]
+def coordinates_of_rewrite(analysis: Analysis) -> Kept:
+    marked = [node for node in analysis.nodes if COORDINATES_MARK in (node.name or "")]
     feeders = upstream(
         [value for node in marked for value in floats(node.inputs)], lambda node: not is_heavy(node)
     )
@@ -163,20 +163,20 @@ def coordinates_of_rewrite(facts: Facts) -> Kept:
         yield node, "it computes or feeds the coordinates of a rewritten operator"
 
 
-def _may_narrow(facts: Facts, node: ir.Node, index: int) -> bool:
-    value, schema = node.inputs[index], facts.schema(node)
+def _may_narrow(analysis: Analysis, node: ir.Node, index: int) -> bool:
+    value, schema = node.inputs[index], analysis.schema(node)
     tensor = constant_of(value) if value is not None else None
     return schema is not None and allows_half(schema, index) and (tensor is None or tensor.size > 0)
 
 
-def _deciding_inputs(facts: Facts, node: ir.Node) -> tuple[int, ...]:
+def _deciding_inputs(analysis: Analysis, node: ir.Node) -> tuple[int, ...]:
     if node.op_type in ("Cast", "CastLike"):
         result = node.outputs[0].dtype
         return (0,) if result is not None and result.is_integer() else ()
     if node.op_type in ("Sin", "Cos", "Tan"):
         return (
             (0,)
-            if any((facts.peak(value) or 0) > _LARGEST_EXACT_PHASE for value in floats(node.inputs))
+            if any((analysis.peak(value) or 0) > _LARGEST_EXACT_PHASE for value in floats(node.inputs))
             else ()
         )
     return _DECIDING_INPUTS.get(node.op_type, ())

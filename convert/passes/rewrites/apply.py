@@ -15,7 +15,7 @@ from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.known import fill_in_shapes, fixed_shape
 from convert.passes.rewrites.rules import Rule, rules_for
 from convert.passes.rewrites.site import Site
-from convert.runtime.type_inference import typed
+from convert.runtime.type_inference import with_types
 
 # No new tensor may be larger than both of these.
 MOST_GROWTH = 16
@@ -45,7 +45,7 @@ class Round:
 
 def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str]) -> Round:
     """`reasons` holds the reason code of each node to replace, by the names that `to_editable` gives."""
-    editable = to_editable(typed(model))
+    editable = to_editable(with_types(model))
     names, opset, result = Names(editable), opset_of(model.proto), Round(model)
     chosen = [node for node in editable.graph.all_nodes() if node.name in reasons]
     if any(fixed_shape(value) is None for node in chosen for value in reads_of(node)):

@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import is_tensor_of, present, subgraphs_of
+from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.runtime.type_inference import TYPE_ATTRIBUTES
 
 
 def reads_float64(node: ir.Node) -> bool:

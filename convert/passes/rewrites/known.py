@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import constant_of, present, read_array, subgraphs_of
-from convert.parity.traits import RANDOM_OPERATORS
+from convert.graph.walk import RANDOM_OPERATORS
 
 _MOST_ELEMENTS = 1 << 16
 _MOST_STEPS = 200

@@ -1,4 +1,4 @@
-"""Rewrites what the audit finds, and audits again: mending one finding can reveal the next.
+"""Rewrites what the audit finds, and audits again: removing one finding can reveal the next.
 
 While more than ten nodes are declined, for one, MIGraphX's parser sees none of the others.
 """
@@ -15,7 +15,7 @@ from convert.passes.rewrites.apply import Rewrite, rewrite_nodes
 from convert.passes.rewrites.rules import NEWER_OPERATOR, needs_newer_opset
 from convert.recipe.types import DEFAULT_OPSET
 from convert.results.placement import AuditResult
-from convert.runtime.type_inference import typed
+from convert.runtime.type_inference import with_types
 from convert.targets.reasons import DOUBTS, DRAGGED, Reason
 
 Audit = Callable[[StoredModel], AuditResult]
@@ -24,7 +24,7 @@ _NOT_ITS_FAULT = (*DRAGGED, Reason.SHAPE_ARITHMETIC)
 
 
 @dataclass
-class Mended:
+class Rewritten:
     """`model` has its own opset still. The audits are of its lowered form."""
 
     model: StoredModel
@@ -37,9 +37,9 @@ class Mended:
 def lowerable(model: StoredModel, opset: int) -> tuple[StoredModel, list[Rewrite]]:
     """Without the nodes that this opset cannot express. Every node of the result has its own name."""
     current, rewrites = opset_of(model.proto), []
-    model = without_inferred_shapes(typed(model), model)
+    model = without_inferred_shapes(with_types(model), model)
     while opset < current:
-        nodes = to_editable(typed(model)).graph.all_nodes()
+        nodes = to_editable(with_types(model)).graph.all_nodes()
         reasons = {
             node.name or "": NEWER_OPERATOR for node in nodes if needs_newer_opset(node, current, opset)
         }
@@ -50,22 +50,22 @@ def lowerable(model: StoredModel, opset: int) -> tuple[StoredModel, list[Rewrite
     return model, rewrites
 
 
-def mend(model: StoredModel, opset: int, audit: Audit) -> Mended:
+def rewrite_findings(model: StoredModel, opset: int, audit: Audit) -> Rewritten:
     """`model` must be `lowerable`. Only rewrites of which the target takes every node are kept."""
     before = audit(pin(model, opset).model)
     barred: dict[str, tuple[str, str]] = {}
     while True:
-        mended = _in_rounds(Mended(model, before, before, left=dict(barred)), opset, audit, barred)
-        remaining = findings(mended.after)
+        rewritten = _in_rounds(Rewritten(model, before, before, left=dict(barred)), opset, audit, barred)
+        remaining = findings(rewritten.after)
         origins: dict[str, Rewrite] = {}
-        for rewrite in mended.rewrites:
+        for rewrite in rewritten.rewrites:
             origins |= dict.fromkeys(rewrite.new_nodes, origins.get(rewrite.node, rewrite))
         useless = [
             origins[name] for name, code in remaining.items() if name in origins and code not in DOUBTS
         ]
         if not useless:
-            mended.left = {name: why for name, why in mended.left.items() if name in remaining}
-            return mended
+            rewritten.left = {name: why for name, why in rewritten.left.items() if name in remaining}
+            return rewritten
         barred |= {each.node: (each.op, "the target does not take its other form either") for each in useless}
 
 
@@ -88,28 +88,28 @@ def findings(audit: AuditResult) -> dict[str, str]:
     return {warning.node: warning.code for warning in warned if warning.node} | found
 
 
-def _in_rounds(mended: Mended, opset: int, audit: Audit, barred: Container[str]) -> Mended:
+def _in_rounds(rewritten: Rewritten, opset: int, audit: Audit, barred: Container[str]) -> Rewritten:
     while True:
         made_by: dict[str, frozenset[tuple[str, str]]] = {}
-        for each in mended.rewrites:
+        for each in rewritten.rewrites:
             made_by |= dict.fromkeys(
                 each.new_nodes, frozenset({*made_by.get(each.node, ()), (each.op, each.reason)})
             )
-        ops = {node.name: node.op for node in mended.after.nodes}
+        ops = {node.name: node.op for node in rewritten.after.nodes}
         reasons = {
             name: reason
-            for name, reason in findings(mended.after).items()
+            for name, reason in findings(rewritten.after).items()
             if name not in barred
             and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
             # A lower opset mends that without a rewrite.
             and not (reason == Reason.NO_KERNEL_FOR_OPSET and opset > DEFAULT_OPSET)
         }
         if not reasons:
-            return mended
-        done = rewrite_nodes(mended.model, reasons)
-        mended.left |= done.left
+            return rewritten
+        done = rewrite_nodes(rewritten.model, reasons)
+        rewritten.left |= done.left
         if not done.rewrites:
-            return mended
-        mended.model = done.model
-        mended.rewrites += done.rewrites
-        mended.after = audit(pin(done.model, opset).model)
+            return rewritten
+        rewritten.model = done.model
+        rewritten.rewrites += done.rewrites
+        rewritten.after = audit(pin(done.model, opset).model)

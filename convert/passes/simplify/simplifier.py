@@ -12,7 +12,7 @@ from typing import IO
 from convert.errors import ConversionError
 from convert.graph.store import StoredModel, adopt_model, named_by_content
 from convert.graph.walk import all_nodes
-from convert.passes.postconditions import PassResult, broken_promise, without_inferred_shapes
+from convert.passes.postconditions import PassResult, violated_postcondition, without_inferred_shapes
 from convert.passes.simplify import worker
 from convert.passes.simplify.hidden_weights import hide, restore
 from convert.passes.simplify.linear_layers import with_gemms
@@ -65,7 +65,7 @@ def simplify(
         result = _run_onnxsim(simplifier, model, seconds, max(_FREE_GROWTH, model.size // 100))
         if _blow_up(model, result):  # many constants, each below that size
             result = _run_onnxsim(simplifier, model, seconds, _SHAPE_BYTES)
-        problem = broken_promise(model, result) or _blow_up(model, result) or changed_results(result)
+        problem = violated_postcondition(model, result) or _blow_up(model, result) or changed_results(result)
     except ConversionError as error:
         problem = error.cause
     if problem:

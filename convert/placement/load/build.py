@@ -15,7 +15,7 @@ from convert.placement.session import Session, UnloadableError
 from convert.targets.reasons import Finding, Reason
 from convert.targets.tables import qualified
 
-Names = ChainMap[str, Value | None]
+Bindings = ChainMap[str, Value | None]
 
 _FIRST_IR_WITH_OVERRIDABLE_INITIALIZERS = 4
 _A_CONSTANT = Finding(Reason.CONSTANT_FOLDED, "becomes an initializer")
@@ -27,7 +27,7 @@ class Scope:
 
     session: Session
     graph: Graph
-    names: Names
+    names: Bindings
     origins: Iterator[tuple[int, ...]]
     ir_version: int = _FIRST_IR_WITH_OVERRIDABLE_INITIALIZERS
     # Inside a function: the attributes of the node that calls it.
@@ -43,7 +43,9 @@ def build_model(session: Session, model: onnx.ModelProto) -> None:
 def replace_with_body(session: Session, call: Node, function: onnx.FunctionProto) -> list[Node]:
     """Inline a function. Its nodes stand for the same node of the file as the call did."""
     graph, inputs = call.graph, call.inputs
-    names: Names = ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False)))
+    names: Bindings = ChainMap(
+        dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+    )
     results = {name: value for name, value in zip(function.output, call.outputs, strict=False) if value}
     arguments = {attribute.name: attribute for attribute in function.attribute_proto} | call.attributes
     if call.operator and call.operator.schema:

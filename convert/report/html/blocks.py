@@ -1,10 +1,9 @@
 """Tables and figures. All text passes `as_html`, except what is marked as `Html`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from convert.report.markup import as_html
-from convert.report.summary import Json
 
 MOST_ROWS = 500
 FIGURE_WIDTH = 1080
@@ -33,7 +32,7 @@ def table(title: str, headers: Iterable[str], rows: Sequence[Sequence[Any]], *, 
     )
 
 
-def records_table(title: str, records: Sequence[Json], keys: Sequence[str]) -> str:
+def records_table(title: str, records: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> str:
     headers = [key.replace("_", " ").capitalize() for key in keys]
     return table(title, headers, [[record[key] for key in keys] for record in records])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from convert.report.html.blocks import FIGURE_WIDTH, dot, figure, label
-from convert.report.summary import Json
+from convert.results.placement import AuditResult, NodePlacement
 
 MOST_DOTS = 4000
 
@@ -32,10 +32,10 @@ class _Dot:
     cause: int | None  # its number in the table of root causes
 
 
-def graph_map(audit: Json, reads: Sequence[Sequence[int]] | None) -> str:
+def graph_map(audit: AuditResult, reads: Sequence[Sequence[int]] | None) -> str:
     """Without `reads`, which early manifests lack, the nodes stand in the file's order."""
-    numbers = {(cause["reason"], cause["op"]): at for at, cause in enumerate(audit["causes"], 1)}
-    if not (dots := [_dot(node, numbers) for node in audit["nodes"]]):
+    numbers = {(cause.reason, cause.op): at for at, cause in enumerate(audit.causes, 1)}
+    if not (dots := [_dot(node, numbers) for node in audit.nodes]):
         return ""
     counts = Counter(each.kind for each in dots)
     legend = {kind: f"{counts[kind]:,} {text}" for kind, text in _KINDS.items() if counts[kind]}
@@ -54,17 +54,15 @@ def graph_map(audit: Json, reads: Sequence[Sequence[int]] | None) -> str:
     edges = "".join(_edges(reads or [], points, rows, step))
     is_named = step >= _NAMED and len(set(columns)) == len(columns)
     shapes = [f'<path class="edges" d="{edges}"/>', *_drawn(dots, points, is_named=is_named)]
-    title = f"Placement on {audit['target']} ({audit['basis']})"
+    title = f"Placement on {audit.target} ({audit.basis})"
     return figure("graph", title, caption, legend, height, shapes)
 
 
-def _dot(node: Json, numbers: dict[tuple[str, str], int]) -> _Dot:
-    kind = node["placement"] if node["placement"] in _KINDS else "gpu"
-    kind = "shapes" if kind == "cpu" and not node["real_work"] else kind
-    tooltip = f"{node['op']} {node['name']}: {node['placement']}" + f" [{node['reason']}]" * bool(
-        node["reason"]
-    )
-    return _Dot(kind, node["op"], tooltip, numbers.get((node["reason"], node["op"])))
+def _dot(node: NodePlacement, numbers: dict[tuple[str, str], int]) -> _Dot:
+    kind: str = node.placement if node.placement in _KINDS else "gpu"
+    kind = "shapes" if kind == "cpu" and not node.real_work else kind
+    tooltip = f"{node.op} {node.name}: {node.placement}" + f" [{node.reason}]" * bool(node.reason)
+    return _Dot(kind, node.op, tooltip, numbers.get((node.reason, node.op)))
 
 
 def _weight(each: _Dot) -> tuple[bool, int]:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from convert.report.html.blocks import FIGURE_WIDTH, dot, figure, label
+from convert.results.stages import Peak
 
 MOST_DOTS = 2000
 
@@ -16,9 +16,6 @@ _LIMITS = {
 }
 _LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 52, FIGURE_WIDTH - 190, 14, 286, 316
 _FLOOR, _CEILING = -8, (6, 12)  # as powers of ten
-
-# A tensor's name, its peak, and whether it stays in FP32.
-Peak = Sequence[Any]
 
 
 def range_plot(peaks: Sequence[Peak]) -> str:

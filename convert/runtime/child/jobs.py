@@ -15,7 +15,7 @@ from typing import Any
 from . import surroundings
 
 
-class Job:
+class ChildJob:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
@@ -32,7 +32,7 @@ class Job:
         return (np.load(self.folder / f"in-{index}.npz") for index in range(self.request["feeds"]))
 
 
-def describe(job: Job) -> Any:
+def describe(job: ChildJob) -> Any:
     job.tell(
         phase="importing",
         python=platform.python_version(),
@@ -52,7 +52,7 @@ def describe(job: Job) -> Any:
     return ort
 
 
-def start(job: Job) -> None:
+def start(job: ChildJob) -> None:
     """Starts those of the wanted providers that are installed, on a model of one node."""
     if "reference" in job.request:
         with contextlib.suppress(ImportError):  # MIGraphX alone is enough
@@ -71,7 +71,7 @@ def start(job: Job) -> None:
         job.tell(libraries=libraries, **surroundings.gpu_of(job.request["device"], libraries))
 
 
-def run(job: Job) -> None:
+def run(job: ChildJob) -> None:
     import numpy as np
 
     session = _compile(job)
@@ -83,13 +83,13 @@ def run(job: Job) -> None:
     job.tell(names=names)
 
 
-def measure(job: Job) -> None:
+def measure(job: ChildJob) -> None:
     from .timing import time_calls
 
     job.tell(**time_calls(_compile(job).prepared(next(job.feeds())), **job.request["effort"]))
 
 
-def _compile(job: Job) -> Any:
+def _compile(job: ChildJob) -> Any:
     from .reference import ReferenceSession
     from .sessions import ProviderSession
 
@@ -105,7 +105,7 @@ def _compile(job: Job) -> Any:
 
 
 def main(folder: Path) -> None:
-    job = Job(folder)
+    job = ChildJob(folder)
     job.tell(phase="importing")
     try:
         {"describe": describe, "start": start, "run": run, "measure": measure}[job.request["job"]](job)

@@ -6,7 +6,7 @@ from typing import Any
 
 from convert.recipe.types import Recipe
 from convert.runtime.child_process import ask_child, find_interpreter
-from convert.runtime.doctor.findings import DoctorResult, Finding
+from convert.runtime.doctor.findings import DoctorFinding, DoctorResult
 from convert.runtime.doctor.hardware import check_hardware
 from convert.runtime.doctor.machine import Machine, this_machine
 from convert.runtime.doctor.releases import dotted
@@ -29,7 +29,7 @@ def examine(settings: Recipe, waiting: Waiting | None = None, machine: Machine |
     )
     if answer.error:
         detail = f"ONNX Runtime cannot be imported in {python}: {answer.error.rstrip('.')}."
-        findings.append(Finding("error", "runtime-missing", detail, software.runtime_fix))
+        findings.append(DoctorFinding("error", "runtime-missing", detail, software.runtime_fix))
     else:
         findings += _providers(settings, facts, machine, software, findings, waiting)
     runtime = {key: facts.get(key) for key in ("python", "executable")} | {
@@ -49,7 +49,7 @@ def software_of(machine: Machine, python: str, version: str, packages: list[Pack
 
 def read_off(
     machine: Machine, software: Software, runtime: str, *, is_plugin: bool = False
-) -> Iterator[Finding]:
+) -> Iterator[DoctorFinding]:
     """All that can be told without starting a provider."""
     yield from check_hardware(machine, software.rocm)
     yield from check_software(software, has_gpu=machine.has_driver or machine.has_amd_card)
@@ -57,9 +57,13 @@ def read_off(
 
 
 def _providers(
-    settings: Recipe, facts: dict[str, Any], machine: Machine, software: Software, earlier: list[Finding],
+    settings: Recipe,
+    facts: dict[str, Any],
+    machine: Machine,
+    software: Software,
+    earlier: list[DoctorFinding],
     waiting: Waiting | None,
-) -> list[Finding]:  # fmt: skip
+) -> list[DoctorFinding]:
     findings = []
     if not set(AMD_PROVIDERS) & set(facts["installed"]):
         detail = f"ONNX Runtime {facts['version']} has no AMD provider."
@@ -68,7 +72,7 @@ def _providers(
             software.runtime_fix if software.rocm else "sudo amdgpu-install --usecase=rocm && convert doctor"
         )
         findings.append(
-            Finding("error" if has_gpu else "note", "no-amd-provider", detail, fix if has_gpu else "")
+            DoctorFinding("error" if has_gpu else "note", "no-amd-provider", detail, fix if has_gpu else "")
         )
     # What fails first is the likeliest cause of what fails after it.
     cause = next((each.fix for each in earlier if each.level == "error" and each.code != "no-gpu"), None)

@@ -8,7 +8,7 @@ Level = Literal["ok", "note", "warning", "error"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
     level: Level
     """Only an error keeps a model from the GPU."""
     code: str
@@ -19,7 +19,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class DoctorResult:
-    findings: list[Finding]
+    findings: list[DoctorFinding]
     gpus: list[dict[str, Any]]
     rocm: str | None
     runtime: dict[str, Any]

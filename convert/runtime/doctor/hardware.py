@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from convert.runtime.doctor.findings import Finding, Level
+from convert.runtime.doctor.findings import DoctorFinding, Level
 from convert.runtime.doctor.machine import Gpu, Machine, gfx_name
-from convert.runtime.doctor.releases import OVERRIDES, Version, dotted, supported_gpus
+from convert.runtime.doctor.releases import OVERRIDES, Release, dotted, supported_gpus
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 _DOCKER = "docker run --device=/dev/kfd --device=/dev/dri --group-add video"
@@ -15,17 +15,17 @@ _DOCKER = "docker run --device=/dev/kfd --device=/dev/dri --group-add video"
 _FILTERS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
-def check_hardware(machine: Machine, rocm: Version) -> Iterator[Finding]:
+def check_hardware(machine: Machine, rocm: Release) -> Iterator[DoctorFinding]:
     if not machine.has_driver:
         yield _without_driver(machine)
         return
-    yield Finding("ok", "driver", "The amdgpu driver is loaded.")
+    yield DoctorFinding("ok", "driver", "The amdgpu driver is loaded.")
     yield _access(machine)
     if not (gpus := machine.gpus()):
         fix = (
             f"{_DOCKER} IMAGE" if machine.is_container else "sudo dmesg | grep -i -E 'amdgpu|kfd'  # says why"
         )
-        yield Finding("error", "no-gpu", "The driver offers no GPU to compute on.", fix)
+        yield DoctorFinding("error", "no-gpu", "The driver offers no GPU to compute on.", fix)
         return
     visible, findings = _visible(machine, gpus)
     yield from findings
@@ -34,19 +34,19 @@ def check_hardware(machine: Machine, rocm: Version) -> Iterator[Finding]:
         yield _target(machine, gpu, f"GPU {index}, {gpu.gfx},", rocm, is_spare=bool(usable and index))
 
 
-def _without_driver(machine: Machine) -> Finding:
+def _without_driver(machine: Machine) -> DoctorFinding:
     if machine.has_amd_card:
         fix = "sudo modprobe amdgpu || sudo amdgpu-install --usecase=dkms  # on the host; then reboot"
-        return Finding(
+        return DoctorFinding(
             "error", "driver-not-loaded", "There is an AMD GPU, but its driver is not loaded.", fix
         )
     fix = (
         "convert export resnet50 --fp16 --provider cpu  # build here, and validate on a machine with the GPU"
     )
-    return Finding("error", "no-gpu", "This machine has no AMD GPU.", fix)
+    return DoctorFinding("error", "no-gpu", "This machine has no AMD GPU.", fix)
 
 
-def _access(machine: Machine) -> Finding:
+def _access(machine: Machine) -> DoctorFinding:
     kfd, renders = machine.root / "dev/kfd", sorted(machine.root.glob("dev/dri/renderD*"))
     if not kfd.exists() or not renders:
         fix = (
@@ -54,7 +54,7 @@ def _access(machine: Machine) -> Finding:
             if machine.is_container
             else "sudo amdgpu-install --usecase=dkms && sudo reboot"
         )
-        return Finding(
+        return DoctorFinding(
             "error",
             "device-missing",
             f"{'/dev/dri/renderD*' if kfd.exists() else '/dev/kfd'} does not exist.",
@@ -64,28 +64,28 @@ def _access(machine: Machine) -> Finding:
         return _closed(machine, kfd)
     if not any(map(machine.account.can_open, renders)):
         return _closed(machine, renders[0])
-    return Finding("ok", "access", f"{machine.account.name} can open /dev/kfd and /dev/dri.")
+    return DoctorFinding("ok", "access", f"{machine.account.name} can open /dev/kfd and /dev/dri.")
 
 
-def _closed(machine: Machine, device: Path) -> Finding:
+def _closed(machine: Machine, device: Path) -> DoctorFinding:
     account, number = machine.account, device.stat().st_gid
     group, members = machine.groups().get(number, (str(number), []))
     detail, user = f"{account.name} cannot open {machine.shown(device)}", shlex.quote(account.name)
     if machine.is_container:
-        return Finding("error", "no-access", f"{detail}.", f"{_DOCKER} --group-add {number} IMAGE")
+        return DoctorFinding("error", "no-access", f"{detail}.", f"{_DOCKER} --group-add {number} IMAGE")
     if number in account.groups or group == "root":
         fix = f"sudo chgrp render {machine.shown(device)} && sudo chmod g+rw {machine.shown(device)}"
-        return Finding("error", "no-access", f"{detail}: its group or its mode is wrong.", fix)
+        return DoctorFinding("error", "no-access", f"{detail}: its group or its mode is wrong.", fix)
     if account.name in members:
         detail += f": this login began before it joined the group {group}."
-        return Finding("error", "no-access", detail, f"newgrp {shlex.quote(group)}  # or log in again")
+        return DoctorFinding("error", "no-access", detail, f"newgrp {shlex.quote(group)}  # or log in again")
     fix = f"sudo usermod -a -G {shlex.quote(','.join(dict.fromkeys([group, 'render', 'video'])))} {user}"
-    return Finding(
+    return DoctorFinding(
         "error", "no-access", f"{detail}, not being in the group {group}.", f"{fix}  # then log in again"
     )
 
 
-def _visible(machine: Machine, gpus: list[Gpu]) -> tuple[list[Gpu], list[Finding]]:
+def _visible(machine: Machine, gpus: list[Gpu]) -> tuple[list[Gpu], list[DoctorFinding]]:
     findings = []
     for name in [name for name in _FILTERS if name in machine.environment][
         : 1 + (_FILTERS[0] in machine.environment)
@@ -93,7 +93,9 @@ def _visible(machine: Machine, gpus: list[Gpu]) -> tuple[list[Gpu], list[Finding
         value, count = machine.environment[name], len(gpus)
         if "GPU-" in value or (not value and name != _FILTERS[0]):
             findings.append(
-                Finding("note", "visible-devices", f"{name} is {value!r}; the inference below tests it.")
+                DoctorFinding(
+                    "note", "visible-devices", f"{name} is {value!r}; the inference below tests it."
+                )
             )
             continue
         chosen: list[Gpu] = []
@@ -103,9 +105,9 @@ def _visible(machine: Machine, gpus: list[Gpu]) -> tuple[list[Gpu], list[Finding
             chosen.append(gpus[int(part)])
         if not chosen:
             detail = f"{name} is {value!r}, which hides every GPU; they are numbered 0 to {count - 1}."
-            return gpus, [*findings, Finding("error", "gpus-hidden", detail, f"unset {name}")]
+            return gpus, [*findings, DoctorFinding("error", "gpus-hidden", detail, f"unset {name}")]
         detail = f"{name} leaves {len(chosen)} of {count} GPUs; --device counts among those."
-        findings.append(Finding("note", "visible-devices", detail))
+        findings.append(DoctorFinding("note", "visible-devices", detail))
         gpus = chosen
     return gpus, findings
 
@@ -122,7 +124,7 @@ def _runs_as(machine: Machine, gpu: Gpu) -> str | None:
     return gfx_name(*map(int, stated.groups())) if stated else None
 
 
-def _target(machine: Machine, gpu: Gpu, subject: str, rocm: Version, *, is_spare: bool) -> Finding:
+def _target(machine: Machine, gpu: Gpu, subject: str, rocm: Release, *, is_spare: bool) -> DoctorFinding:
     supported, release = supported_gpus(rocm), f"ROCm {dotted(rocm)}".strip()
     name, runs_as = _override_name(machine, gpu), _runs_as(machine, gpu)
     # Beside a usable GPU, an integrated one need not work.
@@ -136,7 +138,7 @@ def _target(machine: Machine, gpu: Gpu, subject: str, rocm: Version, *, is_spare
         else f"unset {name}"
     )
     if wanted and runs_as == gfx_name(*wanted):
-        return Finding(
+        return DoctorFinding(
             "ok", "gpu", f"{subject} runs as {runs_as} through {name}, which AMD does not support."
         )
     if name and runs_as != gpu.gfx:
@@ -144,12 +146,12 @@ def _target(machine: Machine, gpu: Gpu, subject: str, rocm: Version, *, is_spare
         detail = f"{subject} {effect}, because {name} is {machine.environment[name]!r}."
         # Only a GPU's own family has its instructions.
         is_akin = runs_as in supported and runs_as[:-1] == gpu.gfx[:-1]
-        return Finding("warning" if is_akin else level, "override-wrong", detail, fix)
+        return DoctorFinding("warning" if is_akin else level, "override-wrong", detail, fix)
     if gpu.gfx in supported:
-        return Finding("ok", "gpu", f"{subject} is supported by {release}.")
+        return DoctorFinding("ok", "gpu", f"{subject} is supported by {release}.")
     if wanted:
         detail = f"{subject} is not supported by {release}. Users report that it runs as {gfx_name(*wanted)}."
-        return Finding(level, "override-needed", detail, fix)
+        return DoctorFinding(level, "override-needed", detail, fix)
     later = [
         each
         for each in ((7, 0), (10, 0), (10, 1), (10, 2))
@@ -161,7 +163,7 @@ def _target(machine: Machine, gpu: Gpu, subject: str, rocm: Version, *, is_spare
         else ""
     )
     detail = f"{subject} is not on AMD's list for ONNX Runtime on {release}, and no override is known."
-    return Finding(
+    return DoctorFinding(
         "warning",
         "gpu-unsupported",
         detail,

@@ -6,16 +6,20 @@ From the MIGraphX provider's page in onnxruntime/onnxruntime-ep-amdgpu, and AMD'
 import shlex
 from dataclasses import dataclass
 
-Version = tuple[int, ...]
+Release = tuple[int, ...]
 
 _WHEELS = "https://repo.radeon.com/rocm/manylinux/rocm-rel-"
 _FRAMEWORKS = "https://rocm.frameworks.amd.com/whl-multi-arch"
 _INDEX = "https://stable.repo.amd.com/rocm/{}/whl-next/"
 _PLAIN, _MANY = "linux_x86_64", "manylinux_2_27_x86_64.manylinux_2_28_x86_64"
 RUNTIMES = (
-    "onnxruntime", "onnxruntime-gpu", "onnxruntime-migraphx", "onnxruntime-openvino", "onnxruntime-rocm",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "onnxruntime-migraphx",
+    "onnxruntime-openvino",
+    "onnxruntime-rocm",
     "onnxruntime-training",
-)  # fmt: skip
+)
 FIRST_WITH_PLUGIN = (10,)
 
 
@@ -76,17 +80,17 @@ TENSORFLOW = {
 }
 
 
-def dotted(version: Version) -> str:
+def dotted(version: Release) -> str:
     return ".".join(map(str, version))
 
 
-def supported_gpus(rocm: Version) -> set[str]:
+def supported_gpus(rocm: Release) -> set[str]:
     """Without a known release, those of any."""
     releases = [first for first in _GPUS_FROM if first <= rocm]
     return _GPUS_FROM[max(releases)] if releases else set().union(*_GPUS_FROM.values())
 
 
-def runtime_command(rocm: Version, python: str, python_version: str) -> str:
+def runtime_command(rocm: Release, python: str, python_version: str) -> str:
     """Installs AMD's build for that release in place of every other. By address: PyPI has the same names."""
     same_series = [release for release in _BY_RELEASE if release[:2] == rocm[:2]]
     if not same_series:
@@ -106,20 +110,20 @@ def runtime_command(rocm: Version, python: str, python_version: str) -> str:
     return " && ".join([*steps, f"{pip} install {_requirements(release, wheel, own)}"]) + advice
 
 
-def pytorch_command(rocm: Version, python: str) -> str:
+def pytorch_command(rocm: Release, python: str) -> str:
     index = (
         f"https://download.pytorch.org/whl/rocm{dotted(rocm[:2])}" if rocm < (7, 14) else f"{_FRAMEWORKS}/"
     )
     return f"{shlex.quote(python)} -m pip install --force-reinstall torch torchvision --index-url {index}"
 
 
-def tensorflow_command(rocm: Version, python: str) -> str:
+def tensorflow_command(rocm: Release, python: str) -> str:
     place = f"-f {_folder(rocm)}/" if rocm < (7, 14) else f"--extra-index-url {_FRAMEWORKS}/"
     newest = TENSORFLOW[rocm[0], rocm[1]][-1]
     return f"{shlex.quote(python)} -m pip install 'tensorflow-rocm=={newest}.*' {place}"
 
 
-def _requirements(release: Version, wheel: Wheel, python: str) -> str:
+def _requirements(release: Release, wheel: Wheel, python: str) -> str:
     if release >= FIRST_WITH_PLUGIN:
         indexes = " ".join(f"--extra-index-url {_INDEX.format(name)}" for name in ("onnxruntime", "migraphx"))
         return f"onnxruntime==1.29.0 onnxruntime-ep-migraphx==1.0.0+rocm{dotted(release)} {indexes}"
@@ -129,5 +133,5 @@ def _requirements(release: Version, wheel: Wheel, python: str) -> str:
     return f"{folder}/{wheel.name}-{tag}-{tag}-{wheel.platform}.whl" + " 'numpy<2'" * (release < (6, 3))
 
 
-def _folder(release: Version) -> str:
+def _folder(release: Release) -> str:
     return _WHEELS + dotted(release[:2] if release[2:] == (0,) else release)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from convert.runtime.doctor import releases
-from convert.runtime.doctor.findings import Finding, Level
-from convert.runtime.doctor.releases import Version, dotted
+from convert.runtime.doctor.findings import DoctorFinding, Level
+from convert.runtime.doctor.releases import Release, dotted
 from convert.targets.installed import Package, installed_target, version_numbers
 
 
@@ -17,7 +17,7 @@ class Software:
     python: str
     python_version: str
     packages: Sequence[Package]
-    rocm: Version
+    rocm: Release
 
     def named(self, name: str) -> Package | None:
         return next((each for each in self.packages if each.name == name), None)
@@ -30,25 +30,25 @@ class Software:
         return f"{pip} uninstall -y {' '.join(releases.RUNTIMES)} && {pip} install onnxruntime  # for the CPU"
 
 
-def check_software(software: Software, *, has_gpu: bool) -> Iterator[Finding]:
+def check_software(software: Software, *, has_gpu: bool) -> Iterator[DoctorFinding]:
     if software.rocm:
-        yield Finding("ok", "rocm", f"ROCm {dotted(software.rocm)} is installed.")
+        yield DoctorFinding("ok", "rocm", f"ROCm {dotted(software.rocm)} is installed.")
     elif has_gpu:
         fix = "sudo amdgpu-install --usecase=rocm  # or set ROCM_PATH, if it is not in /opt"
-        yield Finding("warning", "rocm-missing", "No ROCm release was found.", fix)
+        yield DoctorFinding("warning", "rocm-missing", "No ROCm release was found.", fix)
     yield from _runtimes(software)
     if software.rocm:
         yield from _pytorch(software)
         yield from _tensorflow(software)
 
 
-def _runtimes(software: Software) -> Iterator[Finding]:
+def _runtimes(software: Software) -> Iterator[DoctorFinding]:
     runtimes = [each for each in software.packages if each.name in releases.RUNTIMES]
     # Python imports from the first folder that has one, and never sees the others.
     together = [each for each in runtimes if each.folder == runtimes[0].folder]
     if len(together) > 1:
         names = " and ".join(sorted(f"{each.name} {each.version}" for each in together))
-        yield Finding(
+        yield DoctorFinding(
             "error", "runtimes-clash", f"{names} are installed over each other.", software.runtime_fix
         )
         return
@@ -62,15 +62,15 @@ def _runtimes(software: Software) -> Iterator[Finding]:
         # A library's name changes only with the major release.
         level: Level = "warning" if software.rocm[0] == built_for[0] else "error"
         detail = f"{subject} is built for ROCm {dotted(built_for)}, but this machine has {rocm}."
-        yield Finding(level, "runtime-mismatch", detail, software.runtime_fix)
+        yield DoctorFinding(level, "runtime-mismatch", detail, software.runtime_fix)
     elif target.startswith("ort-"):
         detail = f"{subject} is a third party's build for ROCm 7. AMD has its own."
-        yield Finding("note", "third-party-runtime", detail, software.runtime_fix)
+        yield DoctorFinding("note", "third-party-runtime", detail, software.runtime_fix)
     else:
-        yield Finding("ok", "runtime", f"{subject} is AMD's build for ROCm {dotted(built_for)}.")
+        yield DoctorFinding("ok", "runtime", f"{subject} is AMD's build for ROCm {dotted(built_for)}.")
 
 
-def _built_for(wheel: Package, target: str, rocm: Version) -> Version:
+def _built_for(wheel: Package, target: str, rocm: Release) -> Release:
     if stated := _rocm_in(wheel.version):
         return stated
     if target in ("rocm-6.0", "rocm-6.1") and rocm[:2] in ((6, 0), (6, 1)):
@@ -78,34 +78,34 @@ def _built_for(wheel: Package, target: str, rocm: Version) -> Version:
     return version_numbers(target) if target.startswith("rocm-") else (10,) if target == "plugin" else (7,)
 
 
-def _rocm_in(version: str) -> Version:
+def _rocm_in(version: str) -> Release:
     return version_numbers(version.partition("+rocm")[2])[:2]
 
 
-def _pytorch(software: Software) -> Iterator[Finding]:
+def _pytorch(software: Software) -> Iterator[DoctorFinding]:
     if not (torch := software.named("torch")):
         return
     built_for, fix = _rocm_in(torch.version), releases.pytorch_command(software.rocm, software.python)
     if not built_for:
         detail = f"PyTorch {torch.version} is no ROCm build. Only --reference-device and bench need one."
-        yield Finding("note", "pytorch-not-rocm", detail, fix)
+        yield DoctorFinding("note", "pytorch-not-rocm", detail, fix)
     elif built_for != software.rocm[:2]:
         detail = f"PyTorch {torch.version} is built for another release than ROCm {dotted(software.rocm)}."
-        yield Finding("warning", "pytorch-mismatch", detail, fix)
+        yield DoctorFinding("warning", "pytorch-mismatch", detail, fix)
     else:
-        yield Finding("ok", "pytorch", f"PyTorch {torch.version} fits this release.")
+        yield DoctorFinding("ok", "pytorch", f"PyTorch {torch.version} fits this release.")
 
 
-def _tensorflow(software: Software) -> Iterator[Finding]:
+def _tensorflow(software: Software) -> Iterator[DoctorFinding]:
     found, known = software.named("tensorflow-rocm"), releases.TENSORFLOW.get(software.rocm[:2])  # type: ignore[arg-type]
     if not found or not known:
         return
     fits = version_numbers(found.version)[:2] in [version_numbers(each)[:2] for each in known]
     if fits and _rocm_in(found.version) in ((), software.rocm[:2]):
-        yield Finding("ok", "tensorflow", f"tensorflow-rocm {found.version} fits this release.")
+        yield DoctorFinding("ok", "tensorflow", f"tensorflow-rocm {found.version} fits this release.")
     else:
         detail = f"tensorflow-rocm {found.version} is not among those for this release: {', '.join(known)}."
-        yield Finding(
+        yield DoctorFinding(
             "warning",
             "tensorflow-mismatch",
             detail,

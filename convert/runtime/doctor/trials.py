@@ -15,7 +15,7 @@ from onnx import numpy_helper
 
 from convert.errors import MissingRequirementError
 from convert.recipe.types import Recipe
-from convert.runtime.doctor.findings import Finding
+from convert.runtime.doctor.findings import DoctorFinding
 from convert.runtime.doctor.machine import Machine
 from convert.runtime.doctor.software import Software
 from convert.runtime.execution import Waiting, execute
@@ -23,9 +23,13 @@ from convert.runtime.providers import Backend, start_providers, took_no_work
 from convert.system.processes import scratch_folder
 
 _PACKAGES = {
-    "libamdhip64": "hip-runtime-amd", "libMIOpen": "miopen-hip", "libmigraphx": "migraphx",
-    "librocm_smi64": "rocm-smi-lib", "libroctracer64": "roctracer", "libroctx64": "roctracer",
-}  # fmt: skip
+    "libamdhip64": "hip-runtime-amd",
+    "libMIOpen": "miopen-hip",
+    "libmigraphx": "migraphx",
+    "librocm_smi64": "rocm-smi-lib",
+    "libroctracer64": "roctracer",
+    "libroctx64": "roctracer",
+}
 # A convolution and a matrix product, since each has a library of its own.
 _TRIAL = """<ir_version: 8, opset_import: ["": 17]>
     trial (float[1,4,8,8] x) => (float[1,4,8,8] y) {
@@ -35,7 +39,7 @@ _TOLERANCE = 1e-2  # it looks for a GPU that computes nonsense, not for rounding
 
 def check_libraries(
     provider: str, facts: dict[str, Any], machine: Machine, software: Software
-) -> Iterator[Finding]:
+) -> Iterator[DoctorFinding]:
     """The loader's own error names only the first that is missing."""
     library = Path(facts["folder"], "capi", f"libonnxruntime_providers_{provider}.so")
     listing = ""
@@ -43,12 +47,12 @@ def check_libraries(
         listing = subprocess.run(["ldd", library], capture_output=True, text=True, timeout=60).stdout
     if missing := list(dict.fromkeys(re.findall(r"(\S+) => not found", listing))):
         detail = f"The {provider} provider cannot load {', '.join(missing)}."
-        yield Finding("error", "library-missing", detail, _library_fix(missing, machine, software))
+        yield DoctorFinding("error", "library-missing", detail, _library_fix(missing, machine, software))
 
 
-def try_provider(provider: str, settings: Recipe, fix: str, waiting: Waiting | None) -> Finding:
-    def failed(why: str) -> Finding:
-        return Finding(
+def try_provider(provider: str, settings: Recipe, fix: str, waiting: Waiting | None) -> DoctorFinding:
+    def failed(why: str) -> DoctorFinding:
+        return DoctorFinding(
             "error", "inference-failed", f"A small model fails on {provider}: {why.rstrip('.')}.", fix
         )
 
@@ -73,13 +77,13 @@ def try_provider(provider: str, settings: Recipe, fix: str, waiting: Waiting | N
     if got.shape != want.shape or not np.abs(got - want).max() <= _TOLERANCE * np.abs(want).max():
         return failed("its result is wrong")
     where = f" ({backend.facts['gpu']})" if backend.facts.get("gpu") else ""
-    return Finding("ok", "inference", f"A small model gives the right result on {provider}{where}.")
+    return DoctorFinding("ok", "inference", f"A small model gives the right result on {provider}{where}.")
 
 
 def _library_fix(missing: list[str], machine: Machine, software: Software) -> str:
     folders = [
         folder for rocm in machine.rocm_folders() for folder in (rocm / "lib", rocm / "lib/migraphx/lib")
-    ]  # fmt: skip
+    ]
     homes = {name: next((each for each in folders if (each / name).exists()), None) for name in missing}
     absent = [name for name, home in homes.items() if not home]
     stems = [name.partition(".so")[0] for name in absent]

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from convert.errors import did_you_mean
-from convert.runtime.doctor.findings import Finding
+from convert.runtime.doctor.findings import DoctorFinding
 
 _FIRST, _LAST = (0, 0), (99, 0)
 _PRECISIONS = {"FP16_ENABLE": _FIRST, "INT8_ENABLE": _FIRST, "FP8_ENABLE": (1, 19), "BF16_ENABLE": (1, 22)}
@@ -36,26 +36,28 @@ _MEANT = {
 
 def check_variables(
     environment: Mapping[str, str], runtime: tuple[int, ...], *, is_plugin: bool
-) -> Iterator[Finding]:
+) -> Iterator[DoctorFinding]:
     for name in sorted(name for name in environment if name.startswith(("ORT_ROCM_", "ORT_MIGRAPHX_"))):
         unset, short = f"unset {shlex.quote(name)}", name.removeprefix("ORT_MIGRAPHX_")
         first, last = _READ.get(name, (_FIRST, _LAST))
         if is_plugin and short == "MODEL_CACHE_PATH":
             fix = f'export ORT_MIGRAPHX_CACHE_DIR="${name}" && {unset}'
-            yield Finding("warning", "variable-ignored", f"The plugin provider does not read {name}.", fix)
+            yield DoctorFinding(
+                "warning", "variable-ignored", f"The plugin provider does not read {name}.", fix
+            )
         elif name not in _READ:
             # The plugin is young, and adds variables with each release.
             if not (is_plugin and short != name):
                 advice = _MEANT.get(name) or did_you_mean(name, _READ)
                 detail = f"{name} does nothing: no release reads it."
-                yield Finding(
+                yield DoctorFinding(
                     "warning", "variable-ignored", detail, f"{unset}  # {advice}" if advice else unset
                 )
         elif runtime and not first <= runtime[:2] <= last:
             detail = f"{name} does nothing: ONNX Runtime {runtime[0]}.{runtime[1]} does not read it."
-            yield Finding("warning", "variable-ignored", detail, unset)
+            yield DoctorFinding("warning", "variable-ignored", detail, unset)
         elif short in _PRECISIONS and environment[name] not in ("", "0"):
             detail = (
                 f"{name} makes MIGraphX lower the precision of every model, of the nodes kept in FP32 too."
             )
-            yield Finding("warning", "variable-changes-results", detail, unset)
+            yield DoctorFinding("warning", "variable-changes-results", detail, unset)

@@ -15,9 +15,8 @@ import torch
 from convert.errors import BadInputError, brief, require
 from convert.graph.input_spec import format_shape
 from convert.recipe.types import Recipe
-from convert.sources.cache_inputs import note_origin
+from convert.results.manifest import Weights
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub
-from convert.sources.source import Weights
 from convert.sources.trust import untrusted
 from convert.sources.user_code import prefer_folder
 from convert.sources.weights import checked_hash, read_head
@@ -43,10 +42,13 @@ _HARMLESS: list[Any] = [
 ]
 
 
+def torchvision_file(weights: Any) -> Path:
+    """In torch's own cache, where `weights.get_state_dict` will look."""
+    return Path(torch.hub.get_dir(), "checkpoints", Path(urllib.parse.urlparse(weights.url).path).name)
+
+
 def fetch_from_torchvision(weights: Any) -> Path:
-    """Download into torch's own cache, where `weights.get_state_dict` will look."""
-    path = Path(torch.hub.get_dir(), "checkpoints", Path(urllib.parse.urlparse(weights.url).path).name)
-    note_origin(path)
+    path = torchvision_file(weights)
     if not path.exists():
         previous = socket.getdefaulttimeout()
         socket.setdefaulttimeout(ANSWER_SECONDS)  # torch.hub has no time limit of its own
@@ -69,9 +71,13 @@ def fetch_from_hub(reference: str) -> Path:
         raise cannot_fetch(f"{_HUB_FILE} of {reference}", error, _ALTERNATIVES) from error
 
 
+def weights_on_hub(recipe: Recipe) -> list[str]:
+    return [recipe.weights] if recipe.weights and recipe.weights.startswith("hf:") else []
+
+
 def open_checkpoint(recipe: Recipe) -> tuple[dict[str, torch.Tensor], Weights]:
     origin = recipe.weights or ""
-    path = fetch_from_hub(origin) if origin.startswith("hf:") else Path(origin).expanduser()
+    path = fetch_from_hub(origin) if weights_on_hub(recipe) else Path(origin).expanduser()
     weights = Weights(origin, checked_hash(path, recipe.weights_sha256))
     return read_state(path, trusted=recipe.trust_code), weights
 

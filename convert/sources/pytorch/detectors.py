@@ -13,7 +13,8 @@ from torchvision.ops import clip_boxes_to_image
 
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
-from convert.recipe.types import Preprocessing
+from convert.recipe.tables import Preprocessing
+from convert.results.manifest import Nms
 
 
 def detector_preprocessing(name: str) -> Preprocessing:
@@ -44,7 +45,7 @@ class OneStage(torch.nn.Module):
         # The attribute's name marks these nodes for the FP16 stage: FP16 is half a pixel off at 1024.
         self.coordinates = _Decoder(model.box_coder, anchors, size)
         counts = model.anchor_generator.num_anchors_per_location()
-        self.suppression = {
+        self.suppression: Nms = {
             "box_format": "x1, y1, x2, y2 in the input's pixels",
             "background_class": 0 if self.is_ssd else None,
             "score_threshold": model.score_thresh,

@@ -1,7 +1,7 @@
 """The device on which PyTorch computes the reference."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -24,12 +24,18 @@ def find_device(name: str) -> tuple[torch.device, str]:
 def in_full_precision(device: torch.device) -> Iterator[None]:
     """A GPU may round FP32 products to TF32, which is ten times the limit on an FP32 model's error."""
     every: Any = torch.backends
-    backends = () if device.type == "cpu" else (every.cuda.matmul, every.cudnn.conv, every.cudnn.rnn)
-    before = [backend.fp32_precision for backend in backends]
-    for backend in backends:
-        backend.fp32_precision = "ieee"
-    try:
+    backends: tuple[Any, ...]
+    full: object
+    if hasattr(every.cudnn, "conv"):  # from PyTorch 2.9 on
+        backends, setting, full = (
+            (every.cuda.matmul, every.cudnn.conv, every.cudnn.rnn),
+            "fp32_precision",
+            "ieee",
+        )
+    else:
+        backends, setting, full = (every.cuda.matmul, every.cudnn), "allow_tf32", False
+    with ExitStack() as restored:
+        for backend in backends if device.type != "cpu" else ():
+            restored.callback(setattr, backend, setting, getattr(backend, setting))
+            setattr(backend, setting, full)
         yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision

@@ -1,5 +1,7 @@
 """Running and exporting a PyTorch module."""
 
+import dataclasses
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,17 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from convert.data.samples import Sample
 from convert.errors import BadInputError, ConversionError, brief
 from convert.graph.input_spec import InputSpec
-from convert.recipe.types import Preprocessing
 from convert.sources.named_outputs import named_outputs
 from convert.sources.pytorch.devices import find_device, in_full_precision
 from convert.sources.pytorch.torchscript_weights import weights_set_aside
-from convert.sources.source import Sample, Source, Weights
+from convert.sources.source import Provenance, Source
 from convert.system.arrays import Arrays
 
 _TORCHSCRIPT_MAX_OPSET = 20
 _DYNAMO_MIN_OPSET = 18
+_LIBRARIES = ("timm", "torch", "torchvision", "transformers")
 
 
 class Exportable(torch.nn.Module):
@@ -47,15 +50,30 @@ class Exportable(torch.nn.Module):
         return tuple(self._named_outputs(tensors).values())
 
     def as_source(
-        self, samples: list[Sample], weights: Weights, steps: Preprocessing | None, *, task: str | None,
-        notes: Sequence[str] = (), labels: list[str] | None = None,
-    ) -> Source:  # fmt: skip
-        exporters = self.exporters(samples[0].feed)
+        self,
+        samples: list[Sample],
+        provenance: Provenance,
+        *,
+        task: str | None,
+        origins: Sequence[str],
+        notes: Sequence[str] = (),
+    ) -> Source:
+        # A user's own module can be built with any of these.
+        versions = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if sys.modules.get(name)}
         return Source(
-            f"PyTorch {torch.__version__}", weights, self.inputs, steps, task, samples,
-            self.run, self.trace, self.selections, exporters, list(notes),
-            labels=labels, compute_on=self.compute_on,
-        )  # fmt: skip
+            framework=f"PyTorch {torch.__version__}",
+            provenance=dataclasses.replace(provenance, versions=versions),
+            inputs=self.inputs,
+            task=task,
+            samples=samples,
+            run=lambda feeds: list(map(self.run, feeds)),
+            exporters=self.exporters(samples[0].feed),
+            origins=origins,
+            notes=notes,
+            trace=self.trace,
+            top_k_calls=self.top_k_calls,
+            compute_on=self.compute_on,
+        )
 
     def compute_on(self, device: str) -> str:
         self.reference_device, name = find_device(device)
@@ -112,7 +130,7 @@ class Exportable(torch.nn.Module):
                 hook.remove()
         yield from seen
 
-    def selections(self, feed: Arrays) -> list[np.ndarray]:
+    def top_k_calls(self, feed: Arrays) -> list[np.ndarray]:
         with _TopKRecorder() as recorder:
             self.run(feed)
         return recorder.seen
@@ -132,10 +150,8 @@ class Exportable(torch.nn.Module):
                 # The exporter's own tracer cannot enter a module that is TorchScript already.
                 is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules())
                 module = torch.jit.trace(self, tensors, check_trace=False) if is_scripted else self
-                return torch.onnx.export(
-                    module, tensors, path, input_names=names, output_names=output_names,
-                    opset_version=opset, verbose=False, **options,
-                )  # fmt: skip
+                options |= {"input_names": names, "output_names": output_names, "opset_version": opset}
+                return torch.onnx.export(module, tensors, path, verbose=False, **options)
 
         def torchscript(path: Path, opset: int) -> None:
             if opset > _TORCHSCRIPT_MAX_OPSET:

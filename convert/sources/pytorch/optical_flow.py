@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from convert.recipe.types import Preprocessing
-from convert.sources.source import Sample
+from convert.data.samples import Sample
+from convert.recipe.tables import Preprocessing
 
 FRAMES = ("image1", "image2")
 FRAME_SIZE = (384, 512)

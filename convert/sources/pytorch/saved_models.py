@@ -1,5 +1,6 @@
 """Saved PyTorch models: `.pt2`, TorchScript and, with --trust-code, a pickled module."""
 
+import inspect
 import os
 import re
 import zipfile
@@ -13,11 +14,12 @@ from torch.utils import _pytree as pytree
 
 from convert.data.input_shapes import static_inputs
 from convert.errors import BadInputError, brief
-from convert.graph.signature import Port
+from convert.graph.input_spec import Port
 from convert.recipe.types import Recipe
+from convert.results.manifest import Weights
 from convert.sources.pytorch.checkpoints import WRAPPER_KEYS, read_saved
 from convert.sources.pytorch.user_modules import open_module
-from convert.sources.source import Source, Weights
+from convert.sources.source import Source
 from convert.sources.trust import untrusted
 from convert.sources.weights import has_own_weights
 from convert.system.hashing import sha256_of
@@ -32,7 +34,7 @@ _FORCE_SAFE_LOAD = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
 def open_saved(recipe: Recipe) -> Source:
-    path = Path(recipe.source).expanduser()
+    path = recipe.source_spec.path
     if recipe.weights:
         raise has_own_weights(path)
     members = _members(path)
@@ -60,7 +62,9 @@ class _Program(torch.nn.Module):
 
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         super().__init__()
-        self.graph_module = program.module(check_guards=False)  # its guards are Python source
+        # From PyTorch 2.9 on, it would build guards from Python source in the file.
+        has_guards = "check_guards" in inspect.signature(program.module).parameters
+        self.graph_module = program.module(check_guards=False) if has_guards else program.module()
         self.structure = program.call_spec.in_spec
         self.slots = _user_inputs(program)
 

@@ -5,22 +5,29 @@ from typing import Any
 import timm
 import torch
 
+from convert.data.dataset import Dataset
+from convert.data.images import Images
 from convert.data.input_shapes import static_inputs
-from convert.data.sample_files import read_samples
-from convert.data.samples import natural_samples
 from convert.errors import BadInputError, brief, did_you_mean
-from convert.graph.input_spec import InputSpec
-from convert.graph.signature import Port
-from convert.recipe.types import Preprocessing, Recipe
-from convert.sources.pytorch.checkpoints import fetch_from_hub, load_strictly, open_checkpoint, without_prefix
+from convert.graph.input_spec import InputSpec, Port
+from convert.recipe.tables import Preprocessing
+from convert.recipe.types import Recipe
+from convert.results.manifest import Weights
+from convert.sources.pytorch.checkpoints import (
+    fetch_from_hub,
+    load_strictly,
+    open_checkpoint,
+    weights_on_hub,
+    without_prefix,
+)
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
-from convert.sources.source import RANDOM_WEIGHTS, Source, Weights
+from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
 from convert.sources.weights import checked_hash
 
 
 def open_timm(recipe: Recipe) -> Source:
-    name = recipe.source.removeprefix("timm:").removeprefix("timm/")
+    name = recipe.source_spec.place.removeprefix("timm/")
     try:
         published = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # an unknown tag
@@ -30,15 +37,11 @@ def open_timm(recipe: Recipe) -> Source:
         raise BadInputError(f"timm has no model {name!r}.", fix)
     channels, height, width = published.input_size
     steps = recipe.preprocessing or Preprocessing(
-        int(height / published.crop_pct), height, published.interpolation, published.mean, published.std,
-    )  # fmt: skip
+        int(height / published.crop_pct), height, published.interpolation, published.mean, published.std
+    )
     size = (steps.crop, steps.crop) if recipe.preprocessing else (height, width)
     inputs = _inputs(recipe, recipe.arguments.get("in_chans", channels), size)
-    samples = (
-        read_samples(recipe.samples, inputs, steps)
-        if recipe.samples
-        else natural_samples(inputs, steps, None)
-    )
+    samples = Dataset(inputs, recipe.samples, [Images(steps)]).for_parity()
     with seeded():
         module, weights = (
             (_build(name, recipe), RANDOM_WEIGHTS)
@@ -49,7 +52,10 @@ def open_timm(recipe: Recipe) -> Source:
         if weights.random:
             condition(module, lambda: model.calibrate(samples))
     task = "classification" if getattr(module, "num_classes", 0) else "features"
-    return model.as_source(samples, weights, steps, task=task, labels=_labels(recipe, module))
+    origins = [f"hf:{published.hf_hub_id}"] if recipe.weights in (None, "DEFAULT") else weights_on_hub(recipe)
+    return model.as_source(
+        samples, Provenance(weights, steps, _labels(recipe, module)), task=task, origins=origins
+    )
 
 
 def _labels(recipe: Recipe, module: Any) -> list[str] | None:

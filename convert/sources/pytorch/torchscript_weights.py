@@ -3,54 +3,65 @@
 This reaches into the exporter's private module. Where that has changed, the export runs as usual.
 """
 
-import importlib
+import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
+import torch.onnx.utils
 
 from convert.graph.store import is_large, move_to_file
 
-_EXPORTER = "torch.onnx._internal.torchscript_exporter.utils"
+_EXPORTERS = (
+    "torch.onnx._internal.torchscript_exporter.utils",
+    "torch.onnx.utils",
+)  # from 2.9 on, and before
 _TO_GRAPH, _INFER_SHAPES = "_model_to_graph", "_jit_pass_onnx_graph_shape_type_inference"
 _TELLING_VALUES = 64
+_PATCHED = threading.Lock()  # the patches hold for the whole process
 
 
 @contextmanager
 def weights_set_aside(path: Path) -> Iterator[None]:
     """Within it, the exporter writes `path` with those weights as inputs. They then become external data."""
-    try:
-        exporter = importlib.import_module(_EXPORTER)
-        to_graph, infer_shapes = getattr(exporter, _TO_GRAPH), getattr(torch._C, _INFER_SHAPES)
-    except (ImportError, AttributeError):
-        yield
-        return
+    exporter = next(filter(None, map(sys.modules.get, _EXPORTERS)), None)
     aside: dict[str, np.ndarray] = {}
 
     def to_lean_graph(*arguments: Any, **options: Any) -> Any:
-        graph, weights, *rest = to_graph(*arguments, **options)
-        aside.update(_large_and_distinct(weights))
-        return graph, {name: tensor for name, tensor in weights.items() if name not in aside}, *rest
+        match result := to_graph(*arguments, **options):
+            case (graph, dict(weights), outputs) if threading.current_thread() is owner:
+                aside.update(_large_and_distinct(weights))
+                return graph, {name: each for name, each in weights.items() if name not in aside}, outputs
+        return result
 
-    def infer_from_types(graph: Any, weights: dict[str, Any], *rest: Any) -> Any:
+    def infer_from_types(*arguments: Any, **options: Any) -> Any:
         """No shape depends on the values of large float weights."""
-        return infer_shapes(
-            graph, {name: each for name, each in weights.items() if not _is_large(each)}, *rest
+        lean = (
+            {k: v for k, v in it.items() if not _is_large(v)} if isinstance(it, dict) else it
+            for it in arguments
         )
+        return infer_shapes(*lean, **options)
 
-    setattr(exporter, _TO_GRAPH, to_lean_graph)
-    setattr(torch._C, _INFER_SHAPES, infer_from_types)
-    try:
+    with _PATCHED, ExitStack() as restored:
+        owner = threading.current_thread()
+        to_graph: Any = getattr(exporter, _TO_GRAPH, None)
+        infer_shapes: Any = getattr(torch._C, _INFER_SHAPES, None)
+        for holder, name, patch in (
+            (exporter, _TO_GRAPH, to_lean_graph),
+            (torch._C, _INFER_SHAPES, infer_from_types),
+        ):
+            if hasattr(holder, name):
+                restored.callback(setattr, holder, name, getattr(holder, name))
+                setattr(holder, name, patch)
         yield
-    finally:
-        setattr(exporter, _TO_GRAPH, to_graph)
-        setattr(torch._C, _INFER_SHAPES, infer_shapes)
-    _put_back(aside, path)
+    if aside:
+        _put_back(aside, path)
 
 
 def _is_large(weight: Any) -> bool:

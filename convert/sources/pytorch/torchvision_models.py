@@ -7,17 +7,21 @@ from typing import Any
 import torch
 from torchvision import models
 
-from convert.data.images import PHOTOGRAPHS
-from convert.data.sample_files import read_samples
-from convert.data.samples import check_input_size, natural_samples
+from convert.data.dataset import Dataset
+from convert.data.images import PHOTOGRAPHS, Images
+from convert.data.samples import Sample
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
 from convert.graph.input_spec import InputSpec
 from convert.recipe.load import is_checkpoint, named_recipes
-from convert.recipe.types import Preprocessing, Recipe
+from convert.recipe.tables import Preprocessing
+from convert.recipe.types import Recipe
+from convert.results.manifest import Weights
 from convert.sources.pytorch.checkpoints import (
     fetch_from_torchvision,
     load_strictly,
     open_checkpoint,
+    torchvision_file,
+    weights_on_hub,
     without_prefix,
 )
 from convert.sources.pytorch.default_init import DefaultsPutOff, draw_remaining_defaults
@@ -25,7 +29,7 @@ from convert.sources.pytorch.detectors import OneStage, TwoStage, detector_prepr
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.optical_flow import FRAME_SIZE, FRAME_STEPS, FRAMES, FinalFlow, in_motion
 from convert.sources.pytorch.random_weights import batch_norms_of, condition, seeded
-from convert.sources.source import RANDOM_WEIGHTS, Sample, Source, Weights
+from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
 from convert.sources.weights import checked_hash
 
 _INCEPTION_FAMILY = ("inception_v3", "googlenet")
@@ -50,8 +54,7 @@ def open_torchvision(recipe: Recipe) -> Source:
     own_steps = _preprocessing(name, task, published)
     steps = recipe.preprocessing or own_steps
     inputs = _inputs(recipe, task, steps)
-    check_input_size(inputs)
-    samples = read_samples(recipe.samples, inputs, steps) if recipe.samples else _photographs(inputs, steps)
+    samples = _samples(inputs, steps, recipe.samples)
 
     notes = []
     arguments = {"weights_backbone": None} if task in ("segmentation", "detection") else {}
@@ -71,18 +74,11 @@ def open_torchvision(recipe: Recipe) -> Source:
 
     module = _as_exported(module, task, inputs[0])
     model = Exportable(module, inputs, by_keyword=False, outputs=recipe.outputs)
-    source = model.as_source(
-        samples,
-        weights,
-        steps,
-        task=_COMPARED_AS.get(task, task),
-        notes=notes,
-        labels=_labels(recipe, published),
-    )
-    return (
-        dataclasses.replace(source, suppression=module.suppression)
-        if isinstance(module, OneStage)
-        else source
+    nms = module.suppression if isinstance(module, OneStage) else None
+    provenance = Provenance(weights, steps, _labels(recipe, published), nms)
+    origins = [str(torchvision_file(published))] if published else weights_on_hub(recipe)
+    return model.as_source(
+        samples, provenance, task=_COMPARED_AS.get(task, task), origins=origins, notes=notes
     )
 
 
@@ -101,9 +97,9 @@ def _as_exported(module: torch.nn.Module, task: str, spec: InputSpec) -> torch.n
     return FinalFlow(module) if task == _FLOW else module
 
 
-def _photographs(inputs: list[InputSpec], steps: Preprocessing) -> list[Sample]:
-    samples = natural_samples(inputs, steps, None)
-    return in_motion(samples) if inputs[1:] else samples
+def _samples(inputs: list[InputSpec], steps: Preprocessing, path: Path | None = None) -> list[Sample]:
+    samples = Dataset(inputs, path, [Images(steps)]).for_parity()
+    return in_motion(samples) if inputs[1:] and not path else samples
 
 
 def _condition(module: torch.nn.Module, task: str, steps: Preprocessing) -> None:
@@ -111,7 +107,7 @@ def _condition(module: torch.nn.Module, task: str, steps: Preprocessing) -> None
     # BatchNorm's statistics need a batch. For a layer's scale, one photograph is enough.
     count = len(PHOTOGRAPHS) if batch_norms_of(module) or task != "classification" else 1
     inputs = [InputSpec(name, (count, 3, steps.crop, steps.crop)) for name in names]
-    batches = [torch.from_numpy(batch) for batch in _photographs(inputs, steps)[0].feed.values()]
+    batches = [torch.from_numpy(batch) for batch in _samples(inputs, steps)[0].feed.values()]
     condition(module, lambda: module(*batches), bare_head=task == "detection")
 
 

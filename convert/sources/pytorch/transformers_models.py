@@ -14,15 +14,19 @@ import torch
 import transformers
 from PIL import Image
 
-from convert.data.sample_files import read_samples
-from convert.data.samples import Tokenize, check_input_size, natural_samples
+from convert.data.dataset import Dataset, Preprocessor
+from convert.data.images import Images
+from convert.data.text import Texts
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
 from convert.graph.input_spec import SOLE_INPUT, InputSpec
-from convert.recipe.types import Preprocessing, Recipe
+from convert.recipe.source_spec import SourceSpec
+from convert.recipe.tables import Preprocessing
+from convert.recipe.types import Recipe
+from convert.results.manifest import Weights
 from convert.sources.hub import cannot_fetch, find_on_hub
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
-from convert.sources.source import RANDOM_WEIGHTS, Source, Weights
+from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
 from convert.sources.trust import untrusted
 from convert.system.arrays import Arrays
 from convert.system.hashing import sha256_of
@@ -76,7 +80,7 @@ def open_transformers(recipe: Recipe) -> Source:
             f"{recipe.source} brings its own weights.",
             "Leave out --weights, or give hf:./FOLDER as the source.",
         )
-    location = functools.cache(lambda: _locate(recipe.source, trusted=recipe.trust_code))
+    location = functools.cache(lambda: _locate(recipe.source_spec, trusted=recipe.trust_code))
     if recipe.weights == "random":
         config = _stated_config(recipe) or location().load(transformers.AutoConfig, **recipe.arguments)
         module, weights = _random_model(recipe.source, config), RANDOM_WEIGHTS
@@ -102,14 +106,17 @@ def open_transformers(recipe: Recipe) -> Source:
     accepted = inspect.signature(module.forward).parameters
     batch = recipe.batch or next((spec.shape[0] for spec in recipe.inputs if spec.shape), 1)
     inputs: list[InputSpec] = []
-    steps = tokenize = None
+    preprocessors: list[Preprocessor] = []
+    steps = None
     if "input_ids" in accepted:
-        inputs, tokenize = _text_inputs(location().load(transformers.AutoTokenizer), module, recipe, batch)
+        inputs, texts = _text_inputs(location().load(transformers.AutoTokenizer), module, recipe, batch)
+        preprocessors.append(texts)
     if "pixel_values" in accepted:
         if steps := recipe.preprocessing:
             size = steps.crop, steps.crop
         else:
             steps, size = _preprocessing(location().load(transformers.AutoImageProcessor), module.config)
+        preprocessors.insert(0, Images(steps))
         inputs.append(
             InputSpec("pixel_values", (batch, getattr(module.config, "num_channels", 3), *size), "float32")
         )
@@ -119,35 +126,34 @@ def open_transformers(recipe: Recipe) -> Source:
             "Export it yourself, then run: convert optimize MODEL.onnx",
         )
     inputs = _with_stated_shapes(inputs, recipe)
-    check_input_size(inputs)
-    samples = (
-        read_samples(recipe.samples, inputs, steps, tokenize)
-        if recipe.samples
-        else natural_samples(inputs, steps, tokenize)
-    )
+    samples = Dataset(inputs, recipe.samples, preprocessors).for_parity()
 
     # A detector also returns the state of every layer, for training.
     model = Exportable(
         module, inputs, by_keyword=True, outputs=recipe.outputs or (() if task else ("logits", "pred_boxes"))
     )
     if weights.random:
-        calibration = natural_samples([_resized(spec, batch=4) for spec in inputs], steps, tokenize)[0]
+        calibration = next(iter(Dataset([_resized(spec, batch=4) for spec in inputs], None, preprocessors)))
         with seeded():
             condition(module, lambda: model.run(calibration.feed), bare_head=task is None)
     names = {} if task == "features" else module.config.id2label or {}
     labels = [str(names.get(index, index)) for index in range(max(names, default=-1) + 1)]
-    source = model.as_source(samples, weights, steps, task=task, notes=notes, labels=labels or None)
+    origins = [recipe.source] if recipe.source_spec.is_on_hub and location.cache_info().currsize else []
+    provenance = Provenance(weights, steps, labels or None)
+    source = model.as_source(samples, provenance, task=task, origins=origins, notes=notes)
     return dataclasses.replace(
         source, framework=f"{source.framework}, transformers {transformers.__version__}"
     )
 
 
-def _locate(reference: str, *, trusted: bool) -> _Location:
-    name = reference.removeprefix("hf:")
-    if name.startswith((".", "/", "~")):
-        if not (Path(name).expanduser() / "config.json").is_file():
-            raise BadInputError(f"{name} holds no config.json.", "Give a folder written by save_pretrained.")
-        return _Location(reference, str(Path(name).expanduser()), {}, trusted)
+def _locate(spec: SourceSpec, *, trusted: bool) -> _Location:
+    reference = str(spec)
+    if spec.is_path:
+        if not (spec.path / "config.json").is_file():
+            raise BadInputError(
+                f"{spec.place} holds no config.json.", "Give a folder written by save_pretrained."
+            )
+        return _Location(reference, str(spec.path), {}, trusted)
     found = find_on_hub(reference, _WEIGHTS_FILES, _ALTERNATIVES)
     return _Location(
         reference,
@@ -214,7 +220,7 @@ def _load_model(location: _Location, config: Any) -> tuple[Any, Weights]:
     )
 
 
-def _text_inputs(tokenizer: Any, module: Any, recipe: Recipe, batch: int) -> tuple[list[InputSpec], Tokenize]:
+def _text_inputs(tokenizer: Any, module: Any, recipe: Recipe, batch: int) -> tuple[list[InputSpec], Texts]:
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise BadInputError(
             f"{recipe.source} has no tokenizer files.", "Save the tokenizer beside the model."
@@ -236,7 +242,7 @@ def _text_inputs(tokenizer: Any, module: Any, recipe: Recipe, batch: int) -> tup
         tokens = tokenizer(text, padding="max_length", truncation=True, max_length=length)
         return {name: np.array(tokens[name][:length], dtypes.get(name) or "int64") for name in names}
 
-    return [InputSpec(name, (batch, length), dtypes.get(name) or "int64") for name in names], tokenize
+    return [InputSpec(name, (batch, length), dtypes.get(name) or "int64") for name in names], Texts(tokenize)
 
 
 def _preprocessing(processor: Any, config: Any) -> tuple[Preprocessing, tuple[int, int]]:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 import torch
 
-from convert.data.dataset import own_samples
+from convert.data.dataset import samples_for
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
+from convert.results.manifest import Weights
 from convert.sources import user_code
-from convert.sources.pytorch.checkpoints import load_strictly, open_checkpoint
+from convert.sources.pytorch.checkpoints import load_strictly, open_checkpoint, weights_on_hub
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
-from convert.sources.source import RANDOM_WEIGHTS, Source, Weights
+from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
 
 
 def open_callable(recipe: Recipe) -> Source | None:
@@ -35,7 +36,7 @@ def open_module(
         load_strictly(module, state, weights.source, recipe.source)
     inputs = inputs or _stated_inputs(recipe, module)
     tables = [layer.num_embeddings for layer in module.modules() if isinstance(layer, torch.nn.Embedding)]
-    samples, notes = own_samples(recipe, inputs, {spec.name: min(tables) for spec in inputs if tables})
+    samples, notes = samples_for(recipe, inputs, {spec.name: min(tables) for spec in inputs if tables})
     by_keyword = {spec.name for spec in inputs} <= _parameters(module).keys()
     model = Exportable(module, inputs, by_keyword=by_keyword, outputs=recipe.outputs, sole_output="output")
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
@@ -47,7 +48,13 @@ def open_module(
             for layer in module.modules():
                 getattr(layer, "reset_parameters", lambda: None)()
             condition(module, lambda: model.calibrate(samples))
-    return model.as_source(samples, weights, recipe.preprocessing, task=None, notes=notes)
+    return model.as_source(
+        samples,
+        Provenance(weights, recipe.preprocessing),
+        task=None,
+        origins=weights_on_hub(recipe),
+        notes=notes,
+    )
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:

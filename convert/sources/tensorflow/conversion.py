@@ -28,6 +28,7 @@ def _update_without_leak(node: Any, *arguments: Any, **options: Any) -> None:
     _update_proto(node, *arguments, **options)
 
 
+# pyproject.toml caps tf2onnx for this.
 _update_proto, Node.update_proto = Node.update_proto, _update_without_leak
 
 
@@ -65,17 +66,26 @@ def lite_to_onnx(
 
 
 def _translated(
-    graph: Any, inputs: dict[str, str], outputs: dict[str, str], opset: int, nchw: Sequence[str],
+    graph: Any,
+    inputs: dict[str, str],
+    outputs: dict[str, str],
+    opset: int,
+    nchw: Sequence[str],
     **options: str,
-) -> onnx.ModelProto:  # fmt: skip
+) -> onnx.ModelProto:
     """`inputs` and `outputs` map TensorFlow's names to the user's."""
 
     def unoptimised() -> Any:
         return tfonnx.process_tf_graph(
-            graph, continue_on_error=True, opset=min(opset, _NEWEST_OPSET),
-            input_names=list(inputs), output_names=list(outputs), tensors_to_rename=inputs | outputs,
-            inputs_as_nchw=[tensor for tensor, name in inputs.items() if name in nchw], **options,
-        )  # fmt: skip
+            graph,
+            continue_on_error=True,
+            opset=min(opset, _NEWEST_OPSET),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            tensors_to_rename=inputs | outputs,
+            inputs_as_nchw=[tensor for tensor, name in inputs.items() if name in nchw],
+            **options,
+        )
 
     try:
         plain = unoptimised()

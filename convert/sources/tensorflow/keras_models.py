@@ -17,13 +17,15 @@ import tensorflow as tf
 
 from convert.data.input_shapes import static_inputs
 from convert.errors import BadInputError, brief, did_you_mean
-from convert.graph.signature import Port
-from convert.recipe.types import Preprocessing, Recipe
+from convert.graph.input_spec import Port
+from convert.recipe.tables import Preprocessing
+from convert.recipe.types import Recipe
+from convert.results.manifest import Weights
 from convert.sources import user_code
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch
-from convert.sources.source import RANDOM_WEIGHTS, SEED, Weights
+from convert.sources.source import RANDOM_WEIGHTS, SEED
 from convert.sources.tensorflow.keras_random import condition
-from convert.sources.tensorflow.model import Model, from_function, port_of
+from convert.sources.tensorflow.model import LoadedModel, from_function, port_of
 from convert.sources.trust import untrusted
 from convert.sources.weights import checked_hash, has_own_weights
 from convert.system.arrays import Arrays
@@ -32,9 +34,9 @@ _CODE_LAYER = re.compile(r'"class_name": *"(Lambda|TFSMLayer|TorchModuleWrapper)
 _CHANNELS = 3
 
 
-def from_application(recipe: Recipe) -> Model:
+def from_application(recipe: Recipe) -> LoadedModel:
     known = {name: each for name, each in vars(keras.applications).items() if inspect.isfunction(each)}
-    wanted = recipe.source.removeprefix("keras:")
+    wanted = recipe.source_spec.place
     name = next((name for name in known if name.lower() == wanted.lower()), None)
     if name is None:
         fix = did_you_mean(wanted, known) or "Name one of keras.applications, such as keras:ResNet50."
@@ -64,7 +66,8 @@ def from_application(recipe: Recipe) -> Model:
     return model
 
 
-def from_file(path: Path, recipe: Recipe) -> Model:
+def from_file(recipe: Recipe) -> LoadedModel:
+    path = recipe.source_spec.path
     if recipe.weights == "random":
         raise has_own_weights(path)
     try:
@@ -83,7 +86,7 @@ def from_file(path: Path, recipe: Recipe) -> Model:
     return _from_network(network, recipe, own if not recipe.weights else None)
 
 
-def from_callable(recipe: Recipe) -> Model | None:
+def from_callable(recipe: Recipe) -> LoadedModel | None:
     keras.utils.set_random_seed(SEED)
     network = user_code.call(recipe)
     if not isinstance(network, keras.layers.Layer | tf.Module):
@@ -93,7 +96,7 @@ def from_callable(recipe: Recipe) -> Model | None:
 
 def _from_network(
     network: Any, recipe: Recipe, weights: Weights | None, sole_input: str | None = None
-) -> Model:
+) -> LoadedModel:
     structure, ports = _declared_inputs(network, recipe)
     if sole_input:
         ports = [Port(sole_input, ports[0].dtype, ports[0].shape)]

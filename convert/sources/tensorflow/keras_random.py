@@ -31,9 +31,11 @@ def condition(network: Any, run_in_training_mode: Callable[[], Any]) -> None:
     rescaled = [] if norms else [layer for layer in layers if isinstance(layer, _WEIGHTED)]
     for layer in rescaled:
         layer.call = _rescaling(layer)
-    run_in_training_mode()
-    for layer in rescaled:
-        del layer.call
+    try:
+        run_in_training_mode()
+    finally:
+        for layer in rescaled:
+            del layer.call
 
 
 def _rescaling(layer: Any) -> Callable[..., Any]:

@@ -9,17 +9,16 @@ import onnx
 import tensorflow as tf
 
 from convert.errors import BadInputError, brief
-from convert.graph.input_spec import InputSpec
-from convert.graph.signature import Port
-from convert.recipe.types import Preprocessing
+from convert.graph.input_spec import InputSpec, Port
+from convert.recipe.tables import Preprocessing
+from convert.results.manifest import Weights
 from convert.sources.named_outputs import named_outputs
-from convert.sources.source import Weights
 from convert.sources.tensorflow.conversion import function_to_onnx
 from convert.system.arrays import Arrays
 
 
 @dataclass
-class Model:
+class LoadedModel:
     inputs: list[InputSpec]
     # Takes the opset, and the inputs to make NCHW.
     export: Callable[[int, Sequence[str]], onnx.ModelProto]
@@ -37,7 +36,7 @@ def from_function(
     inputs: list[InputSpec],
     chosen: Sequence[str],
     weights: Weights,
-) -> Model:
+) -> LoadedModel:
     """`function` takes the inputs by name, and returns tensors in any structure."""
 
     def flat(*tensors: Any) -> dict[str, Any]:
@@ -65,7 +64,7 @@ def from_function(
 
     tables = [shape[0] for shape in _gathered_shapes(concrete)]
     limits = {spec.name: min(tables) for spec in inputs if tables}
-    return Model(inputs, export, run, lambda _: weights, index_limits=limits, owner=function)
+    return LoadedModel(inputs, export, run, lambda _: weights, index_limits=limits, owner=function)
 
 
 def port_of(name: str, tensor: Any) -> Port:

@@ -1,70 +1,67 @@
 """The main process's side. TensorFlow never frees its memory, and can crash beside PyTorch."""
 
 import importlib.util
-import pickle
-import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from convert.errors import BadInputError, ConversionError, MissingRequirementError
-from convert.graph.input_spec import InputSpec
-from convert.recipe.types import Preprocessing, Recipe
-from convert.sources.source import Sample, Source, Weights
+import numpy as np
+
+from convert.data.samples import digest_of_arrays
+from convert.errors import ConversionError, MissingRequirementError
+from convert.recipe.types import Recipe
+from convert.sources.source import Source
+from convert.sources.tensorflow.worker import convert_and_run, run_again
 from convert.system.arrays import Arrays
-from convert.system.processes import run_worker
+from convert.system.worker import call_in_worker
 
-REQUEST, ANSWER, MODEL = "recipe.pickle", "answer.pickle", "model.onnx"
-_EXPORTER = "tf2onnx"
-
-
-@dataclass(frozen=True)
-class Answer:
-    """Beside the worker's ONNX file."""
-
-    framework: str
-    weights: Weights
-    inputs: list[InputSpec]
-    preprocessing: Preprocessing | None
-    task: str | None
-    samples: list[Sample]
-    outputs: list[Arrays]
-    notes: list[str]
+EXPORTER = "tf2onnx"
 
 
 def open_tensorflow(recipe: Recipe, scratch: Path) -> Source | None:
     """None when a callable returns no TensorFlow model."""
     _check_installed()
-    for flag, is_given in (
-        ("exporter", recipe.exporter != "auto"),
-        ("reference-device", recipe.reference_device != "cpu"),
-    ):
-        if is_given:
-            raise BadInputError(f"--{flag} applies only to PyTorch models.", "Leave it out.")
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    (folder / REQUEST).write_bytes(pickle.dumps(recipe))
-    try:
-        run_worker([sys.executable, "-P", "-m", f"{__package__}.worker", folder])
-    except ConversionError as error:
-        raise ConversionError(
-            f"TensorFlow stopped on {recipe.source}: {error.cause.rstrip('.')}.",
-            "If it was killed, the machine lacks memory. --verbose shows its output.",
-        ) from error
-    answer: Answer | Exception | None = pickle.loads((folder / ANSWER).read_bytes())
-    if isinstance(answer, Exception):
-        raise answer
-    if answer is None:
+    file, what = Path(tempfile.mkdtemp(dir=scratch), "model.onnx"), f"TensorFlow, on {recipe.source},"
+    if (converted := call_in_worker(partial(convert_and_run, recipe, file), what)) is None:
         return None
-    outputs = {id(sample.feed): arrays for sample, arrays in zip(answer.samples, answer.outputs, strict=True)}
+    samples = [sample.feed for sample in converted.samples]
+    known = {
+        sample.digest: outputs for sample, outputs in zip(converted.samples, converted.outputs, strict=True)
+    }
+
+    def run(feeds: Sequence[Arrays]) -> list[Arrays]:
+        """A call with new inputs loads the model again, so give it many at once."""
+        if all(stored := [known.get(digest_of_arrays(feed)) for feed in feeds]):
+            return [outputs for outputs in stored if outputs]
+        first, *outputs = call_in_worker(partial(run_again, recipe, samples, [samples[0], *feeds]), what)
+        if not all(_are_alike(first[name], array) for name, array in converted.outputs[0].items()):
+            raise ConversionError(
+                f"{recipe.source} is another model each time it is loaded.",
+                "Save it to a file, and give that.",
+            )
+        return outputs
 
     def export(path: Path, _opset: int) -> None:
-        (folder / MODEL).rename(path)
+        file.rename(path)
 
     return Source(
-        answer.framework, answer.weights, answer.inputs, answer.preprocessing, answer.task, answer.samples,
-        run=lambda feed: outputs[id(feed)], trace=lambda _: iter(()), selections=lambda _: [],
-        exporters={_EXPORTER: export}, notes=answer.notes, channels_last=True,
-    )  # fmt: skip
+        framework=converted.framework,
+        provenance=converted.provenance,
+        inputs=converted.inputs,
+        task=converted.task,
+        samples=converted.samples,
+        run=run,
+        exporters={EXPORTER: export},
+        origins=(),
+        notes=converted.notes,
+    )
+
+
+def _are_alike(got: np.ndarray, want: np.ndarray) -> bool:
+    if got.shape != want.shape or want.dtype.kind != "f":
+        return np.array_equal(got, want)
+    return np.allclose(got, want, 0, 1e-5 * np.abs(want[np.isfinite(want)]).max(initial=0), equal_nan=True)
 
 
 def _check_installed() -> None:

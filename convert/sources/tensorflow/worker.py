@@ -1,51 +1,95 @@
-"""Loads a TensorFlow model, converts it, and runs it on the samples.
-
-PYTHON -P -m convert.sources.tensorflow.worker FOLDER
-"""
+"""What runs in TensorFlow's own process: loading a model, converting it, and running it."""
 
 import dataclasses
+import importlib.metadata
 import os
-import pickle
-import sys
-import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 
-from convert.data.dataset import own_samples
+from convert.data.dataset import samples_for
 from convert.data.images import channel_axis
-from convert.errors import BadInputError, ConversionError, ConvertError, brief, require
+from convert.data.samples import Sample
+from convert.errors import BadInputError, require
 from convert.graph.input_spec import InputSpec
 from convert.graph.signature import set_shape
+from convert.recipe.source_spec import SAVED_MODEL
 from convert.recipe.types import DEFAULT_OPSET, Recipe
-from convert.sources.tensorflow.source import ANSWER, MODEL, REQUEST, Answer
+from convert.sources.source import Provenance
+from convert.system.arrays import Arrays
+
+if TYPE_CHECKING:
+    from convert.sources.tensorflow.model import LoadedModel
 
 
-def convert_and_run(recipe: Recipe, path: Path) -> Answer | None:
-    tf = require("tensorflow", "tensorflow")
-    tf.config.set_visible_devices([], "GPU")  # the reference is the CPU's, as for PyTorch
-    from convert.sources.tensorflow.loading import load
+@dataclass(frozen=True)
+class Converted:
+    """What comes back beside the ONNX file."""
 
+    framework: str
+    provenance: Provenance
+    inputs: list[InputSpec]
+    task: str | None
+    samples: list[Sample]
+    outputs: list[Arrays]
+    notes: list[str]
+
+
+def load(recipe: Recipe) -> "LoadedModel | None":
+    """None when a callable returns no TensorFlow model."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    require("tensorflow", "tensorflow").config.set_visible_devices([], "GPU")  # the reference is the CPU's
+    kind = recipe.source_spec.kind
+    if recipe.signature and kind is not SAVED_MODEL:
+        raise BadInputError("--signature applies only to a SavedModel.", "Leave it out.")
+    module, _, function = ((kind and kind.loader) or "keras_models:from_callable").partition(":")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), function)(recipe)
+
+
+def framework_name() -> str:
+    return f"TensorFlow {require('tensorflow', 'tensorflow').__version__}"
+
+
+def convert_and_run(recipe: Recipe, path: Path) -> Converted | None:
     if (model := load(recipe)) is None:
         return None
-    moved = [spec.name for spec in model.inputs if recipe.nchw and _is_channels_last_image(spec)]
-    if recipe.nchw and not moved:
-        raise BadInputError(
-            f"--nchw needs a channels-last image, not {', '.join(map(str, model.inputs))}.",
-            "Leave it out.",
-        )
+    moved = _moved(recipe, model)
     inputs = [_channels_first(spec) if spec.name in moved else spec for spec in model.inputs]
     steps = recipe.preprocessing or model.preprocessing
-    samples, notes = own_samples(dataclasses.replace(recipe, preprocessing=steps), inputs, model.index_limits)
-    feeds = [
-        {name: array.transpose(0, 2, 3, 1) if name in moved else array for name, array in sample.feed.items()}
-        for sample in samples
-    ]
-    weights = model.prepare(feeds)
+    samples, notes = samples_for(dataclasses.replace(recipe, preprocessing=steps), inputs, model.index_limits)
+    feeds = [own_feed(recipe, model, sample.feed) for sample in samples]
+    versions = {name: importlib.metadata.version(name) for name in ("keras", "tf2onnx")}
+    provenance = Provenance(model.prepare(feeds), steps, channels_last=True, versions=versions)
     # Before it is run: a graph that reads or writes files has no ONNX form, and stops here.
     _write(model.export(recipe.opset or DEFAULT_OPSET, moved), inputs, path)
-    outputs = [model.run(feed) for feed in feeds]
-    return Answer(f"TensorFlow {tf.__version__}", weights, inputs, steps, model.task, samples, outputs, notes)
+    return Converted(
+        framework_name(), provenance, inputs, model.task, samples, list(map(model.run, feeds)), notes
+    )
+
+
+def run_again(recipe: Recipe, samples: Sequence[Arrays], feeds: Sequence[Arrays]) -> list[Arrays]:
+    """`samples` are those of the conversion, on which random weights were calibrated."""
+    model = load(recipe)
+    assert model is not None
+    model.prepare([own_feed(recipe, model, each) for each in samples])
+    return [model.run(own_feed(recipe, model, each)) for each in feeds]
+
+
+def own_feed(recipe: Recipe, model: "LoadedModel", feed: Arrays) -> Arrays:
+    """Channels-last again, after --nchw."""
+    moved = _moved(recipe, model)
+    return {name: array.transpose(0, 2, 3, 1) if name in moved else array for name, array in feed.items()}
+
+
+def _moved(recipe: Recipe, model: "LoadedModel") -> list[str]:
+    moved = [spec.name for spec in model.inputs if recipe.nchw and _is_channels_last_image(spec)]
+    if recipe.nchw and not moved:
+        cause = f"--nchw needs a channels-last image, not {', '.join(map(str, model.inputs))}."
+        raise BadInputError(cause, "Leave it out.")
+    return moved
 
 
 def _write(model: onnx.ModelProto, inputs: list[InputSpec], path: Path) -> None:
@@ -62,25 +106,3 @@ def _is_channels_last_image(spec: InputSpec) -> bool:
 
 def _channels_first(spec: InputSpec) -> InputSpec:
     return dataclasses.replace(spec, shape=tuple(spec.shape[axis] for axis in (0, 3, 1, 2)))
-
-
-def main(folder: Path) -> None:
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    answer: object
-    try:
-        answer = convert_and_run(pickle.loads((folder / REQUEST).read_bytes()), folder / MODEL)
-    except Exception as error:
-        traceback.print_exc()
-        # The main process cannot unpickle TensorFlow's own errors.
-        answer = (
-            error
-            if isinstance(error, ConvertError | MemoryError | OSError)
-            else ConversionError(
-                f"TensorFlow failed: {type(error).__name__}: {brief(error)}", "--verbose shows the traceback."
-            )
-        )
-    (folder / ANSWER).write_bytes(pickle.dumps(answer))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -88,7 +88,7 @@ class Layouts:
         return rule(self, node, sizes, [each for each in inputs if each])
 
 
-Rule = Callable[[Layouts, Node, tuple[int, ...], list[Layout]], Layout | None]
+LayoutRule = Callable[[Layouts, Node, tuple[int, ...], list[Layout]], Layout | None]
 
 
 def _sizes(value: Value) -> tuple[int, ...] | None:
@@ -207,13 +207,13 @@ def _recurrent(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: lis
     return None if node.attribute("layout") else Layout.packed(sizes)
 
 
-def _for(operators: str, rule: Rule) -> dict[str, Rule]:
+def _for(operators: str, rule: LayoutRule) -> dict[str, LayoutRule]:
     return dict.fromkeys(operators.split(), rule)
 
 
 _NEVER_SCALAR = ("DequantizeLinear", "DynamicQuantizeLinear", "GatherND", "QuantizeLinear")
 _VIEWS = (_transpose, _slice, _same, _expand, _cropped, _einsum)
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, LayoutRule] = {
     **_for("ConstantOfShape DepthToSpace EyeLike Flatten Gather GatherElements GatherND Gemm", _standard),
     **_for(
         "GroupNormalization MatMul MatMulInteger OneHot QLinearMatMul Range Shape SpaceToDepth", _standard

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
+from convert.data.samples import Sample
 from convert.graph.store import store_model
 from convert.passes.fp16.ranges import scan
-from convert.runtime.type_inference import typed
-from convert.sources.source import Sample
+from convert.runtime.type_inference import with_types
 from tests.models import build
 
 
 def peaks(folder, model, *inputs):
     samples = [Sample("", "user", {"x": np.float32(values)}) for values in inputs]
-    return scan(typed(store_model(model, folder)), samples)[1]
+    return scan(with_types(store_model(model, folder)), samples)[1]
 
 
 @pytest.mark.parametrize("opset", [11, 17, 21])

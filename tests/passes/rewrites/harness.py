@@ -11,10 +11,10 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from convert.checks.audit import audit_model
+from convert.data.samples import Sample
 from convert.graph.store import StoredModel
 from convert.passes.rewrites.apply import rewrite_nodes
 from convert.runtime.evaluate import evaluate
-from convert.sources.source import Sample
 from tests.models import run_plainly
 
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0]

@@ -65,7 +65,7 @@ def test_rtdetr_with_random_weights_needs_no_download(monkeypatch):
         with_options(find_recipe("rtdetr"), {"weights": "random", "inputs": ["pixel_values:1x3x160x160"]}),
         None,
     )
-    outputs = source.run(source.samples[0].feed)
+    (outputs,) = source.run([source.samples[0].feed])
     assert {name: array.shape for name, array in outputs.items()} == {
         "logits": (1, 300, 80),
         "pred_boxes": (1, 300, 4),

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from convert.checks.checker import Checker, Comparison
 from convert.checks.parity import differences
 from convert.graph.store import StoredModel
-from convert.passes.fp16.safe import Shortfall
+from convert.passes.fp16.safe import Miss
+from convert.precision import FP16
 from convert.results.parity import SampleParity
 
 _MARGIN = 0.5  # the share of the tolerance that the search aims to stay within
@@ -16,18 +17,18 @@ _WORST_SAMPLES = 2
 _SMALL_MODEL = 1 << 20
 
 
-def judge_for(model: StoredModel, checker: Checker) -> Callable[[StoredModel], Shortfall | None]:
+def judge_for(model: StoredModel, checker: Checker) -> Callable[[StoredModel], Miss | None]:
     """`model` is the FP32 one."""
-    checker = strict = dataclasses.replace(checker, always_fp16_limit=True)
+    checker = strict = dataclasses.replace(checker, precision=FP16)
     if model.size < _SMALL_MODEL and checker.reference.selections:
-        strict = dataclasses.replace(checker, reference=dataclasses.replace(checker.reference, selections=()))
+        strict = checker.against(selections=())
 
     @functools.cache
     def was_already_wrong() -> bool:
-        """No FP32 region mends what an earlier stage broke."""
+        """No FP32 region repairs what an earlier stage broke."""
         return bool(checker.compare(model).differences)
 
-    def judge(candidate: StoredModel) -> Shortfall | None:
+    def judge(candidate: StoredModel) -> Miss | None:
         comparison = strict.compare(candidate)
         narrow = differences(comparison.outputs, comparison.tolerance * _MARGIN, checker.tolerances.agreement)
         fails = bool((comparison if strict is checker else checker.compare(candidate)).differences)
@@ -38,7 +39,7 @@ def judge_for(model: StoredModel, checker: Checker) -> Callable[[StoredModel], S
         blamed = names.index((comparison.differences or narrow)[0].sample or "")
         worst = sorted(range(len(names)), key=lambda index: (index != blamed, -errors[index]))
         on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst[:_WORST_SAMPLES]))
-        return Shortfall(fails, max(errors), lambda other: _squared_error(on_worst.compare(other)))
+        return Miss(fails, max(errors), lambda other: _squared_error(on_worst.compare(other)))
 
     return judge
 

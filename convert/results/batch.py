@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convert.errors import EXIT_CHECK_FAILED, ConvertError
-from convert.results.commands import ConversionResult
+from convert.results.conversion import ConversionResult
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ HEAVY = frozenset(
 _LARGE_TABLE = 1 << 20
 
 
-class Facts:
+class Analysis:
     def __init__(self, model: StoredModel, peaks: Mapping[str, float]) -> None:
         """`model` must be typed, and `peaks` measured on it."""
         self.folder = model.folder

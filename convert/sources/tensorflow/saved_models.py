@@ -12,14 +12,12 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from convert.data.input_shapes import static_inputs
 from convert.errors import BadInputError, brief, did_you_mean
-from convert.graph.signature import Port
+from convert.graph.input_spec import Port
 from convert.recipe.types import Recipe
-from convert.sources import user_code
+from convert.results.manifest import Weights
 from convert.sources.named_outputs import choose
-from convert.sources.source import Weights
-from convert.sources.tensorflow import keras_models
 from convert.sources.tensorflow.conversion import lite_to_onnx
-from convert.sources.tensorflow.model import Model, from_function, port_of
+from convert.sources.tensorflow.model import LoadedModel, from_function, port_of
 from convert.sources.trust import untrusted
 from convert.sources.weights import has_own_weights
 from convert.system.arrays import Arrays
@@ -30,25 +28,8 @@ _RUNS_CODE = {"EagerPyFunc", "PyFunc", "PyFuncStateless", "WriteFile"}
 _NO_RESULT = {"Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault"}
 
 
-def load(recipe: Recipe) -> Model | None:
-    path = Path(recipe.source).expanduser()
-    path = path.parent if path.name == "saved_model.pb" else path
-    if recipe.signature and not path.is_dir():
-        raise BadInputError("--signature applies only to a SavedModel.", "Leave it out.")
-    if recipe.source.startswith("keras:"):
-        return keras_models.from_application(recipe)
-    if user_code.is_callable(recipe.source):
-        return keras_models.from_callable(recipe)
-    if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
-        return keras_models.from_file(path, recipe)
-    if recipe.weights:
-        raise has_own_weights(path)
-    if path.is_dir():
-        return _saved_model(path, recipe)
-    return (_lite if path.suffix.lower() == ".tflite" else _frozen_graph)(path, recipe)
-
-
-def _saved_model(folder: Path, recipe: Recipe) -> Model:
+def from_saved_model(recipe: Recipe) -> LoadedModel:
+    folder = _path(recipe)
     graphs = _parsed(SavedModel, folder / "saved_model.pb").meta_graphs
     _refuse_code(folder, (each.graph_def for each in graphs), recipe)
     try:
@@ -77,7 +58,8 @@ def _saved_model(folder: Path, recipe: Recipe) -> Model:
     )
 
 
-def _frozen_graph(path: Path, recipe: Recipe) -> Model:
+def from_frozen_graph(recipe: Recipe) -> LoadedModel:
+    path = _path(recipe)
     graph_def = _parsed(tf.compat.v1.GraphDef, path)
     _refuse_code(path, [graph_def], recipe)
     if any(node.op in ("VariableV2", "VarHandleOp") for node in graph_def.node):
@@ -111,7 +93,8 @@ def _frozen_graph(path: Path, recipe: Recipe) -> Model:
     return from_function(call, inputs, (), Weights(path.name, sha256_of(path)))
 
 
-def _lite(path: Path, recipe: Recipe) -> Model:
+def from_lite(recipe: Recipe) -> LoadedModel:
+    path = _path(recipe)
     try:
         # Delegates trade exactness for speed, and this is the reference.
         resolver = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -158,7 +141,13 @@ def _lite(path: Path, recipe: Recipe) -> Model:
         names = ({each["name"]: name for name, each in side.items()} for side in (fed, returned))
         return lite_to_onnx(path, next(names), next(names), opset, nchw)
 
-    return Model(inputs, export, run, lambda _: Weights(path.name, sha256_of(path)))
+    return LoadedModel(inputs, export, run, lambda _: Weights(path.name, sha256_of(path)))
+
+
+def _path(recipe: Recipe) -> Path:
+    if recipe.weights:
+        raise has_own_weights(recipe.source_spec.path)
+    return recipe.source_spec.path
 
 
 def _is_read(operation: Any) -> bool:

@@ -1,0 +1,1 @@
+"""A bundle on disk: its layout, reading it, and writing it whole or not at all."""

@@ -1,0 +1,146 @@
+"""Where a bundle may go, and how it appears there whole or not at all."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convert.bundle.layout import (
+    INPUTS,
+    MANIFEST,
+    MODEL,
+    REFERENCE,
+    REPORT,
+    SCRATCH_PREFIX,
+    SELECTIONS,
+    failed_folder,
+    stored_manifest,
+)
+from convert.bundle.reading import Bundle
+from convert.errors import BadInputError, brief
+from convert.results.manifest import FileRecord, Manifest
+from convert.system.arrays import Arrays, save_arrays, save_numbered
+from convert.system.folders import locked, swap_in
+from convert.system.hashing import sha256_of
+from convert.system.processes import scratch_folder
+
+_DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+
+Json = dict[str, Any]
+Render = Callable[[Manifest], str]
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse, before any work is done, a folder that cannot be written or holds someone's files."""
+    try:
+        for candidate in (folder, failed_folder(folder)):
+            _check_replaceable(candidate)
+        parent = next(path for path in folder.resolve().parents if path.exists())
+        # Trying is the only test that holds for root, read-only mounts and network shares alike.
+        tempfile.TemporaryFile(dir=parent).close()
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or brief(error)
+        raise BadInputError(
+            f"Cannot write to {folder}: {cause}.", "Choose another folder with -o."
+        ) from error
+
+
+@contextmanager
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder on the destination's file system, gone again unless it is published."""
+    parent = folder.resolve().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(parent, prefix=SCRATCH_PREFIX) as scratch:
+        (scratch / "bundle").mkdir()  # mkdtemp's own mode would hide the bundle from other users
+        yield scratch / "bundle"
+
+
+def publish(staged: Path, folder: Path) -> None:
+    folder = folder.resolve()
+    _flush(staged)
+    with locked(folder.parent):
+        _check_replaceable(folder)
+        swap_in(staged, folder)
+
+
+def amend(folder: Path, change: Callable[[Bundle], Json], render: Render) -> None:
+    """Rewrites the manifest and the report, each in one step. Concurrent amendments all take effect."""
+    folder = folder.resolve()
+    with locked(folder.parent), scratch_folder(folder, prefix=SCRATCH_PREFIX) as staged:
+        write_manifest(staged, change(Bundle(folder)), render)
+        _flush(staged)
+        for name in (MANIFEST, REPORT):
+            (staged / name).replace(folder / name)
+
+
+def write_samples(
+    staged: Path, feeds: Sequence[Arrays], reference: Sequence[Arrays], selections: Sequence[Arrays] = ()
+) -> None:
+    """Inputs are stacked by name, as --samples reads them. Outputs can differ in shape, so each has a key."""
+    save_arrays(staged / INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
+    save_numbered(staged / REFERENCE, reference)
+    if selections:
+        save_numbered(staged / SELECTIONS, selections)
+
+
+def write_manifest(staged: Path, stored: Json, render: Render) -> Json:
+    """With the report that is drawn from it. Returns the JSON as a reader will find it."""
+    text = json.dumps(stored, indent=1, allow_nan=False) + "\n"
+    (staged / MANIFEST).write_text(text, encoding="utf-8")
+    (staged / REPORT).write_text(
+        render(Manifest.from_json(stored)), encoding="utf-8", errors="backslashreplace"
+    )
+    return json.loads(text)
+
+
+def describe_files(staged: Path) -> dict[str, FileRecord]:
+    return {path.name: FileRecord(path.stat().st_size, sha256_of(path)) for path in sorted(staged.iterdir())}
+
+
+@contextmanager
+def hashing_and_flushing(staged: Path) -> Iterator[Future[dict[str, FileRecord]]]:
+    """On other threads, while the block runs."""
+    with ThreadPoolExecutor(2) as threads:
+        described, flushed = threads.submit(describe_files, staged), threads.submit(_flush, staged)
+        yield described
+    flushed.result()
+
+
+def _flush(staged: Path) -> None:
+    for path in staged.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _check_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    fix = "Choose another folder with -o, or move that one away."
+    if not folder.is_dir():
+        raise BadInputError(f"{folder} is a file; a bundle is a folder.", fix)
+    names = {
+        path.name for path in folder.iterdir() if not path.name.startswith(SCRATCH_PREFIX)
+    } - _DESKTOP_LITTER
+    if (stored := stored_manifest(folder)) is None and names:
+        raise BadInputError(f"{folder} exists and is not a bundle, so it is not overwritten.", fix)
+    listed = (stored or {}).get("files")
+    members = {
+        MANIFEST,
+        REPORT,
+        *(listed if isinstance(listed, dict) else (MODEL, INPUTS, REFERENCE, SELECTIONS)),
+    }
+    if foreign := sorted(names - members):
+        raise BadInputError(
+            f"The bundle {folder} also holds {foreign[0]}, which replacing it would delete.", fix
+        )
+    if folder.resolve().is_mount() or folder.samefile(Path.cwd()):
+        raise BadInputError(
+            f"{folder} is a mount point or the current folder, and a bundle replaces its folder as a whole.",
+            f"Name a folder inside it: -o {folder / 'bundle'}",
+        )

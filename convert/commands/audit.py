@@ -1,0 +1,52 @@
+"""`audit`: a prediction for each target, or what an installed provider does."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from convert.checks.audit import audit_targets
+from convert.checks.placement import check_warning_codes
+from convert.errors import BadInputError
+from convert.recipe.load import parse_options, settings_from
+from convert.recipe.option import Scope
+from convert.recipe.types import OPTIONS, keys_within
+from convert.results.placement import AuditResult
+from convert.system.progress import Timeline
+from convert.targets.registry import get_target
+
+
+def predictor(
+    targets: Sequence[str | None], options: Mapping[str, Any]
+) -> Callable[[str], list[AuditResult]]:
+    given = parse_options({key: value for key, value in options.items() if value is not None})
+    for key in (key for key in given if key in keys_within(Scope.MACHINE) and key != "cache"):
+        raise BadInputError(
+            f"{OPTIONS[key].flags[0]} applies only to a live audit.",
+            "Add --live, or choose a build with --target.",
+        )
+    lists = [given.get(key, ()) for key in ("inputs", "allow_cpu", "allow_warnings")]
+    names = [get_target(name).name for name in targets]
+    check_warning_codes(given.get("allow_warnings", ()))
+    return lambda model: list(audit_targets(model, names, *lists))
+
+
+def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResult]:
+    """Starts the provider."""
+    from convert.checks.live_audit import audit_live
+    from convert.runtime.providers import AMD_PROVIDERS, choose_backend
+
+    settings = settings_from(options)
+    if settings.provider not in ("auto", *AMD_PROVIDERS):
+        raise BadInputError(
+            f"--live audits AMD's providers, not {settings.provider}.", "Leave out --provider."
+        )
+    if settings.inputs:
+        raise BadInputError(
+            "--live loads the file as it is, so --input does not apply.",
+            "Pin the shapes with convert optimize --input, and audit its bundle.",
+        )
+    check_warning_codes(settings.allow_warnings)
+    if settings.target != "auto":
+        get_target(settings.target)
+    backend = choose_backend(dataclasses.replace(settings, require_gpu=True))
+    return lambda model, timeline: audit_live(model, backend, timeline)

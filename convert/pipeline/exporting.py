@@ -1,0 +1,123 @@
+"""From a framework's model to a graph, by the first exporter that gets it right."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+from convert.checks.checker import Checker
+from convert.data.constants import constants_of, with_constants
+from convert.errors import ConversionError, brief
+from convert.graph.editable import from_editable
+from convert.graph.signature import inputs_of, outputs_of
+from convert.graph.store import StoredModel, adopt_model, named_by_content
+from convert.graph.walk import opset_of
+from convert.parity.blank import with_noisy_blank_marked
+from convert.parity.measure import Reference
+from convert.parity.selections import selections_of
+from convert.parity.traits import traits_of
+from convert.passes.pin import pin, pin_outputs
+from convert.pipeline.original import Original
+from convert.precision import FP32
+from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.runtime.evaluate import Evaluator
+from convert.sources.onnx_file import RANDOM_WEIGHTS_KEY
+from convert.sources.opening import open_source
+from convert.sources.source import Source
+from convert.system.arrays import Arrays
+from convert.system.progress import Timeline
+from convert.tasks.task import ANY_LENGTH
+
+EXPORT_FIX = "Try another --opset or, for PyTorch, --exporter: part of the model is exported wrongly."
+_FOLDED = ("Constant", "Identity", "Shape")
+
+
+def load_and_export(recipe: Recipe, scratch: Path, evaluator: Evaluator, timeline: Timeline) -> Original:
+    with timeline.stage("load") as changes:
+        source = open_source(recipe, scratch)
+        source = replace(
+            source, samples=with_constants(source.samples, constants_of(recipe.set, source.inputs))
+        )
+        expected = source.run([sample.feed for sample in source.samples])
+        changes.append(f"{recipe.source}, weights {source.provenance.weights.source.partition('@')[0]}")
+    with timeline.stage("export") as changes:
+        original = _by_best_exporter(source, expected, recipe, scratch, evaluator)
+        changes.append(f"by the {original.exporter} exporter")
+        return original.without_inputs(recipe.set)
+
+
+def _by_best_exporter(
+    source: Source, expected: list[Arrays], recipe: Recipe, scratch: Path, evaluator: Evaluator
+) -> Original:
+    """The first export that is right; else the first that is merely wrong, for parity to report."""
+    problems: dict[str, str] = {}
+    wrong = []
+    for exporter in source.exporters if recipe.exporter == "auto" else [recipe.exporter]:
+        try:
+            original = _export(source, exporter, expected, recipe, scratch, evaluator)
+        except ConversionError as error:
+            problems[exporter] = error.cause.rstrip(".")
+            continue
+        checker = Checker(original.reference, recipe.tolerances, evaluator)
+        if not (faults := checker.compare(original.model, original.outputs).differences):
+            skipped = (f"The {name} exporter was given up: {problem}." for name, problem in problems.items())
+            return replace(original, notes=[*source.notes, *skipped])
+        problems[exporter] = faults[0].detail
+        wrong.append(original)
+    summary = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
+    if not wrong:
+        raise ConversionError(
+            f"{recipe.source} cannot be exported. {summary}.", "Try another --opset; --verbose shows more."
+        )
+    note = f"No exporter gave the framework's results. {summary}."
+    return replace(wrong[0], notes=[*source.notes, note], is_faithful=False)
+
+
+def _export(
+    source: Source, exporter: str, expected: list[Arrays], recipe: Recipe, scratch: Path, evaluator: Evaluator
+) -> Original:
+    opset = recipe.opset or DEFAULT_OPSET
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        try:
+            source.exporters[exporter](Path(folder, "model.onnx"), opset)
+        except (ConversionError, OSError, MemoryError):
+            raise
+        except Exception as error:  # exporters raise anything, and the dynamo one wraps it in pages of advice
+            raise ConversionError(brief(error.__cause__ or error, 200)) from error
+        model = named_by_content(adopt_model(Path(folder, "model.onnx"), scratch))
+    model = _without_local_traces(model)
+    # Dynamo writes opset 18 or later, which is lowered after the rewrites.
+    model = pin(model, opset_of(model.proto)).model
+    traits = traits_of(model)
+    fixed = (name for name in expected[0] if ANY_LENGTH not in traits.ranked.get(name, ()))
+    model = pin_outputs(model, {name: expected[0][name].shape for name in fixed})
+    if source.provenance.weights.random:
+        onnx.helper.set_model_props(model.proto, {RANDOM_WEIGHTS_KEY: source.provenance.weights.source})
+    ports = inputs_of(model.proto)
+    if [str(port) for port in ports] != [str(spec) for spec in source.inputs]:
+        raise ConversionError(f"it wrote the inputs {', '.join(map(str, ports))}")
+    if [port.name for port in outputs_of(model.proto)] != list(expected[0]):
+        raise ConversionError(f"it wrote the outputs {', '.join(map(str, outputs_of(model.proto)))}")
+    may_fold = recipe.simplify and any(node.op_type in _FOLDED for node in model.proto.graph.node)
+    outputs = evaluator.outputs(model, source.samples, may_be_final=not may_fold)
+    samples = with_noisy_blank_marked(
+        model, source.samples, outputs, recipe.tolerances.of(FP32), evaluator.cpu
+    )
+    selections = selections_of(model, traits, samples, evaluator.cpu, source.top_k_calls)
+    reference = Reference(samples, expected, traits, recipe.task or source.task, selections, source.framework)
+    return Original(model, outputs, reference, source.provenance, (), exporter, source.trace, source.origins)
+
+
+def _without_local_traces(model: StoredModel) -> StoredModel:
+    """Exporters write stack traces, with this machine's paths, into metadata and doc strings."""
+    editable = ir.from_proto(model.proto)
+    ClearMetadataAndDocStringPass()(editable)
+    for node in editable.graph.all_nodes():
+        for value in (*node.inputs, *node.outputs):
+            if value is not None:
+                value.metadata_props.clear()
+    editable.metadata_props.clear()
+    return from_editable(editable, model.folder)
