@@ -18,7 +18,9 @@ def source(name=NAME, **options):
 
 
 def outputs(opened):
-    return np.concatenate([next(iter(opened.run(sample.feed).values())) for sample in opened.samples[:-1]])
+    return np.concatenate(
+        [next(iter(opened.run([sample.feed])[0].values())) for sample in opened.samples[:-1]]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def trained():
 
 def test_size_and_normalisation_come_from_the_weights_metadata():
     opened = source("efficientnet_b1", weights="random")
-    assert (opened.inputs[0].shape, opened.preprocessing.resize) == ((1, 3, 240, 240), 255)
+    assert (opened.inputs[0].shape, opened.provenance.preprocessing.resize) == ((1, 3, 240, 240), 255)
     assert [sample.kind for sample in opened.samples] == ["photograph"] * 4 + ["zeros"]
 
 
@@ -76,8 +78,10 @@ def test_fine_tuned_checkpoints_as_training_scripts_save_them(tmp_path, trained,
     write(trained.state_dict(), tmp_path / name)
     opened = source(weights=tmp_path / name)
     feed = opened.samples[0].feed
-    np.testing.assert_array_equal(opened.run(feed)["logits"], trained(torch.tensor(feed["input"])).detach())
-    assert (len(opened.weights.sha256), opened.weights.random) == (64, False)
+    np.testing.assert_array_equal(
+        opened.run([feed])[0]["logits"], trained(torch.tensor(feed["input"])).detach()
+    )
+    assert (len(opened.provenance.weights.sha256), opened.provenance.weights.random) == (64, False)
 
 
 @pytest.mark.parametrize(
@@ -118,8 +122,10 @@ def test_torchvisions_weights_are_the_default_and_come_from_its_cache(tmp_path, 
     torch.save(model.state_dict(), cached)
     opened = source()
     feed = opened.samples[0].feed
-    assert opened.weights.source.endswith("IMAGENET1K_V1")
-    np.testing.assert_array_equal(opened.run(feed)["logits"], model(torch.tensor(feed["input"])).detach())
+    assert opened.provenance.weights.source.endswith("IMAGENET1K_V1")
+    np.testing.assert_array_equal(
+        opened.run([feed])[0]["logits"], model(torch.tensor(feed["input"])).detach()
+    )
     cached.write_bytes(cached.read_bytes()[:1000])
     with pytest.raises(MissingRequirementError, match="damaged"):
         source()
