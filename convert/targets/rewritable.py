@@ -116,9 +116,8 @@ def _pad(node: Node) -> Applies:
     crops = (
         min(before, 0) + min(after, 0) for before, after in zip(pads, pads[len(pads) // 2 :], strict=False)
     )
-    return _constant(1, 3)(node) and all(
-        sizes[axis] + crop > 0 for axis, crop in zip(axes, crops, strict=False)
-    )
+    is_left = all(sizes[axis] + crop > 0 for axis, crop in zip(axes, crops, strict=False))
+    return _constant(1, 3)(node) and (is_left or node.attribute("mode") == "constant")
 
 
 def _slice(node: Node) -> Applies:

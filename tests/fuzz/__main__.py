@@ -25,7 +25,12 @@ def arguments():
     add("--torch", type=int, default=0, help="the number of networks of PyTorch layers")
     add("--keras", type=int, default=0, help="the number of networks of Keras layers")
     add("--seed", type=int, default=secrets.randbelow(10**9), help="the first seed; by default, a fresh one")
-    add("--only", nargs="+", default=(), choices=BY_NAME, help="draw long graphs from these operators alone")
+    add(
+        "--hard",
+        nargs="*",
+        metavar="OPERATOR",
+        help=f"draw long, thin graphs, of any or of: {', '.join(BY_NAME)}",
+    )
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
     add("--verbose", action="store_true", help="list every case that is not sound, not only the failures")
@@ -44,7 +49,7 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    judge = functools.partial(judged, Campaign(given.output, given.audit, not given.no_shrink, given.only))
+    judge = functools.partial(judged, Campaign(given.output, given.audit, not given.no_shrink, given.hard))
     print(f"The first seed is {given.seed}.", flush=True)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(given.jobs, None, start_worker) as pool:
         sources = [*given.files, *range(given.seed, given.seed + given.graphs)]

@@ -30,7 +30,7 @@ class Campaign:
     folder: Path  # gets each failure, as NAME.onnx and NAME.npz
     audit: bool = False
     shrink: bool = True
-    only: tuple = ()
+    hard: list | None = None
 
 
 def exported(framework, folder, first, count):
@@ -59,7 +59,7 @@ def judged(campaign, source):
     """`source` is a seed, or a file with its inputs beside it. Gives its name, verdict and operators."""
     name = source.stem if isinstance(source, Path) else f"graph-{source}"
     try:
-        case = _in_a_fork(_case, source, campaign.only)
+        case = _in_a_fork(_case, source, campaign.hard)
     except ChildProcessError:  # ONNX Runtime's own kernels crash on some attributes
         case = None
     if case is None:
@@ -75,9 +75,9 @@ def judged(campaign, source):
     return name, verdict, case.operators
 
 
-def _case(source, only):
+def _case(source, hard):
     if not isinstance(source, Path):
-        return random_case(source, only)
+        return random_case(source, hard)
     # A third of the networks are asked for in FP16, and a saved failure as its name says.
     is_network = source.stem.startswith(("torch-", "keras-")) and source.stem[6:].isdecimal()
     fp16 = int(source.stem[6:]) % 3 == 0 if is_network else source.stem.endswith("-fp16")

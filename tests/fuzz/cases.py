@@ -28,12 +28,12 @@ class Case:
         return [node.op_type for node in all_nodes(self.model.graph)]
 
 
-def random_case(seed, only=()):
-    """`only` names the operators to draw from, by their functions. Such graphs are longer."""
+def random_case(seed, hard=None):
+    """`hard` asks for a long graph with many axes of size 1, and of these operators, or else of any."""
     random = np.random.default_rng(seed)
     while True:
         with contextlib.suppress(UnfitError):
-            return _grown(Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21]))), only)
+            return _grown(Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21]))), hard)
 
 
 def pruned(model, feed, fp16):
@@ -58,9 +58,10 @@ def pruned(model, feed, fp16):
     return Case(model, feed, fp16)
 
 
-def _grown(b, only):
-    tensors, operators = [b.input(_values(b))], [BY_NAME[name] for name in only] or OPERATORS
-    for _ in range(b.between(4, 6) if only else b.pick(1, 2, 2, 2, 3, 3, 4, 5, 6)):
+def _grown(b, hard):
+    is_hard, operators = hard is not None, [BY_NAME[name] for name in hard or ()] or OPERATORS
+    tensors = [b.input(_values(b, is_thin=is_hard and b.chance(0.6)))]
+    for _ in range(b.between(4, 6) if is_hard else b.pick(1, 2, 2, 2, 3, 3, 4, 5, 6)):
         is_view = len(tensors) == 1 and b.chance(0.35)
         source = tensors[-1] if b.chance(0.9) else b.pick(*tensors)
         for _ in range(8):
@@ -81,10 +82,10 @@ def _attempt(b, operator, x):
     return None
 
 
-def _values(b):
+def _values(b, *, is_thin):
     shape = [b.pick(1, 2, 3, 4, 4, 5, 6, 8) for _ in range(b.pick(0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4, 5))]
     shape[:1] = [b.pick(1, 2, size) for size in shape[:1]]
-    values = b.normal(*shape)
+    values = b.normal(*(b.pick(1, size) if is_thin else size for size in shape))
     kind = b.pick("plain", "plain", "plain", "plain", "large", "huge", "halves", "sparse", "offset")
     edges = {
         "large": values * 10,

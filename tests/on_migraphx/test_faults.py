@@ -150,6 +150,15 @@ DO_NOT_COMPILE = {
     "a product over an axis of size 1": graph(
         "float[2,1,1,4] x", "n = InstanceNormalization(x, g, g)  y = MatMul(g, n)", g=np.float32([0.5])
     ),
+    "a reduction, broadcast past an idle Resize": graph(
+        "float[2,6,6,8] x, float[2,1,3,1] z",
+        'p = GlobalMaxPool(x)  r = Resize<mode="linear">(p, , s)  y = Add(r, z)', s=np.float32([1, 1, 1.1, 1.1]),
+    ),
+    "ConvTranspose of a thin slice": graph(
+        "float[1,2,4,2] x",
+        "t = Slice(x, a, b, c, c)  r = ReduceSum<keepdims=0>(t, d)  y = ConvTranspose<strides=[3]>(r, w)",
+        a=[0], b=[2], c=[3], d=[1], w=normal(4, 1, 3),
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -157,6 +166,13 @@ REFUSED_OR_DECLINED = {
     "reflect Pad with a value": graph(IMAGE, 'y = Pad<mode="reflect">(x, p, v)', p=EDGES, v=0.0),
     "AveragePool with ceil_mode and unequal pads": graph(
         "float[1,2,4] x", "y = AveragePool<ceil_mode=1, kernel_shape=[2], pads=[0,1], strides=[3]>(x)"
+    ),
+    "AveragePool with a pad at one end": graph(
+        "float[1,2,5] x", "y = AveragePool<kernel_shape=[2], pads=[0,1], strides=[3]>(x)"
+    ),
+    "output padding of zero before auto_pad": graph(
+        IMAGE, 't = ConvTranspose<output_padding=[0,0]>(x, w)  y = Conv<auto_pad="SAME_UPPER">(t, w, b)',
+        w=KERNEL, b=normal(2),
     ),
     "Conv with an empty bias": graph(IMAGE, 'y = Conv(x, w, "")', w=KERNEL),
     "ConvTranspose with auto_pad": graph(

@@ -50,7 +50,7 @@ def copied_inputs(site: Site) -> list[Expr]:
 
 
 def copied_channel(site: Site) -> list[Expr]:
-    """ConvInteger of one channel → the same, of a copy that a Gather makes"""
+    """ConvInteger → the same, of a copy that a Gather makes"""
     zeros = [site[side + 2] if site.has_input(side + 2) else site[side].like(0) for side in (0, 1)]
     return site.again([_copy(site[0]), site[1], *zeros])
 

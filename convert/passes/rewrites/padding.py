@@ -18,14 +18,20 @@ def pad(site: Site) -> list[Expr]:
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):
         # A negative amount crops, and does so first.
         kept = np.arange(max(-first, 0), x.shape[axis] - max(-last, 0))
+        if not kept.size and mode == "constant":  # only padding is left
+            return [_fill(site).apply("Expand", site.integers(Expr(site, site.node.outputs[0]).shape))]
         if not kept.size:
             raise NotRewritableError("one of its tensors is empty")
         x = x.take(axis, kept if mode == "constant" else np.pad(kept, (max(first, 0), max(last, 0)), mode))
     return [_filled(site, x, np.maximum(before, 0), np.maximum(after, 0)) if mode == "constant" else x]
 
 
+def _fill(site: Site) -> Expr:
+    return site[2] if site.has_input(2) else site[0].like(site.attribute("value", 0))
+
+
 def _filled(site: Site, x: Expr, before: np.ndarray, after: np.ndarray) -> Expr:
-    fill = site[2] if site.has_input(2) else x.like(site.attribute("value", 0))
+    fill = _fill(site)
     known = site.known(fill)
     if not (before.any() or after.any()):
         return x

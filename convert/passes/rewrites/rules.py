@@ -100,7 +100,8 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys(REDUCING, compilable.shielded_reduction),
     **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
     **dict.fromkeys(
-        (*RESHAPING, "ConvTranspose", "Einsum", "Gemm", "MatMul", "SpaceToDepth"), compilable.copied_inputs
+        (*RESHAPING, "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "SpaceToDepth"),
+        compilable.copied_inputs,
     ),
     "ConvInteger": compilable.copied_channel,
     "Expand": compilable.gathered_expansion,

@@ -1,6 +1,6 @@
 """The operators that MIGraphX's GPU compiler fuses into one kernel, and the paths along which it does."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from convert.graph.flow import Node, Value
 
@@ -24,6 +24,8 @@ NORMALISING = (
 )
 RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 FUSED = frozenset({*ELEMENTWISE, *REDUCING, *NORMALISING})
+# The compiler drops these when they leave the shape as it is, or may.
+_IDLE = ("AveragePool", "Concat", "MaxPool", "Pad", "Resize", "Slice", "Split", "Tile", "Upsample")
 _MOST_STEPS = 32
 
 
@@ -40,6 +42,7 @@ def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
     for value in order:
         for reader, positions in value.uses.items():
             is_view = reader.op in (*RESHAPING, "Expand") and positions == [0]
+            is_view |= is_idle(reader)
             if not is_view:
                 yield value, reader, pending[value]
             is_step = reader.op in ELEMENTWISE and reader.output.shape in (
@@ -51,14 +54,20 @@ def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
                 order.append(reader.output)
 
 
-def follows_a_reduction(start: Value) -> bool:
-    """Whether elementwise steps and views lead to it from a reduction, whose kernel then computes it too."""
+def is_idle(node: Node) -> bool:
+    is_wide = set(node.attribute("kernel_shape", ())) - {1}
+    return node.op in _IDLE and node.output.shape == node.operand(0).shape and not is_wide
+
+
+def upstream(start: Value, past: Container[str] = ()) -> Iterator[Node]:
+    """The nodes that lead to it through elementwise steps, views and the operators in `past`."""
     order = [start]
     for value in order:
-        if (node := value.producer) is None:
+        if (node := value.producer) is None or value.constant:
             continue
-        if node.op in (*REDUCING, *NORMALISING):
-            return True
-        if node.op in (*ELEMENTWISE, *RESHAPING, "Expand") and len(order) < _MOST_STEPS:
+        yield node
+        goes_on = (
+            node.op in ELEMENTWISE or node.op in (*RESHAPING, "Expand") or node.op in past or is_idle(node)
+        )
+        if goes_on and len(order) < _MOST_STEPS:
             order += [each for each in node.reads() if each not in order]
-    return False

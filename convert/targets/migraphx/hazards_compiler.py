@@ -14,8 +14,8 @@ from convert.targets.migraphx.fusion import (
     REDUCING,
     RESHAPING,
     before_expand,
-    follows_a_reduction,
     past_reshapes,
+    upstream,
 )
 from convert.targets.migraphx.layout import Layout
 from convert.targets.migraphx.view import ParserView
@@ -28,6 +28,7 @@ _SAME_RANK = "Give the operands the same rank."
 _NOT_ELEMENTWISE = (
     *(*RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
 )
+_LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
 
 
 def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
@@ -69,6 +70,7 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
         if shape == node.output.shape == ():
             if result and (is_view or (1 in source and result != source)):
                 seen.append(is_direct and not is_view and element_count(result) == element_count(source))
+            seen += [False] * (reader.op in FUSED and (is_view or 1 in source))
             continue
         gains_axes = "Expand" in steps and len(result) != len(kept)
         is_reshaped = bool(steps.intersection(RESHAPING)) or node.output.shape != kept or gains_axes
@@ -127,15 +129,20 @@ def _reshaped_between_kernels(node: Node, view: ParserView) -> Finding | None:
             "Use Reshape.",
             is_seen=False,
         )
-    if view.version < (2, 14) or 1 not in (*source.shape[1:], *shape[1:]):
+    if view.version < (2, 14) or (1 not in (*source.shape[1:], *shape[1:]) and source.size != 1):
         return None
     readers = {reader.op for _, reader, _ in past_reshapes(node.output)}
-    if readers & FUSED and follows_a_reduction(source):
+    before = {each.op for each in upstream(source)}
+    if source.size == 1 and readers & FUSED and before & FUSED:
+        return _fails("a single number that is reshaped between two steps", _COPY_INPUT, is_seen=False)
+    if readers & FUSED and before.intersection((*REDUCING, *NORMALISING)):
         return _fails(
             "a reduced or normalised tensor that is reshaped with an axis of size 1",
             _COPY_INPUT,
             is_seen=False,
         )
+    if readers & FUSED and "Transpose" in before and len(shape) > len(source.shape) and 1 in source.shape[1:]:
+        return _fails("a transposed tensor that gains one more axis of size 1", _COPY_INPUT, is_seen=False)
     layout, is_flat = view.layouts[source], sum(size != 1 for size in shape) == 1
     if (
         node.op in ("Flatten", "Reshape")
@@ -241,12 +248,16 @@ def _reversed_view(node: Node, view: ParserView) -> Finding | None:
     )
 
 
-def _single_channel(node: Node, view: ParserView) -> Finding | None:
-    """With one channel, a transposed tensor counts as standard, but the kernel checks that axis's stride."""
-    layout = view.layouts[node.operand(0)]
-    if (node.operand(0).shape or ())[1:2] != (1,) or (layout and layout == Layout.packed(layout.sizes)):
+def _thin_input(node: Node, view: ParserView) -> Finding | None:
+    """An axis of size 1 can have any stride in a standard tensor, but the kernel checks that stride too."""
+    source, layout = node.operand(0), view.layouts[node.operand(0)]
+    if 1 not in (sizes := (source.shape or ())[1:]):
         return None
-    return _fails("a transposed input with one channel", _COPY_INPUT, is_seen=False)
+    is_view = sizes[0] == 1 and node.op != "Conv" and not (layout and layout == Layout.packed(layout.sizes))
+    makers = upstream(source, (*REDUCING, "AveragePool", "Concat", "MaxPool", "Pad", "Slice", "Split"))
+    if not is_view and not any(each.op in _LEAVES_ODD_STRIDES for each in makers):
+        return None
+    return _fails("a view that has an axis of size 1", _COPY_INPUT, is_seen=False)
 
 
 def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
@@ -271,7 +282,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
     **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _reshaped_between_kernels),
-    **dict.fromkeys(["ConvInteger", "ConvTranspose"], _single_channel),
+    **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose"], _thin_input),
     "Einsum": _reducing_einsum,
     "Expand": _moved_expansion,
     "ReverseSequence": _reversed_view,

@@ -39,12 +39,16 @@ def _pool(node: Node, view: ParserView) -> Finding | None:
         if in_padding and (axis.size or axis.stride > 1):
             detail = "with ceil_mode, MIGraphX keeps a last window that the standard drops"
             return Finding(Hazard.POOL_CEIL_MODE_WINDOW, detail, "Pad the input, and use ceil_mode=False.")
-    for axis in axes if rounds_up and node.op != "MaxPool" else ():
-        both = max(axis.before, axis.after)  # it pads both sides alike, and crops the result
-        last = -(-(axis.size + 2 * both - axis.span) // axis.stride) * axis.stride - both
-        if axis.size and axis.before != axis.after and last > axis.size:
-            detail = "with ceil_mode and unequal pads, MIGraphX puts a window outside the tensor"
-            return Finding(Hazard.POOL_CEIL_MODE_WINDOW, detail, "Pad the input, and use ceil_mode=False.")
+    is_cropped = node.op != "MaxPool" and (rounds_up or not node.attribute("count_include_pad"))
+    for axis in (each for each in axes if is_cropped and each.size and each.before != each.after):
+        # It pads both sides alike, by whole strides at the start, and crops the result.
+        both = axis.before - min(axis.before - axis.after, 0) // axis.stride * axis.stride
+        room = axis.size + 2 * both - axis.span
+        last = (-(-room // axis.stride) if rounds_up else room // axis.stride) * axis.stride - both
+        if last > axis.size or both > axis.span:
+            detail = "with unequal pads, MIGraphX puts a window outside the tensor"
+            code = Hazard.POOL_CEIL_MODE_WINDOW if rounds_up else Hazard.COMPUTED_DIFFERENTLY
+            return Finding(code, detail, "Pad the input first, and use ceil_mode=False.")
     if overhangs and node.attribute("count_include_pad"):
         detail = "with ceil_mode and count_include_pad, MIGraphX and the CPU can divide by different counts"
         return differs(detail, "Pad the input, and use ceil_mode=False.")
@@ -69,7 +73,10 @@ def _conv_transpose(node: Node, view: ParserView) -> Finding | None:
         extras = [max(-axis.after, 0) for axis in axes]
     if any(extra and after for extra, after in zip(extras, pads[count:], strict=False)):
         return differs("with pads and output_padding, MIGraphX leaves the last rows empty", fix)
-    readers = windows_that_absorb_padding(node) if any(extras) and not node.input(2) else []
+    readers = windows_that_absorb_padding(node) if not node.input(2) else []
+    if not any(extras):  # stated zeros are merged too, which ends a Conv's auto_pad
+        is_stated = bool(node.attribute("output_padding"))
+        readers = [each for each in readers if is_stated and "SAME" in each.attribute("auto_pad", "")]
     if any(reader.op != "Conv" or has_own_padding(reader) for reader in readers):
         return differs("MIGraphX merges its output padding into the next node's padding", "Give it a bias.")
     return None
