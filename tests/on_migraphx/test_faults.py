@@ -152,12 +152,20 @@ DO_NOT_COMPILE = {
     ),
     "a reduction, broadcast past an idle Resize": graph(
         "float[2,6,6,8] x, float[2,1,3,1] z",
-        'p = GlobalMaxPool(x)  r = Resize<mode="linear">(p, , s)  y = Add(r, z)', s=np.float32([1, 1, 1.1, 1.1]),
+        'p = GlobalMaxPool(x)  r = Resize<mode="linear">(p, , s)  y = Add(r, z)',
+        s=np.float32([1, 1, 1.1, 1.1]),
     ),
     "ConvTranspose of a thin slice": graph(
         "float[1,2,4,2] x",
         "t = Slice(x, a, b, c, c)  r = ReduceSum<keepdims=0>(t, d)  y = ConvTranspose<strides=[3]>(r, w)",
         a=[0], b=[2], c=[3], d=[1], w=normal(4, 1, 3),
+    ),
+    "Concat of a Transpose that moves nothing": graph(
+        "float[2,1,1,1] x, float[2,1,1,2] z", "a = Transpose(x)  b = Transpose(z)  y = Concat<axis=0>(a, b)"
+    ),
+    "a vector made a sequence": graph(
+        "float[1] x", "r = Reshape(x, s)  y = GRU<hidden_size=2>(r, w, v)",
+        s=[1, 1, 1], w=normal(1, 6, 1), v=normal(1, 6, 2),
     ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip

@@ -28,6 +28,7 @@ _SAME_RANK = "Give the operands the same rank."
 _NOT_ELEMENTWISE = (
     *(*RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
 )
+_HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
 
 
@@ -129,6 +130,15 @@ def _reshaped_between_kernels(node: Node, view: ParserView) -> Finding | None:
             "Use Reshape.",
             is_seen=False,
         )
+    direct = {reader.op for reader in node.output.uses}
+    if (
+        node.op == "Transpose"
+        and _moves_only_ones(node)
+        and direct - {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
+    ):
+        return _fails("a Transpose that moves only axes of size 1", "Use Reshape.", is_seen=False)
+    if len(source.shape) < 2 and shape[-1:] == (source.size,) and direct.intersection(_HOLD_PRODUCTS):
+        return _fails("a product of a vector that was reshaped to a matrix", _COPY_INPUT, is_seen=False)
     if view.version < (2, 14) or (1 not in (*source.shape[1:], *shape[1:]) and source.size != 1):
         return None
     readers = {reader.op for _, reader, _ in past_reshapes(node.output)}
@@ -152,6 +162,12 @@ def _reshaped_between_kernels(node: Node, view: ParserView) -> Finding | None:
     ):
         return _fails("normalising the whole of a transposed tensor", _COPY_INPUT, is_seen=False)
     return None
+
+
+def _moves_only_ones(node: Node) -> bool:
+    shape = node.operand(0).shape or ()
+    moved = [axis for axis in node.attribute("perm") or range(len(shape))[::-1] if shape[axis] != 1]
+    return moved == sorted(moved)
 
 
 def _reducing_einsum(node: Node, view: ParserView) -> Finding | None:
