@@ -145,9 +145,9 @@ def _reshaped_between_kernels(node: Node, view: ParserView) -> Finding | None:
     before = {each.op for each in upstream(source)}
     if source.size == 1 and readers & FUSED and before & FUSED:
         return _fails("a single number that is reshaped between two steps", _COPY_INPUT, is_seen=False)
-    if readers & FUSED and before.intersection((*REDUCING, *NORMALISING)):
+    if readers & FUSED and before & FUSED and (before | readers).intersection((*REDUCING, *NORMALISING)):
         return _fails(
-            "a reduced or normalised tensor that is reshaped with an axis of size 1",
+            "a reshape with an axis of size 1 next to a reduction",
             _COPY_INPUT,
             is_seen=False,
         )
