@@ -11,7 +11,8 @@ import pytest
 
 import convert
 from convert.bundle.writing import staging_folder
-from tests.models import assert_refused, normal, optimize, save, small_cnn
+from convert.results.manifest import Manifest
+from tests.models import assert_refused, half_declined, normal, optimize, save, small_cnn
 from tests.watching import listing, processes_naming, wait_for
 
 FILES = ["inputs.npz", "manifest.json", "model.onnx", "reference.npz", "report.html"]
@@ -139,3 +140,31 @@ with staging_folder(pathlib.Path("artifacts/net")) as staged:
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     wait_for(lambda: listing(workdir / "artifacts") == [])
+
+
+def test_a_manifest_is_read_and_written_whole(tmp_path):
+    result = optimize(tmp_path, half_declined(), rewrite=True, fp16=True)
+    convert.validate(result.bundle)
+    stored = json.loads((result.bundle / "manifest.json").read_text())
+    assert stored["rewrites"] and stored["fp16"] and stored["validations"]
+    assert json.loads(json.dumps(Manifest.from_json(stored).to_json())) == stored
+
+
+def test_a_validation_keeps_the_fields_of_a_later_release(tmp_path):
+    path = optimize(tmp_path, small_cnn()).bundle / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"accuracy": 0.9}))
+    assert convert.validate(path.parent).recorded
+    assert json.loads(path.read_text())["accuracy"] == 0.9
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"opset": "17"}, "Expected `int`, got `str` - at `$.opset`"),
+        ({"model": "../source.onnx"}, "is not the file that the manifest records"),
+    ],
+)
+def test_a_wrong_field_is_named(command, workdir, change, message):
+    path = optimize(workdir, small_cnn()).bundle / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert_refused(command("validate", "bundle"), 2, message)

@@ -55,7 +55,7 @@ def pack_bundle(folder: Path) -> PackedFiles:
 def unpack(files: PackedFiles, root: Path) -> None:
     for name, data in files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise BadInputError(f"The file {name} lies outside its folder.", "Export the bundle anew.")
+            raise BadInputError(f"The file {name} lies outside its folder.", "Export the bundle again.")
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(data.data)
 

@@ -9,16 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convert.bundle.layout import (
-    INPUTS,
-    MANIFEST,
-    MODEL,
-    REFERENCE,
-    REPORT,
-    SELECTIONS,
-    is_bundle,
-    stored_manifest,
-)
+from convert.bundle import layout
 from convert.errors import BadInputError, ConvertError
 from convert.recipe.load import stored_recipe
 from convert.recipe.types import Recipe
@@ -34,16 +25,16 @@ class Bundle:
     @staticmethod
     def at(path: Path) -> "Bundle | None":
         """None for a bare ONNX file. A bundle's own model stands for the bundle."""
-        if path.name == MODEL and is_bundle(path.parent):
+        if path.name == layout.MODEL and layout.is_bundle(path.parent):
             return Bundle(path.parent)
-        return Bundle(path) if (path / MANIFEST).exists() else None
+        return Bundle(path) if (path / layout.MANIFEST).exists() else None
 
     @cached_property
     def stored(self) -> dict[str, Any]:
         """The manifest's JSON, with any fields that a later release has added."""
-        if (stored := stored_manifest(self.folder)) is None:
+        if (stored := layout.stored_manifest(self.folder)) is None:
             raise BadInputError(
-                f"{self.folder} is not a bundle: it has no readable {MANIFEST}.",
+                f"{self.folder} is not a bundle: it has no readable {layout.MANIFEST}.",
                 "Give a folder that convert export wrote, or compare two ONNX files with --against.",
             )
         return stored
@@ -58,7 +49,7 @@ class Bundle:
         recorded = self.manifest.files
         paths = {
             name: self.folder / name
-            for name in sorted({self.manifest.graph.model, INPUTS, REFERENCE, *recorded})
+            for name in sorted({self.manifest.graph.model, layout.INPUTS, layout.REFERENCE, *recorded})
         }
         for name, path in paths.items():
             is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts
@@ -82,7 +73,7 @@ class Bundle:
 
     @cached_property
     def feeds(self) -> list[Arrays]:
-        stacked = load_arrays(self.files[INPUTS])
+        stacked = load_arrays(self.files[layout.INPUTS])
         if any(len(array) != len(self.manifest.graph.parity.samples) for array in stacked.values()):
             cause = (
                 f"The bundle {self.folder} is damaged: its manifest does not list the samples that it holds."
@@ -95,17 +86,21 @@ class Bundle:
 
     @cached_property
     def reference(self) -> list[Arrays]:
-        return load_numbered(self.files[REFERENCE], len(self.feeds))
+        return load_numbered(self.files[layout.REFERENCE], len(self.feeds))
 
     @cached_property
     def selections(self) -> list[Arrays]:
-        return load_numbered(self.files[SELECTIONS], len(self.feeds)) if SELECTIONS in self.files else []
+        return (
+            load_numbered(self.files[layout.SELECTIONS], len(self.feeds))
+            if layout.SELECTIONS in self.files
+            else []
+        )
 
     @property
     def fingerprint(self) -> str | None:
         """None unless the bundle is there, and whole."""
         with suppress(ConvertError, OSError):
-            if self.manifest.fingerprint and (self.folder / REPORT).is_file() and self.files:
+            if self.manifest.fingerprint and (self.folder / layout.REPORT).is_file() and self.files:
                 return self.manifest.fingerprint
         return None
 

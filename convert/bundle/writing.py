@@ -11,17 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from convert.bundle.layout import (
-    INPUTS,
-    MANIFEST,
-    MODEL,
-    REFERENCE,
-    REPORT,
-    SCRATCH_PREFIX,
-    SELECTIONS,
-    failed_folder,
-    stored_manifest,
-)
+from convert.bundle import layout
 from convert.bundle.reading import Bundle
 from convert.errors import BadInputError, brief
 from convert.results.manifest import FileRecord, Manifest
@@ -39,7 +29,7 @@ Render = Callable[[Manifest], str]
 def check_destination(folder: Path) -> None:
     """Refuse, before any work is done, a folder that cannot be written or holds someone's files."""
     try:
-        for candidate in (folder, failed_folder(folder)):
+        for candidate in (folder, layout.failed_folder(folder)):
             _check_replaceable(candidate)
         parent = next(path for path in folder.resolve().parents if path.exists())
         # Trying is the only test that holds for root, read-only mounts and network shares alike.
@@ -56,7 +46,7 @@ def staging_folder(folder: Path) -> Iterator[Path]:
     """An empty folder on the destination's file system, gone again unless it is published."""
     parent = folder.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(parent, prefix=SCRATCH_PREFIX) as scratch:
+    with scratch_folder(parent, prefix=layout.SCRATCH_PREFIX) as scratch:
         (scratch / "bundle").mkdir()  # mkdtemp's own mode would hide the bundle from other users
         yield scratch / "bundle"
 
@@ -72,10 +62,10 @@ def publish(staged: Path, folder: Path) -> None:
 def amend(folder: Path, change: Callable[[Bundle], Json], render: Render) -> None:
     """Rewrites the manifest and the report, each in one step. Concurrent amendments all take effect."""
     folder = folder.resolve()
-    with locked(folder.parent), scratch_folder(folder, prefix=SCRATCH_PREFIX) as staged:
+    with locked(folder.parent), scratch_folder(folder, prefix=layout.SCRATCH_PREFIX) as staged:
         write_manifest(staged, change(Bundle(folder)), render)
         _flush(staged)
-        for name in (MANIFEST, REPORT):
+        for name in (layout.MANIFEST, layout.REPORT):
             (staged / name).replace(folder / name)
 
 
@@ -83,17 +73,17 @@ def write_samples(
     staged: Path, feeds: Sequence[Arrays], reference: Sequence[Arrays], selections: Sequence[Arrays] = ()
 ) -> None:
     """Inputs are stacked by name, as --samples reads them. Outputs can differ in shape, so each has a key."""
-    save_arrays(staged / INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
-    save_numbered(staged / REFERENCE, reference)
+    save_arrays(staged / layout.INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
+    save_numbered(staged / layout.REFERENCE, reference)
     if selections:
-        save_numbered(staged / SELECTIONS, selections)
+        save_numbered(staged / layout.SELECTIONS, selections)
 
 
 def write_manifest(staged: Path, stored: Json, render: Render) -> Json:
     """With the report that is drawn from it. Returns the JSON as a reader will find it."""
     text = json.dumps(stored, indent=1, allow_nan=False) + "\n"
-    (staged / MANIFEST).write_text(text, encoding="utf-8")
-    (staged / REPORT).write_text(
+    (staged / layout.MANIFEST).write_text(text, encoding="utf-8")
+    (staged / layout.REPORT).write_text(
         render(Manifest.from_json(stored)), encoding="utf-8", errors="backslashreplace"
     )
     return json.loads(text)
@@ -125,15 +115,19 @@ def _check_replaceable(folder: Path) -> None:
     if not folder.is_dir():
         raise BadInputError(f"{folder} is a file; a bundle is a folder.", fix)
     names = {
-        path.name for path in folder.iterdir() if not path.name.startswith(SCRATCH_PREFIX)
+        path.name for path in folder.iterdir() if not path.name.startswith(layout.SCRATCH_PREFIX)
     } - _DESKTOP_LITTER
-    if (stored := stored_manifest(folder)) is None and names:
+    if (stored := layout.stored_manifest(folder)) is None and names:
         raise BadInputError(f"{folder} exists and is not a bundle, so it is not overwritten.", fix)
     listed = (stored or {}).get("files")
     members = {
-        MANIFEST,
-        REPORT,
-        *(listed if isinstance(listed, dict) else (MODEL, INPUTS, REFERENCE, SELECTIONS)),
+        layout.MANIFEST,
+        layout.REPORT,
+        *(
+            listed
+            if isinstance(listed, dict)
+            else (layout.MODEL, layout.INPUTS, layout.REFERENCE, layout.SELECTIONS)
+        ),
     }
     if foreign := sorted(names - members):
         raise BadInputError(

@@ -22,7 +22,7 @@ from convert.system.units import format_share
 
 Runner = Callable[[StoredModel, Sequence[Sample]], Sequence[Arrays]]
 
-_INFORM = "Give --samples on which the model has something to say, and check that its weights are trained."
+_INFORM = "Give --samples that lead to different outputs, and check that the weights are trained."
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def parity_result(
         )
     if any(sample.nan_only for sample in reference.samples):
         notes.append(
-            "The all-zero input is checked for NaN only: an InstanceNormalization blows up its rounding."
+            "The all-zero input is checked for NaN only: InstanceNormalization amplifies its rounding."
         )
     if random := reference.traits.random_nodes:
         notes.append(

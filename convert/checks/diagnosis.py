@@ -37,11 +37,13 @@ def trace_of(model: StoredModel, cpu: Cpu = OWN_CPU) -> Trace:
     return lambda feed: tensors_of(with_types(model, cpu), feed, cpu)
 
 
-def diagnose_stages(steps: Sequence[Step], origin: Trace, checker: Checker, final: Comparison) -> Diagnosis:
+def diagnose_stages(
+    steps: Sequence[Step], origin: Trace | None, checker: Checker, final: Comparison
+) -> Diagnosis:
     """The last of the `steps` has failed. `origin` traces the source."""
     # By the final limit: a small, earlier error is not what made an FP16 model fail.
     checker = dataclasses.replace(checker, precision=precision_of(steps[-1].model.proto))
-    before = origin
+    before = origin or (lambda feed: iter(()))
     for step in steps:
         comparison = final if step is steps[-1] else checker.compare(step.model)
         if comparison.differences:

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from convert.bundle.layout import model_file
-from convert.checks.audit import judged, predict_within_limits
+from convert.checks.audit import judged
 from convert.graph.signature import inputs_of
 from convert.graph.skeleton import Skeleton, read_skeleton
 from convert.placement.observed import differences, failed_to_load, observed
+from convert.placement.predict import predict
 from convert.results.placement import AuditResult, Live, Prediction
 from convert.runtime.child_process import ChildResult
 from convert.runtime.execution import Waiting, execute
@@ -24,18 +25,15 @@ _NEAREST_TARGET = {"migraphx": "ort-1.27-migraphx", "rocm": "ort-1.22-rocm", "cu
 
 
 def audit_live(path: str | Path, backend: Backend, timeline: Timeline) -> AuditResult:
-    file = model_file(Path(path))
-    skeleton = read_skeleton(file)
-    target = _target_of(backend, backend.settings.target)
-    predicted = predict_within_limits(skeleton, file, target)
+    skeleton = read_skeleton(file := model_file(Path(path)))
+    predicted = predict(skeleton, file, target := _target_of(backend, backend.settings.target))
     # MIGraphX compiles some partitions at their first run, so loading alone does not refute a failure.
     feeds = [_zeros(skeleton)] if predicted.outcome == "fails" else []
     with timeline.stage("provider") as changes:
         answer = execute(backend, file, feeds, basic=True, waiting=timeline.waiting)
         changes.append(f"{path} on {backend.name}")
-    return dataclasses.replace(
-        _observed_audit(file, skeleton, target, predicted, backend, answer), model=str(path)
-    )
+    audit = _observed_audit(file, skeleton, target, predicted, backend, answer)
+    return dataclasses.replace(audit, model=str(path))
 
 
 def placement_of_run(file: Path, backend: Backend, answer: ChildResult, waiting: Waiting) -> AuditResult:
@@ -46,8 +44,7 @@ def placement_of_run(file: Path, backend: Backend, answer: ChildResult, waiting:
         everywhere = dataclasses.replace(answer.placement, only=backend.name, nodes=())
         answer = dataclasses.replace(answer, placement=everywhere)
     skeleton, target = read_skeleton(file), _target_of(backend, "auto")
-    predicted = predict_within_limits(skeleton, file, target)
-    return _observed_audit(file, skeleton, target, predicted, backend, answer)
+    return _observed_audit(file, skeleton, target, predict(skeleton, file, target), backend, answer)
 
 
 def _observed_audit(
@@ -62,7 +59,6 @@ def _observed_audit(
         seen = failed_to_load(skeleton, answer.error or NO_PLACEMENT, predicted)
     else:
         seen = observed(skeleton, file, target, answer.placement)
-    settings = backend.settings
     changed = differences(skeleton, predicted, seen) if backend.name in AMD_PROVIDERS else ()
     same_whole = (predicted.outcome, predicted.partitions) == (seen.outcome, seen.partitions)
     live = Live(
@@ -73,7 +69,7 @@ def _observed_audit(
         runtime=backend.to_json() | {"convert": __version__},
         options=answer.facts.get("options", {}),
     )
-    result = judged(seen, file, target, settings.allow_cpu, settings.allow_warnings)
+    result = judged(seen, file, target, backend.settings)
     return dataclasses.replace(result, basis="observed", live=live)
 
 

@@ -73,7 +73,7 @@ def _cpu_failures(prediction: Prediction, allow_cpu: Collection[str]) -> list[st
     for (reason, op), count in stranded.items():
         if (reason, op) not in roots:
             dragged[op] += count
-    # An allowed cause is still the thing to mend while it drags other nodes along.
+    # An allowed cause is still the thing to fix while it drags other nodes along.
     lines = [_line(cause) for cause in prediction.causes if dragged or (cause.reason, cause.op) in stranded]
     if dragged:
         names = [op for op, _ in dragged.most_common()]
@@ -81,7 +81,7 @@ def _cpu_failures(prediction: Prediction, allow_cpu: Collection[str]) -> list[st
         count = dragged.total()
         lines.append(
             f"{count:,} more {'node follows' if count == 1 else 'nodes follow'} to the CPU ({listed}). "
-            "Mend the causes above, or allow each operator with --allow-cpu."
+            "Fix the causes above, or allow each operator with --allow-cpu."
         )
     return lines
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from convert.checks.audit import audit_model, judged
+from convert.checks.audit import audit_targets, judged
 from convert.data.samples import Sample
 from convert.graph.editable import from_editable, present, to_editable
 from convert.graph.store import StoredModel
@@ -33,21 +33,16 @@ def audit_with_values(
     model: StoredModel, samples: Sequence[Sample], recipe: Recipe, target: Target, file: Path | None = None
 ) -> AuditResult:
     """The audit of the `file` that ships, or of a model on its way, with what the samples add."""
-    found = audit_model(file or model.save(), target=target.name, rewritten=recipe.rewrite)
+    (found,) = audit_targets(file or model.save(), [target], Recipe(), rewritten=recipe.rewrite)
     # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
     kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
     measured = _value_warnings(model, found, target, samples, formulas=file is not None)
     found = dataclasses.replace(found, warnings=(*kept, *measured))
-    return judged(found, found.model, target, recipe.allow_cpu, recipe.allow_warnings)
+    return judged(found, found.model, target, recipe)
 
 
 def _value_warnings(
-    model: StoredModel,
-    prediction: Prediction,
-    target: Target,
-    samples: Sequence[Sample],
-    *,
-    formulas: bool = True,
+    model: StoredModel, prediction: Prediction, target: Target, samples: Sequence[Sample], formulas: bool
 ) -> list[AuditWarning]:
     """`prediction` is the model's. Without `formulas`, only the integers are checked."""
     doubts = [each for each in prediction.warnings if formulas and each.code == Hazard.DEPENDS_ON_VALUES]

@@ -26,7 +26,7 @@ EVERY_TARGET = "all"
 )
 @recipe_flags("audit", without=["target"])
 @output_flags()
-def audit_command(models: tuple[str, ...], target: str | None, live: bool, out: Output, **given: Any) -> None:
+def command(models: tuple[str, ...], target: str | None, live: bool, out: Output, **given: Any) -> None:
     """Predict where each node will run, why, and what to do about it.
 
     MODEL is an ONNX file or a bundle folder. Without --live, no GPU is needed and no weights are read.

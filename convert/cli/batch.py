@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--ray", metavar="ADDRESS", help="Use a Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
 @recipe_flags("export", without=["batch", "output"])
 @output_flags()
-def batch_command(sources: tuple[str, ...], shard: str | None, out: Output, **given: Any) -> None:
+def command(sources: tuple[str, ...], shard: str | None, out: Output, **given: Any) -> None:
     """Export many models, in several precisions and batch sizes.
 
     SOURCE is what export takes, an ONNX file, or a folder of recipes. A job that fails does not stop

@@ -30,7 +30,7 @@ from convert.cli.running import quietly
 )
 @recipe_flags("bench", without=["provider", "samples", "set", "cache"])
 @output_flags("as_json", "verbose")
-def bench_command(
+def command(
     models: tuple[str, ...], providers: tuple[str, ...], framework: bool, form: str, out: Output, **given: Any
 ) -> None:
     """Time models on each provider: compile time, latency and throughput.

@@ -7,7 +7,7 @@ from convert.errors import MissingRequirementError
 @click.command("cache")
 @click.option("--clear", is_flag=True, help="Remove every entry.")
 @output_flags("as_json")
-def cache_command(clear: bool, out: Output) -> None:
+def command(clear: bool, out: Output) -> None:
     """Show where the cache is and how full, or clear it."""
     from convert.report.terminal import printable
     from convert.system.cache import open_cache

@@ -12,7 +12,7 @@ from convert.errors import MissingRequirementError
 @click.command("doctor")
 @recipe_flags("doctor")
 @output_flags("as_json", "verbose")
-def doctor_command(out: Output, **given: Any) -> None:
+def command(out: Output, **given: Any) -> None:
     """Say what is wrong with this machine's ROCm and ONNX Runtime, and the command that fixes it.
 
     It changes nothing. Exits 3 unless a small model gives the right result on an AMD GPU.

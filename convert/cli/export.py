@@ -11,7 +11,7 @@ from convert.cli.running import run_and_show
 @click.argument("source")
 @recipe_flags("export")
 @output_flags()
-def export_command(source: str, out: Output, **given: Any) -> None:
+def command(source: str, out: Output, **given: Any) -> None:
     """Export a model to a checked ONNX bundle.
 
     SOURCE is a recipe's name or file, a torchvision model's name, hf:ORG/NAME, timm:NAME, keras:NAME,

@@ -12,7 +12,7 @@ _TITLES = {"recipe": "Recipes", "target": "Targets", "model": "torchvision model
 @click.command("list")
 @click.option("--models", is_flag=True, help="List the torchvision models that work by name instead.")
 @output_flags("as_json")
-def list_command(models: bool, out: Output) -> None:
+def command(models: bool, out: Output) -> None:
     """List the recipes and the targets."""
     with out.exiting([""]):
         entries = list(_models() if models else _recipes_and_targets())

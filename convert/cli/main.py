@@ -7,16 +7,7 @@ from typing import Any
 
 import click
 
-from convert.cli.audit import audit_command
-from convert.cli.batch import batch_command
-from convert.cli.bench import bench_command
-from convert.cli.cache import cache_command
-from convert.cli.doctor import doctor_command
-from convert.cli.export import export_command
-from convert.cli.listing import list_command
-from convert.cli.optimize import optimize_command
-from convert.cli.run import run_command
-from convert.cli.validate import validate_command
+from convert.cli import audit, batch, bench, cache, doctor, export, listing, optimize, run, validate
 from convert.system.processes import tune_process
 from convert.version import __version__
 
@@ -44,19 +35,8 @@ def cli() -> None:
     """
 
 
-for command in (
-    export_command,
-    optimize_command,
-    audit_command,
-    validate_command,
-    bench_command,
-    run_command,
-    doctor_command,
-    batch_command,
-    cache_command,
-    list_command,
-):
-    cli.add_command(command)
+for module in (export, optimize, audit, validate, bench, run, doctor, batch, cache, listing):
+    cli.add_command(module.command)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from convert.cli.running import run_and_show
 @click.argument("model")
 @recipe_flags("optimize")
 @output_flags()
-def optimize_command(model: str, out: Output, **given: Any) -> None:
+def command(model: str, out: Output, **given: Any) -> None:
     """Take an existing ONNX file to a checked bundle.
 
     MODEL is both the source and the reference, and is not changed.

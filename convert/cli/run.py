@@ -21,7 +21,7 @@ from convert.cli.running import run_and_show
 @click.option("--threshold", type=float, default=0.5, show_default=True, help="The least score of a box.")
 @recipe_flags("run", without=["output", "set"])
 @output_flags("as_json", "verbose")
-def run_command(model: str, files: tuple[str, ...], out: Output, **given: Any) -> None:
+def command(model: str, files: tuple[str, ...], out: Output, **given: Any) -> None:
     """Run a model on pictures or arrays.
 
     MODEL is a bundle's folder or an ONNX file. INPUT is a picture, an .npz or .npy file, or a folder of them.

@@ -27,7 +27,6 @@ def run_and_show(
     work: Callable[[Progress], Any],
     show: Callable[[Any, Console], None],
     out: Output,
-    *,
     if_failed: int = EXIT_CHECK_FAILED,
 ) -> None:
     from convert.report.terminal import console

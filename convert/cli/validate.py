@@ -14,7 +14,7 @@ from convert.cli.running import run_and_show
 @click.option("--record/--no-record", default=True, help="Add the result to the bundle.  [default: on]")
 @recipe_flags("validate")
 @output_flags()
-def validate_command(model: str, out: Output, **given: Any) -> None:
+def command(model: str, out: Output, **given: Any) -> None:
     """Replay a bundle on a provider, or compare two ONNX files.
 
     MODEL is a bundle's folder or, with --against, an ONNX file. It needs no framework.

@@ -9,7 +9,7 @@ from convert.checks.placement import check_warning_codes
 from convert.errors import BadInputError
 from convert.recipe.load import parse_options, settings_from
 from convert.recipe.option import Scope
-from convert.recipe.types import OPTIONS, keys_within
+from convert.recipe.types import OPTIONS, Recipe, keys_within
 from convert.results.placement import AuditResult
 from convert.system.progress import Timeline
 from convert.targets.registry import get_target
@@ -24,10 +24,9 @@ def predictor(
             f"{OPTIONS[key].flags[0]} applies only to a live audit.",
             "Add --live, or choose a build with --target.",
         )
-    lists = [given.get(key, ()) for key in ("inputs", "allow_cpu", "allow_warnings")]
-    names = [get_target(name).name for name in targets]
-    check_warning_codes(given.get("allow_warnings", ()))
-    return lambda model: list(audit_targets(model, names, *lists))
+    settings, chosen = Recipe(**given), list(map(get_target, targets))
+    check_warning_codes(settings.allow_warnings)
+    return lambda model: list(audit_targets(model, chosen, settings))
 
 
 def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResult]:

@@ -12,7 +12,7 @@ import numpy as np
 from convert.bundle.reading import Bundle
 from convert.commands.model_file import ModelFile, open_model
 from convert.data.dataset import samples_for
-from convert.data.index_limits import index_limits
+from convert.data.synthetic import index_limits
 from convert.errors import BadInputError, ConvertError
 from convert.graph.input_spec import InputSpec
 from convert.graph.precision import precision_of

@@ -33,7 +33,7 @@ def run_model(
     path: Path, given: Sequence[Path], settings: Recipe, timeline: Timeline, *, top: int, threshold: float
 ) -> RunResult:
     if not (isinstance(top, Real) and isinstance(threshold, Real)) or top < 1 or not 0 <= threshold <= 1:
-        raise BadInputError("--top is 1 or more, and --threshold lies between 0 and 1.", "Correct them.")
+        raise BadInputError("--top must be 1 or more, and --threshold between 0 and 1.", "Correct them.")
     model, files = open_model(path), _input_files(given)
     manifest = model.bundle and model.bundle.manifest
     recorded = model.bundle.recipe(("preprocessing", "task")) if model.bundle else Recipe()
@@ -136,7 +136,7 @@ def _written(result: FileResult, picture: Any, output: Path, taken: set[Path]) -
         path = output
         if path.suffix.lower() != ".npz" and picture is None:
             raise BadInputError(
-                f"The outputs for {result.input} are no boxes or mask to draw.", "Name an .npz file."
+                f"The outputs for {result.input} hold no boxes or mask to draw.", "Name an .npz file."
             )
     elif result.classes:
         return result

@@ -30,7 +30,7 @@ def read_arrays(file: Path, names: Sequence[str]) -> Arrays:
             load_arrays(file) if zipfile.is_zipfile(file) else {"arr_0": np.load(file, allow_pickle=False)}
         )
     except Exception as error:  # numpy, zipfile and zlib each raise their own
-        cause = "it holds Python objects, or is no NumPy file" if "pickle" in str(error) else brief(error)
+        cause = "it holds Python objects, or is not a NumPy file" if "pickle" in str(error) else brief(error)
         raise BadInputError(
             f"Cannot read {file}: {cause}.", "Save plain arrays with np.save or np.savez."
         ) from error

@@ -16,7 +16,7 @@ def read_labels(path: Path) -> list[str]:
     try:
         names = _from_json(text) if path.suffix.lower() == ".json" else text.rstrip().split("\n")
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
-        raise BadInputError(f"{path} is no list of labels: {brief(error, 120)}.", fix) from error
+        raise BadInputError(f"{path} is not a list of labels: {brief(error, 120)}.", fix) from error
     if not any(name.strip() for name in names):
         raise BadInputError(f"{path} holds no label.", fix)
     return [name.strip() for name in names]

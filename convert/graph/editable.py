@@ -15,19 +15,8 @@ from convert.graph.store import StoredModel, append_bytes, is_large
 
 MOVES_VALUES = frozenset(
     {
-        "Cast",
-        "Concat",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Pad",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
+        *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Pad"),
+        *("Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
     }
 )
 

@@ -22,7 +22,7 @@ class Change(Flag):
 class PassResult:
     model: StoredModel
     changes: list[str] = field(default_factory=list)
-    # Things the user should know, such as a step that was given up.
+    # Things the user should know, such as a step that was skipped.
     notes: list[str] = field(default_factory=list)
 
 

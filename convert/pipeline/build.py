@@ -22,7 +22,7 @@ from convert.pipeline.plan import Plan, folder_for
 from convert.pipeline.publishing import publish_bundle
 from convert.pipeline.runner import run_stages
 from convert.pipeline.stage import Context, Entries, Stage
-from convert.pipeline.stages import stages_for
+from convert.pipeline.stages import STAGES
 from convert.precision import coarsest
 from convert.results.conversion import ConversionResult
 from convert.runtime.evaluate import Evaluator
@@ -33,7 +33,7 @@ from convert.system.progress import Timeline
 
 def build(plan: Plan, timeline: Timeline) -> ConversionResult:
     require("onnxruntime", "cpu")
-    stages = stages_for(plan)
+    stages = [stage for make in STAGES if (stage := make(plan))]
     evaluator = Evaluator(scan=next((stage.scan for stage in stages if stage.scan), None))
     with scratch_folder() as scratch, Simplifier(scratch) as simplifier:
         if plan.recipe.simplify:

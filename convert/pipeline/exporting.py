@@ -63,7 +63,7 @@ def _by_best_exporter(
             continue
         checker = Checker(original.reference, recipe.tolerances, evaluator)
         if not (faults := checker.compare(original.model, original.outputs).differences):
-            skipped = (f"The {name} exporter was given up: {problem}." for name, problem in problems.items())
+            skipped = (f"The {name} exporter was skipped: {problem}." for name, problem in problems.items())
             return replace(original, notes=[*source.notes, *skipped])
         problems[exporter] = faults[0].detail
         wrong.append(original)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from convert.checks.diagnosis import Trace, trace_of
 from convert.data.dataset import samples_for
-from convert.data.index_limits import index_limits
 from convert.data.input_shapes import static_inputs
+from convert.data.synthetic import index_limits
 from convert.errors import BadInputError
 from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of, outputs_of
@@ -37,7 +37,7 @@ class Original:
     provenance: Provenance
     notes: Sequence[str]
     exporter: str | None = None  # None for an ONNX file
-    trace: Trace = lambda feed: iter(())
+    trace: Trace | None = None
     origins: Sequence[str] = ()  # as a source names them
     is_faithful: bool = True  # it gives the reference's outputs
 
@@ -52,9 +52,9 @@ class Original:
             for each in self.reference.samples
         ]
         reference = replace(self.reference, samples=samples, traits=traits_of(model))
-        return replace(
-            self, model=model, reference=reference, trace=lambda feed: self.trace(feed | constants)
-        )
+        whole = self.trace
+        trace = (lambda feed: whole(feed | constants)) if whole else None
+        return replace(self, model=model, reference=reference, trace=trace)
 
 
 def original_of_file(

@@ -9,7 +9,7 @@ import onnx
 from convert.graph.flow import Node
 from convert.placement.session import Session
 from convert.results.placement import Cause, NodePlacement, Placement
-from convert.targets.advice import MEND_THE_CAUSE, allow_flag
+from convert.targets.advice import FIX_THE_CAUSE, allow_flag
 from convert.targets.reasons import DRAGGED, Finding, Reason
 
 _SHAPE_ARITHMETIC = Finding(
@@ -69,7 +69,7 @@ def _why_on_cpu(session: Session, node: Node, real_work: bool) -> Finding:
             )
         return replace(first, detail=f"{first.detail}, and {second.detail}")
     detail = "MIGraphX cannot take a piece of which the CPU already has a part"
-    return first or second or Finding(Reason.RUN_DROPPED, detail, MEND_THE_CAUSE)
+    return first or second or Finding(Reason.RUN_DROPPED, detail, FIX_THE_CAUSE)
 
 
 def by_origin(

@@ -32,9 +32,7 @@ def shape_warnings(
     in_file = {value.name: shape_of(value.type) for value in skeleton.model.graph.input}
     if pinned := [spec for spec in inputs if in_file[spec.name] != spec.shape]:
         flags = " ".join(f"--input {shlex.quote(str(spec))}" for spec in pinned)
-        detail = (
-            "This holds once the shapes are pinned; the file leaves them open, and can be placed otherwise"
-        )
+        detail = "The result is for these shapes; the file leaves them open, and may be placed differently"
         yield _warning(
             Finding(Hazard.SHAPES_ASSUMED, detail, f"Deploy the output of: convert optimize {flags}")
         )

@@ -9,7 +9,8 @@ import onnx
 
 from convert.graph.flow import Node
 from convert.graph.input_spec import InputSpec
-from convert.graph.skeleton import Skeleton
+from convert.graph.limits import LimitError
+from convert.graph.skeleton import Skeleton, past_limit
 from convert.graph.walk import all_nodes
 from convert.placement.cost import copied_bytes, operations, shape_arithmetic
 from convert.placement.explain import Verdict, by_origin, group_causes, node_placement, verdict_on
@@ -55,6 +56,8 @@ def predict(
         session = simulate(skeleton.model, path, target, inputs)
     except UnloadableError as error:
         return refused(skeleton, error.finding)
+    except LimitError as error:
+        raise past_limit(path, error) from None
     if not rewritten:
         add_rewrite_advice(session)
     # A node can be fatal and gone: the runtime checks the file before it removes anything.

@@ -36,17 +36,14 @@ class Recipe:
     name: str = _graph("", values.name)
     source: str = _export("", values.text)
     output: Path | None = _output(
-        None,
-        values.path,
-        "--output -o DIR: The bundle's folder, by default in artifacts/.",
-        also=(*_CONVERT, "run"),
+        None, values.path, "--output -o DIR: The bundle's folder.", also=(*_CONVERT, "run")
     )
     json: bool = _output(False, values.flag)
 
     weights: str | None = _source(
         None,
         values.weights,
-        "--weights W: A torchvision name (DEFAULT), hf:ORG/NAME, a checkpoint file, or random.",
+        "--weights W: DEFAULT or another published name, hf:ORG/NAME, a file, or random.",
     )
     weights_sha256: str | None = _source(None, values.text)
     arguments: Mapping[str, Any] = _source({}, values.plain_table)
@@ -84,10 +81,7 @@ class Recipe:
         "auto", values.lowercase, "--target T: The AMD runtime; see `convert list`.", also=("audit",)
     )
     opset: int | None = _export(
-        None,
-        values.count,
-        "--opset N: The opset to pin: by default 17, or an ONNX file's own.",
-        also=_CONVERT,
+        None, values.count, "--opset N: By default 17, or an ONNX file's own.", also=_CONVERT
     )
     simplify: bool = _graph(True, values.flag, "--simplify: Simplify the graph with onnxsim.")
     simplify_timeout: float = _graph(300.0, values.positive)
@@ -155,8 +149,8 @@ def _plain(value: Any) -> Any:
         return [_plain(member) for member in value]
     if isinstance(value, Tolerances):
         return value.to_json()
-    if isinstance(value, Preprocessing | Mapping):
-        return {
-            key: _plain(each) for key, each in (value if isinstance(value, Mapping) else vars(value)).items()
-        }
+    if isinstance(value, Preprocessing):
+        return _plain(vars(value))
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
     return str(value) if isinstance(value, Path | InputSpec) else value

@@ -52,7 +52,7 @@ def _print_lines(out: Console, lines: Iterator[Line]) -> None:
 def _report(audit: AuditResult, allowed: Collection[str], everything: bool) -> Iterator[Line]:
     yield 0, Text(printable(audit.summary), "bold green" if audit.passed else "bold red")
     yield from _section("Causes", [_cause(cause) for cause in audit.causes], everything)
-    yield from _section("Dragged along", _dragged(audit.dragged), everything)
+    yield from _section("Also on the CPU", _dragged(audit.dragged), everything)
     yield from _section(
         "Warnings",
         _warnings(audit.warnings, lambda each: audit.outcome == "fails" or each.code in allowed),

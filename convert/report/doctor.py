@@ -28,4 +28,4 @@ def print_doctor(result: DoctorResult, console: Console) -> None:
     if result.passed:
         console.print(Text.assemble(("READY", "bold green"), "  a model ran on the GPU"))
     else:
-        console.print(Text.assemble(("NOT READY", "bold red"), "  mend the first error, and run this again"))
+        console.print(Text.assemble(("NOT READY", "bold red"), "  fix the first error, and run this again"))

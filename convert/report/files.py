@@ -10,18 +10,8 @@ from convert.report.suites import Suite
 from convert.system.folders import replacing
 
 _NOT_REPORTS = (
-    ".onnx",
-    ".data",
-    ".toml",
-    ".npz",
-    ".npy",
-    ".json",
-    ".py",
-    ".pt",
-    ".pth",
-    ".pt2",
-    ".keras",
-    ".h5",
+    *(".onnx", ".data", ".toml", ".npz", ".npy", ".json"),
+    *(".py", ".pt", ".pth", ".pt2", ".keras", ".h5"),
 )
 
 
@@ -32,7 +22,7 @@ def write_reports(command: str, suites: Sequence[Suite], junit: Path | None, mar
         # As when the flag is taken for a switch: convert audit --markdown a.onnx b.onnx
         if path.suffix.lower() in _NOT_REPORTS or path.is_dir():
             raise BadInputError(
-                f"{flag} names the file to write, which {path} is not.", "Give a .xml or .md file."
+                f"{flag} needs a report file to write, not {path}.", "Give a .xml or .md file."
             )
         with replacing(path) as partial:
             partial.write_text(render(command, suites), encoding="utf-8")

@@ -13,7 +13,7 @@ from convert.results.placement import AuditResult, Live
 from convert.results.stages import Rewrites
 from convert.system.units import format_bytes, format_share
 
-RANDOM_WEIGHTS = "RANDOM: this proves the conversion, and the model must not be deployed"
+RANDOM_WEIGHTS = "RANDOM: this tests only the conversion, and the model must not be deployed"
 NOT_ON_A_GPU = "not run on an AMD GPU"
 _BASES = {
     "cpu": "run on the CPU, not on an AMD GPU",
@@ -154,7 +154,7 @@ def placement_section(audit: AuditResult, *, gated: bool) -> Section:
         f"{warning.code}: {warning.detail}" for warning in audit.warnings if not warning.changes_results
     ][:3]
     if not gated and not audit.passed:
-        lines.append("Not held against the bundle, because of --no-placement-gate.")
+        lines.append("This does not fail the bundle, because of --no-placement-gate.")
     return Section("Placement", audit.passed, lines)
 
 

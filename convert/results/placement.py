@@ -69,7 +69,7 @@ class Prediction:
     open_sizes: bool
     """Some tensor's size is not fixed. The two estimates above count each such size as 1."""
     causes: tuple[Cause, ...]
-    """The root causes: mend these."""
+    """The root causes: fix these."""
     dragged: tuple[Cause, ...]
     """The nodes that the GPU could run, but that follow a root cause to the CPU."""
     warnings: tuple[AuditWarning, ...]

@@ -18,9 +18,9 @@ from convert.recipe.source_spec import (
 )
 from convert.recipe.types import FIELDS, Recipe
 from convert.sources import user_code
+from convert.sources.model_files import read_head
 from convert.sources.source import Source
 from convert.sources.tensorflow.source import open_tensorflow
-from convert.sources.weights import read_head
 
 
 def open_source(recipe: Recipe, scratch: Path) -> Source:
@@ -74,7 +74,7 @@ def _check_is_model(spec: SourceSpec) -> None:
         raise BadInputError(f"{spec} does not say what to call.", f"Add the callable's name: {spec}:build")
     if path.is_dir():
         fix = f"For a transformers model, write hf:{path.absolute()}"
-        raise BadInputError(f"The folder {spec} is no SavedModel: it has no saved_model.pb.", fix)
+        raise BadInputError(f"The folder {spec} is not a SavedModel: it has no saved_model.pb.", fix)
     if spec.kind is None:
         raise BadInputError(
             f"Cannot tell what kind of source {spec.place!r} is.",

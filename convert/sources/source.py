@@ -28,7 +28,7 @@ class Provenance:
     versions: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Source:
     """A framework's model, ready to run and to export."""
 
@@ -40,13 +40,13 @@ class Source:
     # The framework's outputs, for any inputs.
     run: Callable[[Sequence[Arrays]], list[Arrays]]
     # Each writes an ONNX file at the given path and, if it can, opset. In the order to try them.
-    exporters: Mapping[str, Callable[[Path, int], None]]
+    exporters: Mapping[str, Callable[[Path, int], object]]
     # The files and hub repositories that it read, and that the recipe's own paths do not name.
     # A cached export is reused only while these stay the same.
     origins: Sequence[str]
     notes: Sequence[str] = ()
     # The output of each of the model's parts, by name, to locate a fault of the exporter.
-    trace: Callable[[Arrays], Iterator[tuple[str, np.ndarray]]] = lambda feed: iter(())
+    trace: Callable[[Arrays], Iterator[tuple[str, np.ndarray]]] | None = None
     # The scores and the indices of each top-k call, in turn.
     top_k_calls: Callable[[Arrays], list[np.ndarray]] | None = None
     # Makes the three functions above compute on a device of the framework's, and returns its name.

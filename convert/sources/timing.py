@@ -9,10 +9,10 @@ from convert.errors import require
 from convert.recipe.source_spec import CALLABLE
 from convert.recipe.types import Recipe
 from convert.runtime.child.timing import time_calls
+from convert.sources.model_files import untrusted
 from convert.sources.opening import open_source
 from convert.sources.tensorflow import worker
 from convert.sources.tensorflow.source import EXPORTER
-from convert.sources.trust import untrusted
 from convert.system.arrays import Arrays
 from convert.system.processes import scratch_folder
 from convert.system.worker import call_in_worker

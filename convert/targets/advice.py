@@ -7,7 +7,7 @@ MAKE_CONSTANT = (
     "Make it a constant in the source model. If it comes from an input's shape, "
     "pin that with: convert optimize --input NAME:SHAPE"
 )
-MEND_THE_CAUSE = "Mend the nodes that MIGraphX declines: allowing those does not bring these back."
+FIX_THE_CAUSE = "Fix the nodes that MIGraphX declines: --allow-cpu does not move the others to the GPU."
 EVALUATION_MODE = "Export the model in evaluation mode."
 
 _REPLACEMENTS = {

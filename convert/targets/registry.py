@@ -59,6 +59,13 @@ def _amd(
     )
 
 
+def _pypi(provider: str, runtime: Version, ir: int, opset: int, migraphx: Version | None = None) -> Target:
+    release = ".".join(map(str, runtime))
+    names = f"ort-{release}-{provider}", f"onnxruntime-{provider} {release} from PyPI"
+    provider_list, kernels = ("7.0", None) if migraphx else (None, f"ort-{release}")
+    return Target(*names, runtime, ir, opset, migraphx, provider_list, kernels, evidence=CHECKED)
+
+
 TARGETS: dict[str, Target] = {
     target.name: target
     for target in (
@@ -72,35 +79,9 @@ TARGETS: dict[str, Target] = {
         _amd("7.1", (1, 23), 11, 23, (2, 14)),
         _amd("7.2", (1, 23), 11, 23, (2, 15)),
         _amd("7.14", (1, 23), 11, 23, (2, 16)),
-        Target(
-            "ort-1.22-rocm",
-            "onnxruntime-rocm 1.22 from PyPI",
-            (1, 22),
-            10,
-            22,
-            rocm_kernels="ort-1.22",
-            evidence=CHECKED,
-        ),
-        Target(
-            "ort-1.23-migraphx",
-            "onnxruntime-migraphx 1.23 from PyPI",
-            (1, 23),
-            11,
-            23,
-            (2, 14),
-            "7.0",
-            evidence=CHECKED,
-        ),
-        Target(
-            "ort-1.27-migraphx",
-            "onnxruntime-migraphx 1.27 from PyPI",
-            (1, 27),
-            13,
-            26,
-            (2, 15),
-            "7.0",
-            evidence=CHECKED,
-        ),
+        _pypi("rocm", (1, 22), 10, 22),
+        _pypi("migraphx", (1, 23), 11, 23, (2, 14)),
+        _pypi("migraphx", (1, 27), 13, 26, (2, 15)),
         Target(
             "plugin",
             "AMD's plugin provider for ROCm 10",

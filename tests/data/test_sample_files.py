@@ -97,3 +97,17 @@ def test_made_up_token_ids_span_the_embedding_table(tmp_path):
     model = build("g (int64[1,64] ids) => (float[1,64,2] y) { y = Gather(table, ids) }", table=normal(50, 2))
     ids = np.load(optimize(tmp_path, model).bundle / "inputs.npz")["ids"]
     assert (ids.min(), ids.max()) == (0, 49)
+
+
+def test_a_dataset_reads_a_file_only_when_its_turn_comes(tmp_path):
+    np.save(tmp_path / "a.npy", normal(3, 3))
+    (tmp_path / "b.npy").write_text("damaged")
+    stream = iter(Dataset(VECTOR, tmp_path))
+    np.testing.assert_array_equal(next(stream).feed["x"], normal(3, 3)[:2])
+    with pytest.raises(BadInputError, match=r"b\.npy"):
+        next(stream)
+
+
+def test_a_stream_has_no_limit_and_keeps_equal_samples(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((1100, 2, 3)))
+    assert sum(1 for _ in Dataset(VECTOR, tmp_path)) == 1100

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from convert.checks.audit import audit_model
+import convert
 from convert.errors import BadInputError
 from convert.graph.limits import MAX_NESTING, MAX_NODES
 from convert.graph.skeleton import read_skeleton
@@ -130,7 +130,7 @@ def test_absent_or_short_data_is_listed_and_gives_the_audit_a_warning(size, miss
     if size:
         (tmp_path / "w.bin").write_bytes(bytes(size))
     assert read_skeleton(path).missing_data == missing
-    result = audit_model(path, target="ort-1.27-migraphx")
+    result = convert.audit(path, target="ort-1.27-migraphx")
     assert (result.outcome, [each.code for each in result.warnings]) == (
         "gpu",
         ["external-data-missing"] * len(missing),
@@ -145,7 +145,7 @@ def test_a_model_of_over_two_gigabytes_is_audited(tmp_path):
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with (tmp_path / "w.bin").open("wb") as file:
         file.truncate(30000 * 30000 * 4)
-    result = audit_model(tmp_path / "model.onnx", target="ort-1.27-migraphx")
+    result = convert.audit(tmp_path / "model.onnx", target="ort-1.27-migraphx")
     assert (result.outcome, result.warnings) == ("gpu", ())
 
 

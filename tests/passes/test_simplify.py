@@ -61,7 +61,7 @@ def test_a_failure_keeps_the_graph_and_says_so(tmp_path):
     model = store_model(build("g (float[2] x) => (float[2] y) { y = Add(x, nowhere) }"), tmp_path)
     result = simplify(model, lambda _: None, 60, Simplifier(tmp_path))
     assert result.model is model
-    assert "onnxsim was given up" in result.notes[0]
+    assert "onnxsim failed" in result.notes[0]
 
 
 def test_changed_results_keep_the_graph_and_say_so(tmp_path):

@@ -136,7 +136,7 @@ def test_the_run_that_checks_the_export_also_finds_its_overflow(export_module, m
 def test_the_other_exporter_is_tried_when_one_fails(export_module):
     result = export_module(Function(torch.asinh))
     assert (result.passed, result.opset, result.manifest["exporter"]) == (True, 17, "dynamo")
-    assert "torchscript exporter was given up" in result.manifest["notes"][0]
+    assert "torchscript exporter was skipped" in result.manifest["notes"][0]
 
 
 def test_the_other_exporter_is_tried_when_one_is_wrong(export_module):

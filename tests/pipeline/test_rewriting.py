@@ -192,7 +192,7 @@ def test_rewrites_that_change_the_results_are_given_up(tmp_path, monkeypatch):
     monkeypatch.setitem(rules.RULES, "Shrink", lambda site: [site[0] * 2])
     result = rewrite(tmp_path, TROUBLED["Shrink"])
     assert (result.parity.passed, result.audit.outcome, "Shrink" in operators(result)) == (True, "cpu", True)
-    assert "rewrites were given up, because it changed the output y" in result.manifest["notes"][0]
+    assert "rewrites were skipped, because it changed the output y" in result.manifest["notes"][0]
 
 
 def test_a_model_that_runs_is_not_rewritten_into_one_that_does_not_load(tmp_path):

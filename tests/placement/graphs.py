@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from convert.checks.audit import audit_model
+import convert
 
 MIGRAPHX, ROCM = "ort-1.27-migraphx", "ort-1.22-rocm"
 
@@ -46,7 +46,7 @@ def audit(model, target=MIGRAPHX, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
         onnx.save(parse(model) if isinstance(model, str) else model, path)
-        return audit_model(path, target=target, **options)
+        return convert.audit(path, target=target, **options)
 
 
 def placements(result):

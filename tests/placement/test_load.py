@@ -2,7 +2,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from convert.checks.audit import audit_model
+import convert
 from convert.errors import BadInputError
 from convert.graph.input_spec import parse_input_spec
 from convert.targets.registry import TARGETS
@@ -123,7 +123,7 @@ def test_a_shape_in_external_data_does_not_load(tmp_path):
     (shape,) = model.graph.initializer
     shape.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(shape), "s"))
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
-    assert "size_threshold" in audit_model(tmp_path / "model.onnx", target=MIGRAPHX).failures[0]
+    assert "size_threshold" in convert.audit(tmp_path / "model.onnx", target=MIGRAPHX).failures[0]
 
 
 def test_open_sizes_give_a_warning_on_migraphx_only():

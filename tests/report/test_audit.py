@@ -22,7 +22,7 @@ def test_the_verdict_comes_first_then_causes_then_what_they_drag_then_figures(re
     expected = [
         "Fails on ort-1.27-migraphx: 2 of 3 nodes run on the CPU.",
         *("Causes", "1 × Hardmax: not on the MIGraphX provider's list", "[op-not-listed] at h", "Fix: "),
-        *("Dragged along", "[run-dropped] 1 Conv"),
+        *("Also on the CPU", "[run-dropped] 1 Conv"),
         *("Compute on the GPU      20%", "MIGraphX partitions     1", "3.1 kB a run"),
         "Predicted without a GPU, by rules checked against a real build.",
     ]

@@ -24,7 +24,7 @@ def test_passes_with_random_weights(name, precision, tmp_path):
 
     assert result.passed, (result.audit.failures, result.parity.failures, result.parity.diagnosis)
     assert result.audit.outcome == "gpu"
-    assert result.manifest["notes"] == [], "no exporter and no simplification was given up"
+    assert result.manifest["notes"] == [], "no exporter and no simplification was skipped"
     assert [entry.version for entry in onnx.load(result.model).opset_import] == [17]
     # RAFT needs the FP16 search, which promises half.
     least_share = 0.5 if name == "raft_small" else 0.95

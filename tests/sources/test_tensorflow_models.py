@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 import convert
-from convert.recipe.load import find_recipe
+from convert.recipe.load import find_recipe, with_options
+from convert.sources.opening import open_source
 from tests.models import run_plainly
 
 QUICK = {"simplify": False, "target": "ort-1.27-migraphx"}
@@ -148,3 +149,15 @@ def test_a_truncated_file(files, workdir, name):
 def test_the_same_source_gives_the_same_bytes(files, workdir):
     first, second = (convert.export(files / "exported", output=name, **QUICK) for name in ("one", "two"))
     assert first.model.read_bytes() == second.model.read_bytes()
+
+
+def test_a_source_runs_an_input_that_it_has_not_seen(workdir):
+    (workdir / "net.py").write_text(
+        "import keras\n"
+        "build = lambda: keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Rescaling(2.0, 1.0)])\n"
+    )
+    source = open_source(with_options(find_recipe("net.py:build"), {"nchw": True}), workdir)
+    ((name, known),) = source.samples[0].feed.items()
+    outputs = source.run([{name: known + 5}, {name: known}])
+    for (output,), x in zip((each.values() for each in outputs), (known + 5, known), strict=True):
+        np.testing.assert_allclose(output, 2 * x.transpose(0, 2, 3, 1) + 1, 1e-6)

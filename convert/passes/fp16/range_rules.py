@@ -21,13 +21,7 @@ _EXACT_INTEGERS = 2048
 _BUILDS_MASK = MOVES_VALUES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Trilu", "Where"}
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Attention", "ReduceMax", "ReduceLogSumExp")
 _BEFORE_EPSILON = MOVES_VALUES | {
-    "Pow",
-    "ReduceL1",
-    "ReduceL2",
-    "ReduceMean",
-    "ReduceSum",
-    "ReduceSumSquare",
-    "Sqrt",
+    *("Pow", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare", "Sqrt"),
 }
 _AFTER_EPSILON = MOVES_VALUES | {"Pow", "Reciprocal", "Sqrt"}
 _SQUARES_INSIDE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")

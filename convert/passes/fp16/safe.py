@@ -90,7 +90,7 @@ def convert_safely(
         return dataclasses.replace(result, search_rounds=rounds)
     note = (
         f"A search of {rounds} rounds, which leaves half of the weight bytes in FP16, found no wider FP32 "
-        f"region that passes; its least error was {best.error:.1e}. The bundle holds the rules' own choice."
+        f"region that passes; its least error was {best.error:.1e}. The bundle has only what the rules keep."
     )
     return dataclasses.replace(by_rules, notes=[note], search_rounds=rounds)
 

@@ -9,23 +9,29 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
-
-if TYPE_CHECKING:
-    from convert.passes.rewrites.site import Site
 
 
 class NotRewritableError(Exception):
     """A rule has no exact form for this node. The message is a clause that says why."""
 
 
+class Builder(Protocol):
+    opset: int
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike) -> Expr: ...
+    def integers(self, values: Sequence[int]) -> Expr: ...
+    def known(self, tensor: Expr) -> np.ndarray | None: ...
+    def op(self, op_type: str, *inputs: Expr | None, **attributes: Any) -> Expr: ...
+
+
 @dataclass(frozen=True)
 class Expr:
-    site: Site
+    site: Builder
     value: ir.Value
 
     # NumPy must hand `array * expr` to the reflected operators.

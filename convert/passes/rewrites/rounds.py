@@ -101,7 +101,7 @@ def _in_rounds(rewritten: Rewritten, opset: int, audit: Audit, barred: Container
             for name, reason in findings(rewritten.after).items()
             if name not in barred
             and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
-            # A lower opset mends that without a rewrite.
+            # A lower opset fixes that without a rewrite.
             and not (reason == Reason.NO_KERNEL_FOR_OPSET and opset > DEFAULT_OPSET)
         }
         if not reasons:

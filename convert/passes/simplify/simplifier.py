@@ -71,7 +71,7 @@ def simplify(
     if problem:
         return PassResult(
             model,
-            notes=[f"The graph is not simplified, because onnxsim was given up: {problem.rstrip('.')}."],
+            notes=[f"The graph is not simplified, because onnxsim failed: {problem.rstrip('.')}."],
         )
     before, after = (sum(1 for _ in all_nodes(side.proto.graph)) for side in (model, result))
     return PassResult(result, [f"{before:,} → {after:,} nodes"])

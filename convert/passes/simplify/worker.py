@@ -15,13 +15,8 @@ from pathlib import Path
 # The first two write com.microsoft operators. The others fuse plain arithmetic, which every AMD
 # release runs, into operators that some of them leave to the CPU.
 _SKIPPED = [
-    "fuse_attention",
-    "fuse_gqa",
-    "fuse_gelu",
-    "fuse_layer_norm",
-    "fuse_lp_normalization",
-    "fuse_rms_norm",
-    "fuse_rope",
+    *("fuse_attention", "fuse_gqa", "fuse_gelu", "fuse_layer_norm"),
+    *("fuse_lp_normalization", "fuse_rms_norm", "fuse_rope"),
 ]
 
 

@@ -63,5 +63,5 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
 def _advice(recipe: Recipe, divergence: Divergence | None) -> str:
     options = [f"add --keep-fp32 {shlex.quote(divergence.node)}"] if divergence else []
     options += ["leave out --fp16-io"] if recipe.fp16_io else []
-    options.append("raise --tolerance if the task can bear this error")
+    options.append("raise --tolerance if this error is acceptable")
     return f"Try to {', '.join(options)}, or stay in FP32."

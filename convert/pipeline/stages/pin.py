@@ -9,12 +9,7 @@ from convert.pipeline.stage import Context, Entries, Stage, StageResult
 
 
 def stage(plan: Plan) -> Stage:
-    return Stage(
-        "pin",
-        _run,
-        may_change=Change.OPSET,
-        fix="Choose another --opset: an operator does not survive the change.",
-    )
+    return Stage("pin", _run, may_change=Change.OPSET, fix="Choose another --opset, which suits every node.")
 
 
 def _run(model: StoredModel, context: Context) -> StageResult:

@@ -35,7 +35,7 @@ def _run(model: StoredModel, context: Context) -> StageResult:
         problem := violated_postcondition(model, done.model, may_change=Change.OPSET)
         or context.changed_results(done.model)
     ):
-        notes.append(f"The rewrites were given up, because {problem.rstrip('.')}.")
+        notes.append(f"The rewrites were skipped, because {problem.rstrip('.')}.")
         try:
             opset, done = without_rewrites(model, context)
         except ConversionError as error:  # the opset needed them

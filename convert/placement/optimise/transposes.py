@@ -9,17 +9,8 @@ from convert.placement.session import Session
 
 # Common readers of a Transpose that the optimiser cannot push it through.
 _BARRIERS = (
-    *(
-        "Conv",
-        "ConvTranspose",
-        "MatMul",
-        "Gemm",
-        "Einsum",
-        "AveragePool",
-        "MaxPool",
-        "LpPool",
-        "GlobalAveragePool",
-    ),
+    *("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"),
+    *("AveragePool", "MaxPool", "LpPool", "GlobalAveragePool"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "Flatten", "Expand", "GridSample"),
     *("Gather", "GatherElements", "GatherND", "ScatterND", "TopK", "LSTM", "GRU", "RNN", "If", "Loop"),
 )

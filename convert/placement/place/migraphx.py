@@ -7,7 +7,7 @@ from convert.graph.element_types import element_count
 from convert.graph.flow import Graph, Node, Value
 from convert.graph.order import breadth_first, depth_first, runtime_order
 from convert.placement.session import Partition, Session
-from convert.targets.advice import MEND_THE_CAUSE
+from convert.targets.advice import FIX_THE_CAUSE
 from convert.targets.migraphx.claims import MOST_DECLINED, declined
 from convert.targets.reasons import Finding, Reason
 
@@ -20,13 +20,13 @@ _SMALL_RUNS_ONLY = Finding(
     Reason.RUN_DROPPED,
     "MIGraphX cuts the graph at each declined node, and keeps a piece only if it has a Reshape, an RNN, "
     f"or a Conv, MatMul or pool with inputs of at most {_MOST_INPUT_ELEMENTS} elements",
-    MEND_THE_CAUSE,
+    FIX_THE_CAUSE,
 )
 _SHAPE_CUT_OFF = Finding(
     Reason.RUN_DROPPED,
     "MIGraphX cuts the graph at each declined node, and drops a piece whose Reshape has its shape computed "
     "in another",
-    MEND_THE_CAUSE,
+    FIX_THE_CAUSE,
 )
 
 
@@ -35,7 +35,7 @@ def choose_runs(session: Session, graph: Graph) -> tuple[list[list[Node]], dict[
     target = session.target
     if target.is_plugin and graph.parent:
         detail = "the plugin takes no node of a subgraph whose parent it has declined"
-        return [], dict.fromkeys(graph.nodes, Finding(Reason.RUN_DROPPED, detail, MEND_THE_CAUSE))
+        return [], dict.fromkeys(graph.nodes, Finding(Reason.RUN_DROPPED, detail, FIX_THE_CAUSE))
     is_computable = _computable_values(graph)
     order = _order(session, graph)
     nodes = [unit for unit in order if isinstance(unit, Node)]
@@ -48,7 +48,7 @@ def choose_runs(session: Session, graph: Graph) -> tuple[list[list[Node]], dict[
         return [nodes] if nodes else [], left
     if cuts > MOST_DECLINED and not target.is_plugin:
         detail = f"MIGraphX declines {cuts:,} nodes; that is more than ten, so it takes none"
-        return [], dict.fromkeys(nodes, Finding(Reason.TOO_MANY_DECLINED, detail, MEND_THE_CAUSE)) | left
+        return [], dict.fromkeys(nodes, Finding(Reason.TOO_MANY_DECLINED, detail, FIX_THE_CAUSE)) | left
     runs, claimed = [], set(nodes) - left.keys()
     for is_claimed, units in groupby(order, claimed.__contains__):
         run = [unit for unit in units if isinstance(unit, Node)]

@@ -20,7 +20,7 @@ _MOST_BYTES_KEPT_INLINE = 127
 _SHARED_WEIGHTS = Finding(
     Reason.RUNTIME_FAULT,
     "stays on the CPU and shares a constant with MIGraphX, which ONNX Runtime 1.23 fails to copy",
-    "Mend the nodes that MIGraphX declines, so that none stays on the CPU, or deploy on a later runtime.",
+    "Fix the nodes that MIGraphX declines, so that none stays on the CPU, or deploy on a later runtime.",
 )
 
 

@@ -13,12 +13,8 @@ _FRAMEWORKS = "https://rocm.frameworks.amd.com/whl-multi-arch"
 _INDEX = "https://stable.repo.amd.com/rocm/{}/whl-next/"
 _PLAIN, _MANY = "linux_x86_64", "manylinux_2_27_x86_64.manylinux_2_28_x86_64"
 RUNTIMES = (
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "onnxruntime-migraphx",
-    "onnxruntime-openvino",
-    "onnxruntime-rocm",
-    "onnxruntime-training",
+    *("onnxruntime", "onnxruntime-gpu", "onnxruntime-migraphx"),
+    *("onnxruntime-openvino", "onnxruntime-rocm", "onnxruntime-training"),
 )
 FIRST_WITH_PLUGIN = (10,)
 

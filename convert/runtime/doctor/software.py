@@ -87,7 +87,7 @@ def _pytorch(software: Software) -> Iterator[DoctorFinding]:
         return
     built_for, fix = _rocm_in(torch.version), releases.pytorch_command(software.rocm, software.python)
     if not built_for:
-        detail = f"PyTorch {torch.version} is no ROCm build. Only --reference-device and bench need one."
+        detail = f"PyTorch {torch.version} is not a ROCm build. Only --reference-device and bench need one."
         yield DoctorFinding("note", "pytorch-not-rocm", detail, fix)
     elif built_for != software.rocm[:2]:
         detail = f"PyTorch {torch.version} is built for another release than ROCm {dotted(software.rocm)}."

@@ -17,9 +17,8 @@ from convert.graph.input_spec import format_shape
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub
-from convert.sources.trust import untrusted
+from convert.sources.model_files import checked_hash, read_head, untrusted
 from convert.sources.user_code import prefer_folder
-from convert.sources.weights import checked_hash, read_head
 
 _ALTERNATIVES = (
     "Use --weights FILE with a checkpoint, --weights hf:ORG/NAME, "
@@ -96,7 +95,7 @@ def read_saved(path: Path, *, trusted: bool) -> Any:
         if named := re.search(r"Unsupported global: GLOBAL (\S+)|GLOBAL (\S+) whose module", str(error)):
             why = f"it is a pickle of {named[1] or named[2]}"
             raise untrusted(path, why, f"save only the weights: {_SAVE}") from error
-        cause = "it is damaged, or no checkpoint" if "weights_only" in str(error) else brief(error, 160)
+        cause = "it is damaged, or not a checkpoint" if "weights_only" in str(error) else brief(error, 160)
         raise BadInputError(
             f"Cannot read the weights {path}: {cause}.", f"Save them with {_SAVE}."
         ) from error

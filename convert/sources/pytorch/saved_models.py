@@ -17,11 +17,10 @@ from convert.errors import BadInputError, brief
 from convert.graph.input_spec import Port
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
+from convert.sources.model_files import has_own_weights, untrusted
 from convert.sources.pytorch.checkpoints import WRAPPER_KEYS, read_saved
 from convert.sources.pytorch.user_modules import open_module
 from convert.sources.source import Source
-from convert.sources.trust import untrusted
-from convert.sources.weights import has_own_weights
 from convert.system.hashing import sha256_of
 
 _CODE_MEMBERS = ("/aotinductor/", "/custom_obj_", "/opaque_obj_")

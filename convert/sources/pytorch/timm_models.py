@@ -13,17 +13,11 @@ from convert.graph.input_spec import InputSpec, Port
 from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
-from convert.sources.pytorch.checkpoints import (
-    fetch_from_hub,
-    load_strictly,
-    open_checkpoint,
-    weights_on_hub,
-    without_prefix,
-)
+from convert.sources.model_files import checked_hash
+from convert.sources.pytorch import checkpoints
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
 from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
-from convert.sources.weights import checked_hash
 
 
 def open_timm(recipe: Recipe) -> Source:
@@ -52,7 +46,11 @@ def open_timm(recipe: Recipe) -> Source:
         if weights.random:
             condition(module, lambda: model.calibrate(samples))
     task = "classification" if getattr(module, "num_classes", 0) else "features"
-    origins = [f"hf:{published.hf_hub_id}"] if recipe.weights in (None, "DEFAULT") else weights_on_hub(recipe)
+    origins = (
+        [f"hf:{published.hf_hub_id}"]
+        if recipe.weights in (None, "DEFAULT")
+        else checkpoints.weights_on_hub(recipe)
+    )
     return model.as_source(
         samples, Provenance(weights, steps, _labels(recipe, module)), task=task, origins=origins
     )
@@ -82,17 +80,17 @@ def _build(name: str, recipe: Recipe, **arguments: Any) -> torch.nn.Module:
 
 def _trained(name: str, recipe: Recipe, published: Any) -> tuple[torch.nn.Module, Weights]:
     if recipe.weights not in (None, "DEFAULT"):
-        state, weights = open_checkpoint(recipe)
+        state, weights = checkpoints.open_checkpoint(recipe)
         heads = published.classifier if isinstance(published.classifier, tuple) else [published.classifier]
-        head = without_prefix(state, ()).get(f"{heads[0]}.weight")
+        head = checkpoints.without_prefix(state, ()).get(f"{heads[0]}.weight")
         module = _build(name, recipe, num_classes=0 if head is None else len(head))
-        load_strictly(module, state, weights.source, name)
+        checkpoints.load_strictly(module, state, weights.source, name)
         return module, weights
     if not published.hf_hub_id:
         raise BadInputError(
             f"timm has no trained weights for {name} on the hub.", "Give --weights FILE or random."
         )
-    path = fetch_from_hub(f"hf:{published.hf_hub_id}")
+    path = checkpoints.fetch_from_hub(f"hf:{published.hf_hub_id}")
     # timm's own loader, which adapts the weights to such arguments as in_chans and features_only.
     module = _build(
         name, recipe, pretrained=True, pretrained_cfg_overlay={"file": str(path), "custom_load": False}

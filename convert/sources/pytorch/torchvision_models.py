@@ -16,21 +16,14 @@ from convert.recipe.load import is_checkpoint, named_recipes
 from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
-from convert.sources.pytorch.checkpoints import (
-    fetch_from_torchvision,
-    load_strictly,
-    open_checkpoint,
-    torchvision_file,
-    weights_on_hub,
-    without_prefix,
-)
+from convert.sources.model_files import checked_hash
+from convert.sources.pytorch import checkpoints
 from convert.sources.pytorch.default_init import DefaultsPutOff, draw_remaining_defaults
 from convert.sources.pytorch.detectors import OneStage, TwoStage, detector_preprocessing, is_one_stage
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.optical_flow import FRAME_SIZE, FRAME_STEPS, FRAMES, FinalFlow, in_motion
 from convert.sources.pytorch.random_weights import batch_norms_of, condition, seeded
 from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
-from convert.sources.weights import checked_hash
 
 _INCEPTION_FAMILY = ("inception_v3", "googlenet")
 _FLOW = "optical flow"
@@ -76,7 +69,9 @@ def open_torchvision(recipe: Recipe) -> Source:
     model = Exportable(module, inputs, by_keyword=False, outputs=recipe.outputs)
     nms = module.suppression if isinstance(module, OneStage) else None
     provenance = Provenance(weights, steps, _labels(recipe, published), nms)
-    origins = [str(torchvision_file(published))] if published else weights_on_hub(recipe)
+    origins = (
+        [str(checkpoints.torchvision_file(published))] if published else checkpoints.weights_on_hub(recipe)
+    )
     return model.as_source(
         samples, provenance, task=_COMPARED_AS.get(task, task), origins=origins, notes=notes
     )
@@ -186,7 +181,7 @@ def _build(recipe: Recipe, arguments: dict[str, Any]) -> torch.nn.Module:
 
 
 def _with_published_weights(recipe: Recipe, published: Any) -> tuple[torch.nn.Module, Weights]:
-    path = fetch_from_torchvision(published)
+    path = checkpoints.fetch_from_torchvision(published)
     weights = Weights(f"torchvision {published}", checked_hash(path, recipe.weights_sha256))
     try:
         return _build(recipe, {"weights": published}), weights
@@ -199,8 +194,8 @@ def _with_published_weights(recipe: Recipe, published: Any) -> tuple[torch.nn.Mo
 
 
 def _with_checkpoint(recipe: Recipe, arguments: dict[str, Any]) -> tuple[torch.nn.Module, Weights]:
-    state, weights = open_checkpoint(recipe)
-    state = without_prefix(state, ())
+    state, weights = checkpoints.open_checkpoint(recipe)
+    state = checkpoints.without_prefix(state, ())
     if any(key.startswith("aux_classifier.") for key in state):
         arguments = {**arguments, "aux_loss": True}
     if recipe.source in _INCEPTION_FAMILY:
@@ -210,5 +205,5 @@ def _with_checkpoint(recipe: Recipe, arguments: dict[str, Any]) -> tuple[torch.n
     last, fresh = list(module.state_dict().items())[-1]
     if last in state and state[last].ndim == 1 and state[last].shape != fresh.shape:
         module = _build(recipe, {**arguments, "num_classes": len(state[last])})
-    load_strictly(module, state, weights.source, recipe.source)
+    checkpoints.load_strictly(module, state, weights.source, recipe.source)
     return module, weights

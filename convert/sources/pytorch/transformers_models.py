@@ -24,10 +24,10 @@ from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources.hub import cannot_fetch, find_on_hub
+from convert.sources.model_files import untrusted
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
 from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
-from convert.sources.trust import untrusted
 from convert.system.arrays import Arrays
 from convert.system.hashing import sha256_of
 

@@ -41,7 +41,7 @@ def open_module(
     model = Exportable(module, inputs, by_keyword=by_keyword, outputs=recipe.outputs, sole_output="output")
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
         module.float()
-        notes.append("The model's half-precision weights were widened: parity is against it in FP32.")
+        notes.append("The model's half-precision weights were converted to FP32 for the parity check.")
     if recipe.weights == "random":
         weights = RANDOM_WEIGHTS
         with seeded():

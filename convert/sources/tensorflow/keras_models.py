@@ -23,11 +23,10 @@ from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources import user_code
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch
+from convert.sources.model_files import checked_hash, has_own_weights, untrusted
 from convert.sources.source import RANDOM_WEIGHTS, SEED
 from convert.sources.tensorflow.keras_random import condition
 from convert.sources.tensorflow.model import LoadedModel, from_function, port_of
-from convert.sources.trust import untrusted
-from convert.sources.weights import checked_hash, has_own_weights
 from convert.system.arrays import Arrays
 
 _CODE_LAYER = re.compile(r'"class_name": *"(Lambda|TFSMLayer|TorchModuleWrapper)"')

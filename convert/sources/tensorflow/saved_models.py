@@ -15,11 +15,10 @@ from convert.errors import BadInputError, brief, did_you_mean
 from convert.graph.input_spec import Port
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
+from convert.sources.model_files import has_own_weights, untrusted
 from convert.sources.named_outputs import choose
 from convert.sources.tensorflow.conversion import lite_to_onnx
 from convert.sources.tensorflow.model import LoadedModel, from_function, port_of
-from convert.sources.trust import untrusted
-from convert.sources.weights import has_own_weights
 from convert.system.arrays import Arrays
 from convert.system.hashing import sha256_of
 

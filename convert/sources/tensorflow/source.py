@@ -3,6 +3,7 @@
 import importlib.util
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,37 +26,23 @@ def open_tensorflow(recipe: Recipe, scratch: Path) -> Source | None:
     file, what = Path(tempfile.mkdtemp(dir=scratch), "model.onnx"), f"TensorFlow, on {recipe.source},"
     if (converted := call_in_worker(partial(convert_and_run, recipe, file), what)) is None:
         return None
-    samples = [sample.feed for sample in converted.samples]
-    known = {
-        sample.digest: outputs for sample, outputs in zip(converted.samples, converted.outputs, strict=True)
-    }
+    source, expected = converted
+    samples = [sample.feed for sample in source.samples]
+    known = {sample.digest: outputs for sample, outputs in zip(source.samples, expected, strict=True)}
 
     def run(feeds: Sequence[Arrays]) -> list[Arrays]:
         """A call with new inputs loads the model again, so give it many at once."""
         if all(stored := [known.get(digest_of_arrays(feed)) for feed in feeds]):
             return [outputs for outputs in stored if outputs]
         first, *outputs = call_in_worker(partial(run_again, recipe, samples, [samples[0], *feeds]), what)
-        if not all(_are_alike(first[name], array) for name, array in converted.outputs[0].items()):
+        if not all(_are_alike(first[name], array) for name, array in expected[0].items()):
             raise ConversionError(
-                f"{recipe.source} is another model each time it is loaded.",
+                f"{recipe.source} gives other results each time it is loaded.",
                 "Save it to a file, and give that.",
             )
         return outputs
 
-    def export(path: Path, _opset: int) -> None:
-        file.rename(path)
-
-    return Source(
-        framework=converted.framework,
-        provenance=converted.provenance,
-        inputs=converted.inputs,
-        task=converted.task,
-        samples=converted.samples,
-        run=run,
-        exporters={EXPORTER: export},
-        origins=(),
-        notes=converted.notes,
-    )
+    return replace(source, run=run, exporters={EXPORTER: lambda path, opset: file.rename(path)})
 
 
 def _are_alike(got: np.ndarray, want: np.ndarray) -> bool:

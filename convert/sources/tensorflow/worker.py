@@ -4,7 +4,6 @@ import dataclasses
 import importlib.metadata
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,30 +11,16 @@ import onnx
 
 from convert.data.dataset import samples_for
 from convert.data.images import channel_axis
-from convert.data.samples import Sample
 from convert.errors import BadInputError, require
 from convert.graph.input_spec import InputSpec
 from convert.graph.signature import set_shape
 from convert.recipe.source_spec import SAVED_MODEL
 from convert.recipe.types import DEFAULT_OPSET, Recipe
-from convert.sources.source import Provenance
+from convert.sources.source import Provenance, Source
 from convert.system.arrays import Arrays
 
 if TYPE_CHECKING:
     from convert.sources.tensorflow.model import LoadedModel
-
-
-@dataclass(frozen=True)
-class Converted:
-    """What comes back beside the ONNX file."""
-
-    framework: str
-    provenance: Provenance
-    inputs: list[InputSpec]
-    task: str | None
-    samples: list[Sample]
-    outputs: list[Arrays]
-    notes: list[str]
 
 
 def load(recipe: Recipe) -> "LoadedModel | None":
@@ -53,7 +38,8 @@ def framework_name() -> str:
     return f"TensorFlow {require('tensorflow', 'tensorflow').__version__}"
 
 
-def convert_and_run(recipe: Recipe, path: Path) -> Converted | None:
+def convert_and_run(recipe: Recipe, path: Path) -> tuple[Source, list[Arrays]] | None:
+    """The source, without what cannot leave this process, and its outputs on its samples."""
     if (model := load(recipe)) is None:
         return None
     moved = _moved(recipe, model)
@@ -65,9 +51,8 @@ def convert_and_run(recipe: Recipe, path: Path) -> Converted | None:
     provenance = Provenance(model.prepare(feeds), steps, channels_last=True, versions=versions)
     # Before it is run: a graph that reads or writes files has no ONNX form, and stops here.
     _write(model.export(recipe.opset or DEFAULT_OPSET, moved), inputs, path)
-    return Converted(
-        framework_name(), provenance, inputs, model.task, samples, list(map(model.run, feeds)), notes
-    )
+    source = Source(framework_name(), provenance, inputs, model.task, samples, list, {}, (), notes)
+    return source, list(map(model.run, feeds))
 
 
 def run_again(recipe: Recipe, samples: Sequence[Arrays], feeds: Sequence[Arrays]) -> list[Arrays]:

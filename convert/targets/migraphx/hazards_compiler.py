@@ -28,6 +28,7 @@ _SAME_RANK = "Give the operands the same rank."
 _NOT_ELEMENTWISE = (
     *(*RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
 )
+_TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
 
@@ -114,53 +115,29 @@ def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
     return _fails("an expanded tensor that is then reduced or reshaped", _COPY, is_seen=is_seen)
 
 
-def _reshaped_between_kernels(node: Node, view: ParserView) -> Finding | None:
+def _thin_view(node: Node, view: ParserView) -> Finding | None:
     """To fuse across a reshape it seeks axes that both sides share, and loses track of those of size 1."""
-    source, shape = node.operand(0), node.output.shape
+    source, shape, direct = node.operand(0), node.output.shape, {reader.op for reader in node.output.uses}
     if source.shape is None or shape is None or view.knows(source):
         return None
-    if (
-        node.op == "Unsqueeze"
-        and source.size == 1
-        and len(source.shape) < 2
-        and (source.producer or not source.shape)
-    ):
-        return _fails(
-            "a single number that gains an axis, since it may hold that as a scalar",
-            "Use Reshape.",
-            is_seen=False,
-        )
-    direct = {reader.op for reader in node.output.uses}
-    if (
-        node.op == "Transpose"
-        and _moves_only_ones(node)
-        and direct - {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
-    ):
-        return _fails("a Transpose that moves only axes of size 1", "Use Reshape.", is_seen=False)
-    if len(source.shape) < 2 and shape[-1:] == (source.size,) and direct.intersection(_HOLD_PRODUCTS):
-        return _fails("a product of a vector that was reshaped to a matrix", _COPY_INPUT, is_seen=False)
-    if view.version < (2, 14) or (1 not in (*source.shape[1:], *shape[1:]) and source.size != 1):
+    is_vector, is_single = len(source.shape) < 2, source.size == 1
+    if node.op == "Unsqueeze" and is_vector and is_single and (source.producer or not source.shape):
+        return _may_fail("a single number that gains an axis, since it may hold that as a scalar")
+    if node.op == "Transpose" and _moves_only_ones(node) and direct - _TAKE_ANY_STRIDES:
+        return _may_fail("a Transpose that moves only axes of size 1", "Use Reshape.")
+    if is_vector and shape[-1:] == (source.size,) and direct.intersection(_HOLD_PRODUCTS):
+        return _may_fail("a product of a vector that was reshaped to a matrix")
+    if view.version < (2, 14) or not (1 in (*source.shape[1:], *shape[1:]) or is_single):
         return None
-    readers = {reader.op for _, reader, _ in past_reshapes(node.output)}
-    before = {each.op for each in upstream(source)}
-    if source.size == 1 and readers & FUSED and before & FUSED:
-        return _fails("a single number that is reshaped between two steps", _COPY_INPUT, is_seen=False)
-    if readers & FUSED and before & FUSED and (before | readers).intersection((*REDUCING, *NORMALISING)):
-        return _fails(
-            "a reshape with an axis of size 1 next to a reduction",
-            _COPY_INPUT,
-            is_seen=False,
-        )
-    if readers & FUSED and "Transpose" in before and len(shape) > len(source.shape) and 1 in source.shape[1:]:
-        return _fails("a transposed tensor that gains one more axis of size 1", _COPY_INPUT, is_seen=False)
-    layout, is_flat = view.layouts[source], sum(size != 1 for size in shape) == 1
-    if (
-        node.op in ("Flatten", "Reshape")
-        and is_flat
-        and readers.intersection(NORMALISING)
-        and not (layout and layout.is_standard)
-    ):
-        return _fails("normalising the whole of a transposed tensor", _COPY_INPUT, is_seen=False)
+    after = FUSED.intersection(reader.op for _, reader, _ in past_reshapes(node.output))
+    before, layout = {each.op for each in upstream(source)}, view.layouts[source]
+    if after and before & FUSED and (is_single or (before | after).intersection((*REDUCING, *NORMALISING))):
+        return _may_fail("a reshape with an axis of size 1 next to a reduction, or of a single number")
+    if after and "Transpose" in before and len(shape) > len(source.shape) and 1 in source.shape[1:]:
+        return _may_fail("a transposed tensor that gains one more axis of size 1")
+    is_flat = node.op in ("Flatten", "Reshape") and sum(size != 1 for size in shape) == 1
+    if is_flat and after.intersection(NORMALISING) and not (layout and layout.is_standard):
+        return _may_fail("normalising the whole of a transposed tensor")
     return None
 
 
@@ -173,21 +150,13 @@ def _moves_only_ones(node: Node) -> bool:
 def _reducing_einsum(node: Node, view: ParserView) -> Finding | None:
     """A label that only one operand has is summed by a reduction, among new axes of size 1."""
     terms, arrow, result = node.attribute("equation", "").replace(" ", "").partition("->")
-    has_own_sum = arrow and any(
-        label.isalpha() and terms.count(label) == 1 and label not in result for label in terms
-    )
+    has_own_sum = arrow and any(it.isalpha() and terms.count(it) == 1 and it not in result for it in terms)
     sizes = [size for value in (*node.reads(), node.output) for size in (value.shape or ())[1:]]
-    readers = [reader for _, reader, _ in past_reshapes(node.output)]
-    is_shielded = all(_is_copy(each, view) for each in node.reads()) and all(
-        each.op == "Gather" for each in readers
-    )
-    if view.version < (2, 14) or not (has_own_sum or 1 in sizes) or is_shielded:
+    is_copied = all(reader.op == "Gather" for _, reader, _ in past_reshapes(node.output))
+    is_copied &= all(_is_copy(each, view) for each in node.reads())
+    if view.version < (2, 14) or not (has_own_sum or 1 in sizes) or is_copied:
         return None
-    return _fails(
-        "an equation with a plain sum or an axis of size 1",
-        "Copy its inputs and its result with Gather.",
-        is_seen=False,
-    )
+    return _may_fail("an equation with a plain sum or an axis of size 1", f"{_COPY_INPUT} {_COPY}")
 
 
 def _is_copy(value: Value, view: ParserView) -> bool:
@@ -200,11 +169,8 @@ def _is_copy(value: Value, view: ParserView) -> bool:
 def _reduced_axes(node: Node, rank: int) -> set[int]:
     if node.op.startswith("Global"):
         return set(range(2, rank))
-    return (
-        {axis % rank for axis in node.attribute("axes") or node.operand(1).numbers() or range(rank)}
-        if rank
-        else set()
-    )
+    axes = node.attribute("axes") or node.operand(1).numbers() or range(rank)
+    return {axis % rank for axis in axes if rank}
 
 
 def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
@@ -216,7 +182,7 @@ def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     is_doubted = (
         view.version >= (2, 10) and is_outer and not all(_is_copy(node.operand(at), view) for at in (0, 1))
     )
-    doubt = _fails("a product over an axis of size 1", _COPY_INPUT, is_seen=False) if is_doubted else None
+    doubt = _may_fail("a product over an axis of size 1") if is_doubted else None
     reshape = left.producer
     if (
         view.version < (2, 10)
@@ -273,7 +239,7 @@ def _thin_input(node: Node, view: ParserView) -> Finding | None:
     makers = upstream(source, (*REDUCING, "AveragePool", "Concat", "MaxPool", "Pad", "Slice", "Split"))
     if not is_view and not any(each.op in _LEAVES_ODD_STRIDES for each in makers):
         return None
-    return _fails("a view that has an axis of size 1", _COPY_INPUT, is_seen=False)
+    return _may_fail("a view that has an axis of size 1")
 
 
 def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
@@ -292,12 +258,16 @@ def _fails(what: str, fix: str, *, is_seen: bool = True) -> Finding:
     return Finding(code, f"MIGraphX's GPU compiler can fail on {what}", fix)
 
 
+def _may_fail(what: str, fix: str = _COPY_INPUT) -> Finding:
+    return _fails(what, fix, is_seen=False)
+
+
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(BROADCASTING, _two_broadcasts),
     **dict.fromkeys(REDUCING, _spread_reduction),
     **dict.fromkeys(["Concat", "Tile"], _repeats),
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
-    **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _reshaped_between_kernels),
+    **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _thin_view),
     **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose"], _thin_input),
     "Einsum": _reducing_einsum,
     "Expand": _moved_expansion,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from convert.checks.audit import audit_model
+import convert
 from convert.data.samples import Sample
 from convert.graph.store import StoredModel
 from convert.passes.rewrites.apply import rewrite_nodes
@@ -81,7 +81,7 @@ def rewritten(model, feed, nodes=("node",), reason="op-not-listed"):
         done = rewrite_nodes(StoredModel(model, Path(folder)), dict.fromkeys(nodes, reason))
         assert (done.left, [each.node for each in done.rewrites]) == ({}, list(nodes))
         onnx.checker.check_model(done.model.proto, full_check=True)
-        audit = audit_model(done.model.save(), target="ort-1.27-migraphx")
+        audit = convert.audit(done.model.save(), target="ort-1.27-migraphx")
         assert audit.passed, audit.failures
         return list(evaluate(done.model, [Sample("", "user", feed)])[0].values())
 

@@ -1,4 +1,5 @@
 import onnx
+import pytest
 import torch
 from onnx import numpy_helper
 
@@ -25,3 +26,17 @@ def test_the_export_is_the_exporters_own_with_the_large_weights_in_a_file(tmp_pa
     assert content("lean.onnx") == content("plain.onnx")
     # Fails when a release of PyTorch has moved the functions, and exports have become slower.
     assert (tmp_path / "lean.onnx").stat().st_size < (tmp_path / "plain.onnx").stat().st_size / 2
+
+
+def test_the_patches_are_undone_after_an_error_and_do_nothing_where_pytorch_has_changed(
+    tmp_path, monkeypatch
+):
+    name = "_jit_pass_onnx_graph_shape_type_inference"
+    own = getattr(torch._C, name)
+    with pytest.raises(KeyError), weights_set_aside(tmp_path / "m.onnx"):
+        assert getattr(torch._C, name) is not own
+        raise KeyError
+    assert getattr(torch._C, name) is own
+    monkeypatch.delattr(torch._C, name)
+    with weights_set_aside(tmp_path / "m.onnx"):
+        assert not hasattr(torch._C, name)

@@ -1,4 +1,4 @@
-"""What holds for the weights of every framework."""
+"""Checks on a model's or a checkpoint's file, whatever its framework."""
 
 from pathlib import Path
 
@@ -33,3 +33,10 @@ def read_head(path: Path, what: str) -> bytes:
     if head.startswith(LFS_POINTER):
         raise BadInputError(f"{path} is a Git LFS pointer, not the {what}.", "Fetch it with: git lfs pull")
     return head
+
+
+def untrusted(what: object, why: str, otherwise: str) -> BadInputError:
+    return BadInputError(
+        f"{what} would run code when it is loaded: {why}.",
+        f"If you trust where it came from, add --trust-code. Otherwise {otherwise}.",
+    )

@@ -1,0 +1,50 @@
+"""The stages that judge the written file: its placement, and its parity on the CPU and on a provider."""
+
+from dataclasses import replace
+from functools import partial
+
+from convert.checks.audit import other_targets
+from convert.checks.checker import check_on_cpu
+from convert.checks.diagnosis import diagnose_stages
+from convert.checks.provider import ProviderCheck
+from convert.checks.values import audit_with_values
+from convert.graph.store import StoredModel
+from convert.pipeline.plan import Plan
+from convert.pipeline.stage import Context, Entries, Stage, StageResult
+from convert.runtime.providers import with_idle_gpu_notes
+
+
+def audit(plan: Plan) -> Stage:
+    return Stage("audit", _audit, is_check=True)
+
+
+def parity(plan: Plan) -> Stage:
+    return Stage("parity", _parity, is_check=True)
+
+
+def provider(plan: Plan) -> Stage | None:
+    return None if plan.backend.is_own_cpu else Stage("provider", _provider, is_check=True)
+
+
+def _audit(model: StoredModel, context: Context) -> StageResult:
+    plan, file = context.plan, context.file
+    assert file is not None
+    found = audit_with_values(model, context.checker.reference.samples, plan.recipe, plan.target, file)
+    entries = Entries(
+        notes=[] if found.passed else other_targets(file, found, plan.recipe),
+        audit=replace(found, model=file.name),
+    )
+    return StageResult(model, [f"{found.outcome} on {found.target}, predicted"], entries)
+
+
+def _parity(model: StoredModel, context: Context) -> StageResult:
+    diagnose = partial(diagnose_stages, context.history, context.original.trace, context.checker)
+    found, backend = check_on_cpu(model, context.checker, diagnose), context.plan.backend
+    entries = Entries(parity=with_idle_gpu_notes(found, backend) if backend.is_own_cpu else found)
+    return StageResult(model, [f"{len(found.samples)} samples against {found.reference}"], entries)
+
+
+def _provider(model: StoredModel, context: Context) -> StageResult:
+    assert context.file and context.entries.parity
+    check = ProviderCheck(model, context.file, context.checker, context.plan.backend, context.waiting)
+    return StageResult(model, [check.described], Entries(parity=check.beside(context.entries.parity)))
