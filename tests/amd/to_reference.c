@@ -23,3 +23,6 @@ int migraphx_parse_onnx_buffer(void **program, const void *graph, size_t size, v
   }
   return REAL(migraphx_parse_onnx_buffer)(program, graph, size, options);
 }
+
+/* One thread for each kernel: those of the reference TopK share a buffer, and spoil the result. */
+int get_nprocs(void) { return 1; }

@@ -59,3 +59,9 @@ def test_the_reference_target_finds_a_fault_and_is_no_gpu(command, workdir):
     assert parity["basis"] == "reference" and "cutting bits off" in " ".join(parity["notes"])
     assert_refused(command("validate", bundle, *reference, "--require-gpu"), 2, "migraphx-ref")
     assert command("validate", wrong_bundle(workdir), *reference).code == 1
+
+
+def test_the_reference_target_sorts_many_rows_rightly(workdir):
+    text = "g (float[4000,16] x) => (float[4000,4] y) { y, chosen = TopK(x, k) }"
+    bundle = optimize(workdir, build(text, k=[4])).bundle
+    assert convert.validate(bundle, provider="migraphx-ref", runtime=computing_python()).passed
