@@ -2,7 +2,7 @@
 
 Before is the model as PyTorch exports it by default. After is `convert optimize` on that file, in FP32
 and FP16. For torchvision's detectors, which only TorchScript exports, after is `convert export`.
-Prints the README's table, and exits 1 unless every model passes. Needs the hub.
+Prints the README's table, and exits 1 when a model's verdict is not the one that it shows. Needs the hub.
 """
 
 import contextlib
@@ -32,6 +32,8 @@ MODELS = {
     "DeepLabV3": ("deeplabv3_resnet50", "random"),
 }
 DETECTORS = {"SSDlite": "ssdlite320_mobilenet_v3_large", "RetinaNet": "retinanet_resnet50_fpn"}
+# No FP16 form of its default export is within the limit, and `convert` must say so.
+FAIL_IN_FP16 = {"DETR"}
 _OUTCOMES = {"gpu": "all on the GPU", "cpu": "all on the CPU", "fails": "does not load"}
 
 
@@ -66,12 +68,12 @@ def placement(audit: convert.AuditResult) -> str:
 def measure(name: str, folder: Path) -> bool:
     if name in DETECTORS:
         model = export_detector(name, folder)
-        mend = partial(convert.export, DETECTORS[name], weights="random")
+        fix = partial(convert.export, DETECTORS[name], weights="random")
     else:
         model, samples = export_with_defaults(name, folder)
-        mend = partial(convert.optimize, model, samples=samples)
+        fix = partial(convert.optimize, model, samples=samples)
     before = convert.audit(model, target=TARGET)
-    fp32, fp16 = (mend(target=TARGET, fp16=half, output=folder / f"fp16-{half}") for half in (False, True))
+    fp32, fp16 = (fix(target=TARGET, fp16=half, output=folder / f"fp16-{half}") for half in (False, True))
     causes = ", ".join(f"{cause.count} × {cause.op}" for cause in before.causes[:2])
     causes += ", …" if before.causes[2:] else ""
     after = " / ".join(dict.fromkeys(placement(result.audit) for result in (fp32, fp16)))
@@ -83,7 +85,7 @@ def measure(name: str, folder: Path) -> bool:
     label = name + ("*" if name in DETECTORS or MODELS[name][1] else "")
     cells = [label, placement(before), causes, after, *errors, f"{fp16.manifest['fp16']['weight_share']:.0%}"]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return fp32.passed and fp16.passed
+    return fp32.passed and fp16.audit.passed and fp16.passed != (name in FAIL_IN_FP16)
 
 
 if __name__ == "__main__":
