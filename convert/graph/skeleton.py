@@ -12,7 +12,7 @@ from convert.graph.external import data_locations, missing_external_data
 from convert.graph.formats import HEAD_BYTES, recognise
 from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
 from convert.graph.walk import subgraphs
-from convert.graph.wire import MalformedError, TruncatedError, read_without_weights
+from convert.graph.wire import MalformedError, TruncatedError, check_nesting, read_without_weights
 
 _PROTOBUF_MAX_BYTES = 2**31 - 1
 _IR_VERSION_TAG = b"\x08"  # every writer puts this field first
@@ -72,9 +72,8 @@ def _read_model(path: Path) -> onnx.ModelProto:
             model = onnx.ModelProto.FromString(read_without_weights(file, size))
         except TruncatedError:
             raise BadInputError(f"{path} is truncated: it ends after {size:,} bytes.", _FETCH_AGAIN) from None
-        except (MalformedError, DecodeError) as error:
-            if "depth" in str(error).lower():
-                raise LimitError.nesting() from None
+        except (MalformedError, DecodeError):
+            check_nesting(file, size)
             raise BadInputError(f"{path} is damaged, or is not an ONNX model.", _FETCH_AGAIN) from None
     if not model.HasField("graph"):
         raise BadInputError(f"{path} holds no graph: it is truncated, or is not an ONNX model.", _FETCH_AGAIN)

@@ -1,5 +1,6 @@
 """Protobuf's wire format, to read an ONNX file without its large tensors and to write one around them."""
 
+import contextlib
 import io
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -36,6 +37,12 @@ def read_without_weights(file: BinaryIO, size: int) -> bytes:
     return _Stripper(file, size).message("model", 0, size, depth=0)
 
 
+def check_nesting(file: BinaryIO, size: int) -> None:
+    """Looks into small messages too, which is slow. Protobuf refuses deep nesting as it does damage."""
+    with contextlib.suppress(MalformedError):
+        _Stripper(file, size, skipped_bytes=0).message("model", 0, size, depth=0)
+
+
 def field_header(number: int, length: int) -> bytes:
     """What precedes a message or a string of this length."""
     return _varint(number << 3 | _LENGTH_PREFIXED) + _varint(length)
@@ -48,7 +55,8 @@ def place_of_field(message: bytes, number: int) -> int:
 
 
 class _Stripper:
-    def __init__(self, file: BinaryIO, size: int) -> None:
+    def __init__(self, file: BinaryIO, size: int, skipped_bytes: int = SMALL_BYTES) -> None:
+        self.skipped_bytes = skipped_bytes
         self.file = file
         self.size = size
         self.nodes = 0
@@ -71,7 +79,7 @@ class _Stripper:
                 # Strings, and numbers from old writers, come one to a field.
                 merges = dropped and dropped[-1][1] == field_start
                 dropped.append((dropped.pop()[0] if merges else field_start, field_end))
-            elif child and field_end - body_start > SMALL_BYTES:
+            elif child and field_end - body_start > self.skipped_bytes:
                 body = self.message(child, body_start, field_end, depth + (child == "graph"))
                 parts += [self.read(kept_from, field_start), field_header(number, len(body)), body]
                 kept_from = field_end

@@ -97,6 +97,13 @@ DO_NOT_COMPILE = {
         r = Sqrt(v)  k = Mul(r, g)  z = Mul(s, k)  y = GlobalAveragePool(z)""",
         g=normal(1, 6, 1, 1),
     ),
+    "BatchNormalization of an expanded tensor": graph(
+        "float[2,3,1,4] x", "e = Expand(x, s)  y = BatchNormalization(e, a, a, a, a)",
+        s=[1, 3, 4, 4], a=abs(normal(3)),
+    ),
+    "a bias behind an expanded activation": graph(
+        "float[2,3,1,4] x", "e = Expand(x, s)  r = Relu(e)  y = Add(r, a)", s=[1, 3, 4, 4], a=normal(3, 1, 1)
+    ),
     "a mean along an expanded axis": graph(
         "float[1,4,6,2] x", "t = Expand(x, s)  m = ReduceMean<axes=[0,2,3]>(t)  y = Sub(t, m)", s=[2, 1, 6, 2]
     ),
@@ -252,6 +259,13 @@ def test_a_fault_is_real_and_found_and_removed(tmp_path, fault_of, name):
     result = mended(tmp_path, model, feed)
     assert result.passed, result.manifest["notes"]
     assert fault_of(result.model, model, feed) is None
+
+
+def test_many_sequences_are_not_left_to_be_unrolled(tmp_path, fault_of):
+    lengths = np.arange(540) % 5 + 1
+    model, feed = graph("float[540,5] x", "y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)", n=lengths)
+    result = mended(tmp_path, model, feed)
+    assert result.passed and result.manifest["rewrites"] and fault_of(result.model, model, feed) is None
 
 
 @pytest.mark.parametrize("name", FOR_SOME_VALUES)

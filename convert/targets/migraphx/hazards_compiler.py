@@ -31,6 +31,7 @@ _NOT_ELEMENTWISE = (
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
+_MOST_SEQUENCES = 16  # compiling 540 takes minutes
 
 
 def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
@@ -97,11 +98,15 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
 def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
     """It computes on the tensor before the Expand instead, and then spreads the result to the wrong shape."""
     small, whole = before_expand(node.output).shape, node.output.shape
-    if view.version < (2, 14) or small is None or whole is None or view.knows(node.output):
+    if view.version < (2, 10) or small is None or whole is None or view.knows(node.output):
         return None
     made = {axis for axis, size in enumerate(_padded(small, len(whole))) if size != whole[axis]}
     readers = list(past_reshapes(node.output)) if made else []
-    if not any(
+    for _, reader, steps in readers:
+        has_lower_rank = any(each.size != 1 and (each.rank or 0) < len(whole) for each in reader.reads())
+        if reader.op == "BatchNormalization" or (steps and reader.op in BROADCASTING and has_lower_rank):
+            return _may_fail("an expanded tensor that later meets an operand of lower rank", _COPY)
+    if view.version < (2, 14) or not any(
         reader.op in (*REDUCING, *NORMALISING, "Einsum")
         or (reader.op in FUSED and (steps.intersection(RESHAPING) or reader.output.rank != len(whole)))
         for _, reader, steps in readers
@@ -219,7 +224,9 @@ def _repeats(node: Node, view: ParserView) -> Finding | None:
 
 
 def _reversed_view(node: Node, view: ParserView) -> Finding | None:
-    layout = view.layouts[node.operand(0)]
+    layout, shape = view.layouts[node.operand(0)], node.output.shape
+    if shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
+        return _may_fail("many sequences, since it unrolls each of them", "Reverse them with Gather.")
     if (layout and layout.is_standard) or not node.output.uses:
         return None
     is_seen = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)

@@ -102,6 +102,12 @@ def test_max_unpool(generator, pool, states_shape, dtype):
     attributes["strides"] = attributes["strides"] or [1] * (len(shape) - 2)
     x = sprinkled(generator, generator.normal(size=shape).astype(np.float32), [np.inf])
     values, indices = expected(*single("MaxPool", {"x": x}, outputs=2, **attributes))
+    if not states_shape:  # some runtimes abort on an index past the inferred size, where others refuse it
+        pads = np.reshape(attributes["pads"] or [0] * 2 * len(shape[2:]), (2, -1)).sum(0)
+        inferred = (
+            (np.array(values.shape[2:]) - 1) * attributes["strides"] + attributes["kernel_shape"] - pads
+        )
+        assume(indices.max(initial=0) < math.prod(shape[:2]) * inferred.prod())
     inputs = {"x": values.astype(dtype), "i": indices, "SHAPE": np.array(shape) if states_shape else None}
     assert_same(*single("MaxUnpool", inputs, **attributes), tolerance=0)
 
