@@ -104,6 +104,22 @@ DO_NOT_COMPILE = {
     "a bias behind an expanded activation": graph(
         "float[2,3,1,4] x", "e = Expand(x, s)  r = Relu(e)  y = Add(r, a)", s=[1, 3, 4, 4], a=normal(3, 1, 1)
     ),
+    "quantising a flattened activation": graph(
+        "float[2,4,6] x",
+        "c = Relu(x)  r = Reshape(c, s)  q, a, z = DynamicQuantizeLinear(r)  f = Cast<to=1>(q)  y = Mul(f, a)",
+        s=[48],
+    ),
+    "a transposed tensor, reflected and flattened": graph(
+        "float[1,6,31] x",
+        """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)  d = Pad<mode="reflect">(r, p)  y = Flatten(d)""",
+        s=[1, 31, 3, 2], p=[0, 0, 1, 1, 0, 0, 2, 1],
+    ),
+    "a transposed tensor, concatenated along two axes and flattened": graph(
+        "float[1,6,31] x",
+        """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)  l = Slice(r, a, b, e)  d = Concat<axis=2>(l, r)
+        k = Slice(d, a, b, c)  w = Concat<axis=3>(k, d)  y = Flatten(w)""",
+        s=[1, 31, 3, 2], a=[0], b=[1], c=[3], e=[2],
+    ),
     "a mean along an expanded axis": graph(
         "float[1,4,6,2] x", "t = Expand(x, s)  m = ReduceMean<axes=[0,2,3]>(t)  y = Sub(t, m)", s=[2, 1, 6, 2]
     ),

@@ -132,12 +132,12 @@ def _thin_view(node: Node, view: ParserView) -> Finding | None:
         return _may_fail("a Transpose that moves only axes of size 1", "Use Reshape.")
     if is_vector and shape[-1:] == (source.size,) and direct.intersection(_HOLD_PRODUCTS):
         return _may_fail("a product of a vector that was reshaped to a matrix")
-    if view.version < (2, 14) or not (1 in (*source.shape[1:], *shape[1:]) or is_single):
+    if view.version < (2, 14) or not (1 in (*source.shape[1:], *shape[1:]) or is_single or len(shape) == 1):
         return None
     after = FUSED.intersection(reader.op for _, reader, _ in past_reshapes(node.output))
     before, layout = {each.op for each in upstream(source)}, view.layouts[source]
     if after and before & FUSED and (is_single or (before | after).intersection((*REDUCING, *NORMALISING))):
-        return _may_fail("a reshape with an axis of size 1 next to a reduction, or of a single number")
+        return _may_fail("a thin or flat reshape next to a reduction, or one of a single number")
     if after and "Transpose" in before and len(shape) > len(source.shape) and 1 in source.shape[1:]:
         return _may_fail("a transposed tensor that gains one more axis of size 1")
     is_flat = node.op in ("Flatten", "Reshape") and sum(size != 1 for size in shape) == 1
@@ -237,6 +237,28 @@ def _reversed_view(node: Node, view: ParserView) -> Finding | None:
     )
 
 
+def _reflected_view(node: Node, view: ParserView) -> Finding | None:
+    """The reflection is a Concat of slices, which keeps their order of axes where a reshape expects none."""
+    is_transposed = any(each.op == "Transpose" for each in upstream(node.operand(0)))
+    readers = {each.op for each in node.output.uses}
+    if node.attribute("mode") != "reflect" or not is_transposed or readers <= {"Conv", "Transpose"}:
+        return None
+    return _may_fail("reflecting a transposed tensor")
+
+
+def _nested_concat(node: Node, view: ParserView) -> Finding | None:
+    """The same reflection, written out."""
+    before = [each for part in node.reads() for each in upstream(part, ("Concat", "Slice"))]
+    axes = {
+        each.attribute("axis", 0) % (each.output.rank or 1) for each in (node, *before) if each.op == "Concat"
+    }
+    is_reshaped = any(steps & {"Flatten", "Reshape"} for _, _, steps in past_reshapes(node.output))
+    is_reshaped |= any(each.op in ("Flatten", "Reshape") for each in node.output.uses)
+    if len(axes) > 1 and is_reshaped and any(each.op == "Transpose" for each in before):
+        return _may_fail("reshaping a transposed tensor that was concatenated along two axes", _COPY)
+    return None
+
+
 def _thin_input(node: Node, view: ParserView) -> Finding | None:
     """An axis of size 1 can have any stride in a standard tensor, but the kernel checks that stride too."""
     source, layout = node.operand(0), view.layouts[node.operand(0)]
@@ -272,12 +294,14 @@ def _may_fail(what: str, fix: str = _COPY_INPUT) -> Finding:
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(BROADCASTING, _two_broadcasts),
     **dict.fromkeys(REDUCING, _spread_reduction),
-    **dict.fromkeys(["Concat", "Tile"], _repeats),
+    "Concat": lambda node, view: _repeats(node, view) or _nested_concat(node, view),
+    "Tile": _repeats,
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
     **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _thin_view),
     **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose"], _thin_input),
     "Einsum": _reducing_einsum,
     "Expand": _moved_expansion,
+    "Pad": _reflected_view,
     "ReverseSequence": _reversed_view,
     "SpaceToDepth": _sliced_blocks,
 }
