@@ -62,7 +62,7 @@ def copied_channel(site: Site) -> list[Expr]:
 
 
 def gathered_repeats(site: Site) -> list[Expr]:
-    """Tile, and Concat with an input twice → Gather"""
+    """Tile and Concat → a Gather that makes the repeats, or just a copy"""
     x = site[0]
     if site.node.op_type == "Tile":
         for axis, count in enumerate(site.required(site[1], "list of repeats")):
@@ -74,6 +74,8 @@ def gathered_repeats(site: Site) -> list[Expr]:
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
     joined = site.op("Concat", *distinct, axis=axis) if distinct[1:] else distinct[0]
+    if len(distinct) == len(parts):
+        return [_copy(joined).reshape(*joined.shape)]
     return [
         joined.take(
             axis, np.concatenate([starts[each] + np.arange(each.shape[axis]) for each in parts if each.size])
