@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from convert.errors import BadInputError, ConvertError, as_convert_error
-from convert.recipe.types import OPTIONS, Recipe
+from convert.recipe.types import OPTIONS
 from convert.system.progress import Progress, Timeline
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _report(progress: Callable[[Any], None], errors: list[Exception], event: Any
 def _text(path: Any) -> str:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise BadInputError(f"{path!r} is not a path or a name.", "Give a string or a Path.")
-    return os.fspath(path)
+    return os.path.expanduser(path)  # noqa: PTH111  # a Path would drop the ./ of ./resnet50
 
 
 @_command
@@ -82,22 +82,17 @@ def export(source: StrPath, *, progress: Progress | None = None, **options: Any)
 
     The options override the recipe. `progress` is called as each stage starts and as it ends.
     """
-    from convert.commands.export import carry_out
-    from convert.pipeline.plan import plan_for
-    from convert.recipe.load import find_recipe, with_options
+    from convert.commands.export import export, recipe_to_export
 
-    return carry_out(plan_for(with_options(find_recipe(_text(source)), options)), progress)
+    return export(recipe_to_export(_text(source), options), progress)
 
 
 @_command
 def optimize(model: StrPath, *, progress: Progress | None = None, **options: Any) -> ConversionResult:
-    """Run the same pipeline on an ONNX file, which is both its source and its reference."""
-    from convert.commands.export import carry_out
-    from convert.pipeline.plan import plan_for
-    from convert.recipe.load import with_options
+    """Run the same pipeline on an ONNX file, which is its own reference, or on a recipe that names one."""
+    from convert.commands.export import optimize, recipe_to_optimize
 
-    path = Path(_text(model))
-    return carry_out(plan_for(with_options(Recipe(path.stem, str(path)), options), is_onnx=True), progress)
+    return optimize(recipe_to_optimize(_text(model), options), progress)
 
 
 @_command
@@ -162,7 +157,8 @@ def validate(
     **options: Any,
 ) -> ValidationResult:
     """Replay a bundle and `record` the result in it or, with `against`, compare two ONNX files."""
-    from convert.commands.validate import validate_bundle, validate_pair
+    from convert.commands.compare import validate_pair
+    from convert.commands.validate import validate_bundle
 
     if against is None:
         return validate_bundle(Path(_text(model)), options, progress, record=record)

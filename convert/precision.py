@@ -20,6 +20,7 @@ class Precision:
 FP32 = Precision("fp32", "FLOAT", 1e-4)
 FP16 = Precision("fp16", "FLOAT16", 2e-2, stage="fp16")
 PRECISIONS = {each.name: each for each in (FP32, FP16)}
+USUAL_FP16_SHARE = 0.5  # of the weight bytes; with less, few would call it an FP16 model
 
 
 def coarsest(*precisions: Precision) -> Precision:

@@ -6,21 +6,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from convert.checks.parity import differences, uninformative
+from convert.checks.parity import differences, repeating, uninformative
 from convert.data.samples import Sample
-from convert.graph.precision import precision_of
+from convert.graph.precision import output_precisions, precision_of
 from convert.graph.store import StoredModel
 from convert.parity.measure import Reference, measure
-from convert.parity.selections import take_near_ties, with_choices, with_forced_top_k
+from convert.parity.selections import take_near_ties, with_choices, with_forced_choices
 from convert.precision import FP32, PRECISIONS, Precision, coarsest
 from convert.recipe.tables import Tolerances
-from convert.results.parity import Basis, Diagnosis, NearTie, OutputParity, ParityFailure, ParityResult
+from convert.results.parity import (
+    ELEMENTS,
+    Basis,
+    Diagnosis,
+    NearTie,
+    OutputParity,
+    ParityFailure,
+    ParityResult,
+)
 from convert.runtime.cpu import RunError
 from convert.runtime.evaluate import Evaluator, evaluate
 from convert.system.arrays import Arrays
 from convert.system.units import format_share
 
 Runner = Callable[[StoredModel, Sequence[Sample]], Sequence[Arrays]]
+Limits = dict[str, float]  # by output
 
 _INFORM = "Give --samples that lead to different outputs, and check that the weights are trained."
 
@@ -30,7 +39,7 @@ class Comparison:
     outputs: list[OutputParity]
     differences: list[ParityFailure]
     tolerance: float
-    # Not empty when the figures are those of the model with the reference's TopK choices.
+    # Not empty when the figures are those of the model with the reference's choices.
     near_ties: list[NearTie] = field(default_factory=list)
 
 
@@ -46,25 +55,33 @@ class Checker:
         self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner | None = None
     ) -> Comparison:
         """Runs the model unless its `outputs` are given. `run` stands in for the CPU."""
-        precisions = self.precision, precision_of(model.proto), PRECISIONS[self.reference.precision]
-        tolerance = self.tolerances.of(coarsest(*precisions))
-        direct = self._judged(
-            outputs or (run or self.evaluator.outputs)(model, self.reference.samples), tolerance
-        )
+        theirs = {name: PRECISIONS[each] for name, each in self.reference.traits.precisions.items()}
+        own = {
+            name: coarsest(self.precision, each, theirs.get(name, FP32))
+            for name, each in output_precisions(model.proto).items()
+        }
+        limits = {name: self.tolerances.of(each) for name, each in own.items()}
+        tolerance = self.tolerances.of(coarsest(self.precision, *own.values()))
+        outputs = outputs or (run or self.evaluator.outputs)(model, self.reference.samples)
+        direct = self._judged(self._measured(outputs, limits, tolerance), tolerance)
         run = run or functools.partial(evaluate, cpu=self.evaluator.cpu)
-        return (direct.differences and self._apart_from_near_ties(model, tolerance, run)) or direct
+        return (direct.differences and self._apart_from_near_ties(model, direct, limits, run)) or direct
 
     def against(self, **changes: Any) -> "Checker":
         """With these fields of the reference changed."""
         return dataclasses.replace(self, reference=dataclasses.replace(self.reference, **changes))
 
-    def _judged(self, outputs: Sequence[Arrays], tolerance: float) -> Comparison:
-        measured = measure(outputs, self.reference, tolerance)
-        return Comparison(measured, differences(measured, tolerance, self.tolerances.agreement), tolerance)
+    def _measured(self, outputs: Sequence[Arrays], limits: Limits, otherwise: float) -> list[OutputParity]:
+        return measure(outputs, self.reference, lambda name: limits.get(name, otherwise))
 
-    def _apart_from_near_ties(self, model: StoredModel, tolerance: float, run: Runner) -> Comparison | None:
+    def _judged(self, measured: list[OutputParity], tolerance: float) -> Comparison:
+        return Comparison(measured, differences(measured, self.tolerances.agreement), tolerance)
+
+    def _apart_from_near_ties(
+        self, model: StoredModel, direct: Comparison, limits: Limits, run: Runner
+    ) -> Comparison | None:
         selections = self.reference.selections
-        if not selections or not (forced := with_forced_top_k(model, selections[0], self.evaluator.cpu)):
+        if not selections or not (forced := with_forced_choices(model, selections[0], self.evaluator.cpu)):
             return None
         samples = [
             dataclasses.replace(sample, feed=with_choices(sample.feed, selection, forced))
@@ -72,15 +89,33 @@ class Checker:
         ]
         try:
             outputs = run(forced.model, samples)
-            ties = take_near_ties(forced, outputs, selections)
+            ties = [
+                tie
+                for tie in take_near_ties(forced, outputs, selections)
+                if tie.same_share < 1 or tie.score_error
+            ]
         except (RunError, ValueError, IndexError):
-            return None  # its TopK has other shapes than the reference's
-        if any(tie.score_error > tolerance for tie in ties):
+            return None  # its choices have other shapes than the reference's
+        if any(tie.score_error > direct.tolerance for tie in ties):
             return None
-        return dataclasses.replace(self._judged(outputs, tolerance), near_ties=ties)
+        own = {each.name: each for each in direct.outputs}
+        measured = [
+            _with_own_labels(each, own[each.name]) if each.measure == ELEMENTS and each.name in own else each
+            for each in self._measured(outputs, limits, direct.tolerance)
+        ]
+        return dataclasses.replace(self._judged(measured, direct.tolerance), near_ties=ties)
 
     def sample_of(self, failure: ParityFailure) -> Sample:
         return next(sample for sample in self.reference.samples if sample.name == failure.sample)
+
+
+def _with_own_labels(forced: OutputParity, own: OutputParity) -> OutputParity:
+    """The agreement that is reported, and that --agreement judges, is that of the model as it is."""
+    samples = [
+        dataclasses.replace(each, agreement=real.agreement, mismatch=real.mismatch)
+        for each, real in zip(forced.samples, own.samples, strict=True)
+    ]
+    return dataclasses.replace(forced, agreement=own.agreement, samples=samples)
 
 
 def check_on_cpu(
@@ -121,12 +156,22 @@ def parity_result(
             f"The model has random operators: {', '.join(random[:3])}{', …' if random[3:] else ''}. "
             "Two ONNX graphs get the same seeds here; a framework or a GPU draws other numbers."
         )
+    notes += [
+        f"The reference's {each.name} holds {each.reference_nan:,} NaN values, which the model must have too."
+        for each in comparison.outputs
+        if each.reference_nan and not failures
+    ]
+    notes += [
+        f"The output {name} is the same on every sample, so it is only checked to have that value."
+        for name in repeating(comparison.outputs)
+        if not failures
+    ]
     if any(sample.reordered for output in comparison.outputs for sample in output.samples):
         notes.append("Rows come in another order than the reference's, and were matched as sets.")
     notes += [
-        f"The TopK behind {tie.tensor} meets near-ties: {format_share(tie.same_share)} or more of its "
-        f"choices are the reference's, and the others score within {tie.score_error:.1e} of them. "
-        "The figures are those of the model with the reference's choices."
+        f"The choice behind {tie.tensor} meets near-ties: {format_share(tie.same_share)} or more of its "
+        f"picks are the reference's, and the others score within {tie.score_error:.1e} of them. "
+        "The errors are those of the model with the reference's choices."
         for tie in comparison.near_ties
     ]
     return ParityResult(

@@ -30,7 +30,7 @@ class Step:
 
     stage: str
     model: StoredModel
-    advice: Callable[[Divergence | None], str]  # for when this stage broke parity
+    advice: str  # for when this stage broke parity
 
 
 def trace_of(model: StoredModel, cpu: Cpu = OWN_CPU) -> Trace:
@@ -49,9 +49,7 @@ def diagnose_stages(
         if comparison.differences:
             divergence = _locate(step.model, before, checker, comparison)
             detail = f"The {step.stage} stage introduced the error. {_describe(divergence)}"
-            return Diagnosis(
-                step.stage, divergence, detail.strip(), _random_fix(checker) or step.advice(divergence)
-            )
+            return Diagnosis(step.stage, divergence, detail.strip(), _random_fix(checker) or step.advice)
         before = trace_of(step.model)
     raise AssertionError("the last stage failed")
 

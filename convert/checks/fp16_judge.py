@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from convert.checks.checker import Checker, Comparison
-from convert.checks.parity import differences
+from convert.checks.parity import CHANNEL_OVER_TOLERANCE, differences
+from convert.data.samples import Sample
 from convert.graph.store import StoredModel
-from convert.passes.fp16.safe import Miss
+from convert.parity.selections import RANKING, without_rankings
+from convert.passes.fp16.safe import Judge, Miss
 from convert.precision import FP16
 from convert.results.parity import SampleParity
+from convert.results.stages import ENOUGH_TO_HOLD_OUT
 
 _MARGIN = 0.5  # the share of the tolerance that the search aims to stay within
 _WORST_SAMPLES = 2
@@ -17,31 +20,54 @@ _WORST_SAMPLES = 2
 _SMALL_MODEL = 1 << 20
 
 
-def judge_for(model: StoredModel, checker: Checker) -> Callable[[StoredModel], Miss | None]:
+def judge_for(model: StoredModel, checker: Checker) -> Judge:
     """`model` is the FP32 one."""
     checker = strict = dataclasses.replace(checker, precision=FP16)
-    if model.size < _SMALL_MODEL and checker.reference.selections:
-        strict = checker.against(selections=())
+    samples, selections = checker.reference.samples, checker.reference.selections
+    if model.size < _SMALL_MODEL and any(key.startswith(RANKING) for each in selections for key in each):
+        strict = checker.against(selections=without_rankings(selections))
 
     @functools.cache
     def was_already_wrong() -> bool:
         """No FP32 region repairs what an earlier stage broke."""
         return bool(checker.compare(model).differences)
 
-    def judge(candidate: StoredModel) -> Miss | None:
+    def judge(candidate: StoredModel, held_out: Sequence[int] | None = None) -> Miss | None:
         comparison = strict.compare(candidate)
-        narrow = differences(comparison.outputs, comparison.tolerance * _MARGIN, checker.tolerances.agreement)
+        fitted = [at for at in range(len(samples)) if at not in (held_out or ())]
+        seen = [
+            dataclasses.replace(it, samples=[it.samples[at] for at in fitted]) for it in comparison.outputs
+        ]
+        faults = comparison.differences or differences(seen, checker.tolerances.agreement, _MARGIN)
         fails = bool((comparison if strict is checker else checker.compare(candidate)).differences)
-        if not narrow or (fails and was_already_wrong()):
+        if not faults or (fails and was_already_wrong()):
             return None
         errors = _errors_by_sample(comparison)
-        names = [sample.name for sample in checker.reference.samples]
-        blamed = names.index((comparison.differences or narrow)[0].sample or "")
-        worst = sorted(range(len(names)), key=lambda index: (index != blamed, -errors[index]))
-        on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst[:_WORST_SAMPLES]))
-        return Miss(fails, max(errors), lambda other: _squared_error(on_worst.compare(other)))
+        worst = sorted(fitted, key=lambda at: (samples[at].name != faults[0].sample, -errors[at]))
+        worst = worst[:_WORST_SAMPLES]
+        on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst))
+        by_channel = faults[0].code == CHANNEL_OVER_TOLERANCE
+        held_out = _held_out(samples, worst) if held_out is None else held_out
+        return Miss(
+            fails,
+            max([*(errors[at] for at in fitted), *_channel_errors(comparison) * by_channel]),
+            lambda other: _squared_error(on_worst.compare(other), by_channel),
+            held_out,
+            functools.partial(judge, held_out=held_out),
+        )
 
     return judge
+
+
+def _held_out(samples: Sequence[Sample], worst: Sequence[int]) -> list[int]:
+    """Every fourth, beginning so that the search keeps the samples that show it the fault."""
+    telling = [at for at, sample in enumerate(samples) if sample.kind != "zeros"]
+    quarters = (telling[start::4] for start in reversed(range(4)) if len(telling) >= ENOUGH_TO_HOLD_OUT)
+    return next((each for each in quarters if not set(each).intersection(worst)), [])
+
+
+def _channel_errors(comparison: Comparison) -> list[float]:
+    return [min(each.worst_channel.error, 1.0) for each in comparison.outputs if each.worst_channel]
 
 
 def _errors_by_sample(comparison: Comparison) -> list[float]:
@@ -51,9 +77,10 @@ def _errors_by_sample(comparison: Comparison) -> list[float]:
     ]
 
 
-def _squared_error(comparison: Comparison) -> float:
+def _squared_error(comparison: Comparison, by_channel: bool) -> float:
     results = [sample for output in comparison.outputs for sample in output.samples]
-    return sum(1.0 if _is_broken(each) else min(each.rms_error, 1.0) ** 2 for each in results) / len(results)
+    whole = sum(1.0 if _is_broken(each) else min(each.rms_error, 1.0) ** 2 for each in results) / len(results)
+    return whole + by_channel * sum(each**2 for each in _channel_errors(comparison))
 
 
 def _is_broken(result: SampleParity) -> bool:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from convert.results.parity import DETECTIONS, ELEMENTS, OutputParity, ParityFailure, SampleParity
+from convert.results.parity import DETECTIONS, ELEMENTS, RANKS, OutputParity, ParityFailure, SampleParity
 
 VANISHING_SCALE = 1e-7
 SAME_OUTPUTS = 1e-6  # a spread below this share of the scale is rounding noise
 SPREAD_SHARE = 0.1
+CHANNEL_OVER_TOLERANCE = "channel-over-tolerance"
 
 
 def differences(
-    outputs: Sequence[OutputParity], tolerance: float, agreement: float | None
+    outputs: Sequence[OutputParity], agreement: float | None, margin: float = 1.0
 ) -> list[ParityFailure]:
-    """The first fault of each output, on the sample that shows it best."""
-    faults = (next(_faults(output, tolerance, agreement), None) for output in outputs)
+    """The first fault of each output, on the sample that shows it best. `margin` narrows the limit."""
+    faults = (next(_faults(output, agreement, margin), None) for output in outputs)
     return [fault for fault in faults if fault]
 
 
@@ -21,48 +22,46 @@ def uninformative(outputs: Sequence[OutputParity]) -> list[ParityFailure]:
     """Outputs on which a wrong model would pass too."""
     reasons = {output.name: _why_uninformative(output) for output in outputs}
     something_informs = not all(reasons.values())
-    failures = []
-    for output in outputs:
-        # Beside an informative output, a count or a label may well be the same for all samples.
-        may_repeat = output.constant_by_design or (not _is_float(output) and output.reference_size > 0)
-        if (reason := reasons[output.name]) and not (something_informs and may_repeat):
-            failures.append(ParityFailure("uninformative", output.name, None, reason))
-    return failures
+    return [
+        ParityFailure("uninformative", output.name, None, reason)
+        for output in outputs
+        if (reason := reasons[output.name]) and not (something_informs and _may_repeat(output))
+    ]
 
 
-def _faults(output: OutputParity, tolerance: float, agreement: float | None) -> Iterator[ParityFailure]:
+def repeating(outputs: Sequence[OutputParity]) -> list[str]:
+    """The float outputs that pass only because another one is informative."""
+    idle = (each for each in outputs if _is_float(each) and not each.constant_by_design)
+    return [each.name for each in idle if _why_uninformative(each) and _may_repeat(each)]
+
+
+def _may_repeat(output: OutputParity) -> bool:
+    """Beside an informative output, a count, a label or a total may well be the same for all samples."""
+    is_alive = output.reference_scale >= VANISHING_SCALE or not _is_float(output)
+    is_a_number = output.reference_size == 1 and not output.reference_nan
+    return output.constant_by_design or is_a_number or (is_alive and output.reference_size > 0)
+
+
+def _faults(output: OutputParity, agreement: float | None, margin: float) -> Iterator[ParityFailure]:
     def fault(code: str, sample: SampleParity, detail: str) -> ParityFailure:
         return ParityFailure(code, output.name, sample.name, f"{detail} on the sample {sample.name}")
 
-    discrete = output.measure in (DETECTIONS, ELEMENTS)
+    assert output.tolerance is not None
+    discrete = output.measure in (DETECTIONS, RANKS, ELEMENTS)
     for sample in output.samples:
         if sample.mismatch and not (agreement and sample.measure == DETECTIONS):
             yield fault("shape-mismatch", sample, sample.mismatch)
         if sample.non_finite:
-            yield fault(
-                "non-finite", sample, f"{sample.non_finite:,} values are NaN or infinite on one side only"
-            )
-    if required := agreement or (1.0 if discrete else None):
-        judged = (
-            output.samples if discrete else [sample for sample in output.samples if sample.kind != "zeros"]
-        )
-        shares = [(sample.agreement, sample) for sample in judged if sample.agreement is not None]
-        for share, sample in sorted(shares, key=lambda pair: pair[0])[:1]:
-            if share < required:
-                yield fault(
-                    "disagreement",
-                    sample,
-                    f"{share:.2%} of {output.measure} agree, below the required {required:.2%},",
-                )
+            detail = f"{sample.non_finite:,} values are NaN, infinite or masked on one side only"
+            yield fault("non-finite", sample, detail)
+    disagreements = [fault("disagreement", *found) for found in _disagreement(output, agreement, discrete)]
+    yield from disagreements if discrete or agreement else ()
     if discrete and (agreement or not _is_float(output)):
         return  # a stated share of differing rows or labels is allowed, and those differ by any amount
-    worst = max(output.samples, key=lambda sample: sample.relative_error)
-    if worst.relative_error > tolerance:
-        yield fault(
-            "over-tolerance",
-            worst,
-            f"the error is {worst.relative_error:.1e}, over the limit of {tolerance:g},",
-        )
+    worst, limit = max(output.samples, key=lambda sample: sample.relative_error), output.tolerance * margin
+    if worst.relative_error > limit:
+        detail = f"the error is {worst.relative_error:.1e}, over the limit of {limit:g},"
+        yield fault("over-tolerance", worst, detail)
     worst = max(output.samples, key=lambda sample: sample.max_abs_error)
     spread = output.reference_spread
     if spread and not _why_uninformative(output) and worst.max_abs_error >= SPREAD_SHARE * spread:
@@ -71,6 +70,27 @@ def _faults(output: OutputParity, tolerance: float, agreement: float | None) -> 
             f"less than ten times the error of {worst.max_abs_error:.1e}"
         )
         yield fault("error-hides-signal", worst, detail)
+    if (channel := output.worst_channel) and channel.error > output.tolerance:
+        detail = (
+            f"channel {channel.index} of axis {channel.axis} has an error of {channel.error:.1e} on its own "
+            f"scale of {channel.scale:.2g}, over the limit of {output.tolerance:g}"
+        )
+        worst = max(output.samples, key=lambda sample: (sample.kind != "zeros", sample.relative_error))
+        yield ParityFailure(CHANNEL_OVER_TOLERANCE, output.name, worst.name, detail)
+    yield from disagreements
+
+
+def _disagreement(
+    output: OutputParity, required: float | None, discrete: bool
+) -> Iterator[tuple[SampleParity, str]]:
+    """A stated share replaces the rule that only near-ties may differ."""
+    judged = [it for it in output.samples if it.agreement is not None and (discrete or it.kind != "zeros")]
+    for worst in sorted(judged, key=lambda it: (it.agreement or 0) if required else -it.beyond_ties)[:1]:
+        agree = f"{worst.agreement:.2%} of {output.measure} agree"
+        if required and (worst.agreement or 0) < required:
+            yield worst, f"{agree}, below the required {required:.2%},"
+        elif not required and worst.beyond_ties:
+            yield worst, f"{agree}, and they differ where the reference does not nearly tie,"
 
 
 def _why_uninformative(output: OutputParity) -> str | None:
@@ -82,9 +102,11 @@ def _why_uninformative(output: OutputParity) -> str | None:
             if any(sample.mismatch for sample in output.samples)
             else "the reference is empty on every sample"
         )
-    if output.reference_nan:
-        return f"the reference itself holds {output.reference_nan:,} NaN values"
-    zero_is_an_answer = not _is_float(output) and (output.reference_size == 1 or output.measure == DETECTIONS)
+    if output.reference_nan and output.reference_scale < VANISHING_SCALE:
+        return f"the reference holds {output.reference_nan:,} NaN values, and no other number"
+    zero_is_an_answer = not _is_float(output) and (
+        output.reference_size == 1 or output.measure in (DETECTIONS, RANKS)
+    )
     if (
         output.reference_scale < VANISHING_SCALE
         and not zero_is_an_answer

@@ -1,7 +1,9 @@
 """Whether a bundle may be deployed, by all that its manifest records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from convert.checks.placement import placement_failures
+from convert.recipe.types import Recipe
 from convert.results.manifest import Manifest, Validation
 from convert.results.parity import ParityResult
 
@@ -16,13 +18,50 @@ def failed_checks(manifest: Manifest) -> list[str]:
 
 
 def current_validations(manifest: Manifest) -> list[Validation]:
-    """The latest on each provider, GPU and release: a pass on the CPU does not undo a failure on a GPU."""
+    """The latest on each provider, GPU and release, and each failure that no run as strict has undone."""
+    return standing(manifest.validations)
 
-    def place(parity: ParityResult) -> tuple[str | None, ...]:
-        runtime = parity.runtime or {}
-        return parity.provider, str(runtime.get("gfx")), str(runtime.get("onnxruntime"))
 
-    return list({place(each.parity): each for each in manifest.validations}.values())
+def standing(validations: Sequence[Validation]) -> list[Validation]:
+    def place(each: Validation) -> tuple[str | None, ...]:
+        runtime = each.parity.runtime or {}
+        return each.parity.provider, str(runtime.get("gfx")), str(runtime.get("onnxruntime"))
+
+    kept: list[Validation] = []
+    for later in validations:
+        kept = [it for it in kept if place(it) != place(later) or not (it.passed or _is_as_strict(later, it))]
+        kept.append(later)
+    return kept
+
+
+def _is_as_strict(later: Validation, earlier: Validation) -> bool:
+    """Any stated agreement lets labels differ beyond near-ties, so it compares only with another."""
+    new, old = later.allowances, earlier.allowances
+    return (
+        later.parity.tolerance <= earlier.parity.tolerance
+        and (new.agreement or 1) >= (old.agreement or 1)
+        and (new.agreement is not None or old.agreement is None)
+        and set(new.allow_cpu) <= set(old.allow_cpu)
+        and new.placement_gate >= old.placement_gate
+    )
+
+
+def failures_at_export(manifest: Manifest, settings: Recipe) -> list[str]:
+    """What a replay cannot undo. The placement is judged again, with the allowances of the `settings`."""
+    graph = manifest.graph
+    placement = placement_failures(graph.audit, settings.allow_cpu, settings.allow_warnings)
+    return [
+        *(
+            f"Its placement failed on {graph.audit.target}: {line}"
+            for line in placement
+            if settings.placement_gate
+        ),
+        *(
+            f"Its parity failed: {each.code}: {each.detail}"
+            for run in graph.parity.runs
+            for each in run.failures
+        ),
+    ]
 
 
 def parity_runs(manifest: Manifest) -> list[ParityResult]:

@@ -19,7 +19,7 @@ EVERY_TARGET = "all"
     "--target",
     metavar="T",
     help=f"The build to predict for, or '{EVERY_TARGET}' (see `convert list`). "
-    f"Default: the installed AMD runtime, else {DEFAULT_TARGET}.",
+    f"Default: a bundle's own, else the installed AMD runtime, else {DEFAULT_TARGET}.",
 )
 @click.option(
     "--live", is_flag=True, help="Ask the installed provider, and show where the prediction differs."

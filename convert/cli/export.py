@@ -17,12 +17,10 @@ def command(source: str, out: Output, **given: Any) -> None:
     SOURCE is a recipe's name or file, a torchvision model's name, hf:ORG/NAME, timm:NAME, keras:NAME,
     net.py:build, a SavedModel's folder, or a .pt2, .pt, .keras, .h5, .pb or .tflite file.
     """
-    from convert.commands.export import carry_out
-    from convert.pipeline.plan import plan_for
-    from convert.recipe.load import find_recipe, with_options
+    from convert.commands.export import export, recipe_to_export
     from convert.report.text import print_conversion
 
     with out.exiting([source]):
-        recipe = with_options(find_recipe(source), given)
+        recipe = recipe_to_export(source, given)
         out.as_json |= recipe.json
-        run_and_show(lambda progress: carry_out(plan_for(recipe), progress), print_conversion, out)
+        run_and_show(lambda progress: export(recipe, progress), print_conversion, out)

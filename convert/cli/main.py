@@ -1,17 +1,16 @@
 """The entry point of `convert`, `onnx-convert` and `python -m convert`."""
 
 import gc
-import io
 import sys
 from typing import Any
 
 import click
 
 from convert.cli import audit, batch, bench, cache, doctor, export, listing, optimize, run, validate
+from convert.cli.interrupts import EXIT_INTERRUPTED, interruptible
+from convert.cli.streams import text_stream
 from convert.system.processes import tune_process
 from convert.version import __version__
-
-EXIT_INTERRUPTED = 130
 
 
 class _Group(click.Group):
@@ -40,10 +39,10 @@ for module in (export, optimize, audit, validate, bench, run, doctor, batch, cac
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not fail a finished run
+    sys.stdout, sys.stderr = (text_stream(at, getattr(sys.stdout, "encoding", None)) for at in (1, 2))
     tune_process()
     try:
-        cli(prog_name="convert")
+        with interruptible():
+            cli(prog_name="convert")
     finally:
         gc.freeze()  # with PyTorch loaded, the collections at exit take a second

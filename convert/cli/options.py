@@ -9,6 +9,7 @@ from convert.recipe import values
 from convert.recipe.types import OPTIONS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_WHOLE, _REAL = (values.count, values.index), (values.positive, values.share, values.fraction)
 
 
 def recipe_flags(command: str, *, without: Collection[str] = ()) -> Decorator:
@@ -36,7 +37,7 @@ def _flag(key: str) -> Decorator:
     )
     if not option.metavar:
         return click.option(f"{flags[0]}/--no-{flags[0][2:]}", key, default=None, help=text)
-    kind = {values.count: int, values.index: int, values.positive: float}.get(option.parse, str)
+    kind = int if option.parse in _WHOLE else float if option.parse in _REAL else str
     return click.option(
         *flags, key, type=kind, multiple=repeats, callback=_unless_empty, metavar=option.metavar, help=text
     )

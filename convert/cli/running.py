@@ -5,22 +5,24 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
 from convert.cli.output import Output
+from convert.cli.streams import text_stream
 from convert.errors import EXIT_CHECK_FAILED
+from convert.system.progress import Progress, StageRecord
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from convert.system.progress import Progress, StageRecord
-
 
 # In a log, a wait is first mentioned after this many seconds, and then at this interval.
 _FIRST_MENTION, _NEXT_MENTION = 2, 30
+_SILENCE = 10  # after this many seconds, a stage that says nothing is mentioned too
 
 
 def run_and_show(
@@ -57,7 +59,7 @@ def silenced(verbose: bool) -> Iterator[TextIO]:
 
     with (
         os.fdopen(os.dup(1), "wb") as stdout,
-        os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace") as stderr,
+        text_stream(os.dup(2), sys.stderr.encoding, closes=True) as stderr,
         open(os.devnull, "wb") as nowhere,  # noqa: PTH123
     ):
         noise = stderr if verbose else nowhere
@@ -84,25 +86,33 @@ def _progress_lines(stream: TextIO, *, spinner: bool) -> Iterator[Progress]:
     terminal = console(file=stream)
     live = Live(console=terminal, transient=True, redirect_stdout=False, redirect_stderr=False)
 
-    mention = 0.0
+    mention, running, began, ended = 0.0, "", 0.0, threading.Event()
 
     def report(stage: StageRecord) -> None:
-        nonlocal mention
+        nonlocal mention, running, began
         text = printable("; ".join(stage.changes))
         if stage.seconds is not None:
-            took = " cached  " if stage.cached else f"{stage.seconds:5.1f} s  "
+            running, took = "", " cached  " if stage.cached else f"{stage.seconds:5.1f} s  "
             terminal.print(Text.assemble(f"{stage.name:<9}", (took, "dim"), text), soft_wrap=True)
         elif live.is_started:
             live.update(Spinner("dots", Text(f"{stage.name:<9}{text}")))
         elif not text:
-            mention = time.monotonic() + _FIRST_MENTION
+            running, began = stage.name, time.monotonic()
+            mention = began + _FIRST_MENTION
         elif time.monotonic() >= mention:
             mention = time.monotonic() + _NEXT_MENTION
             terminal.print(f"{stage.name:<9}    …    {text}", soft_wrap=True)
 
+    def mention_silent_stages() -> None:
+        while not ended.wait(1):
+            if (name := running) and time.monotonic() >= max(mention + 2, began + _SILENCE):
+                report(StageRecord(name, changes=[f"still running after {time.monotonic() - began:.0f} s"]))
+
     if spinner and terminal.is_terminal:
         live.start()
+    threading.Thread(target=mention_silent_stages, daemon=True).start()
     try:
         yield report
     finally:
+        ended.set()
         live.stop()

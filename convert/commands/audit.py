@@ -2,16 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from convert.checks.audit import audit_targets
+from convert.bundle.layout import MODEL, is_bundle, model_file
+from convert.bundle.reading import Bundle
+from convert.checks.audit import audit_targets, judged
 from convert.checks.placement import check_warning_codes
 from convert.errors import BadInputError
-from convert.recipe.load import parse_options, settings_from
+from convert.recipe.load import parse_options, settings_from, stored_recipe
 from convert.recipe.option import Scope
 from convert.recipe.types import OPTIONS, Recipe, keys_within
+from convert.results.manifest import Manifest
 from convert.results.placement import AuditResult
 from convert.system.progress import Timeline
+from convert.targets.reasons import Hazard
 from convert.targets.registry import get_target
 
 
@@ -26,7 +31,43 @@ def predictor(
         )
     settings, chosen = Recipe(**given), list(map(get_target, targets))
     check_warning_codes(settings.allow_warnings)
-    return lambda model: list(audit_targets(model, chosen, settings))
+
+    def audits_of(model: str) -> list[AuditResult]:
+        if (manifest := _manifest_at(model)) is None:
+            return list(audit_targets(model, chosen, settings))
+        own, recorded = _with_allowances(settings, manifest), manifest.graph.audit
+        wanted = [get_target(manifest.target)] if list(targets) == [None] else chosen
+        # Only the samples showed these, and they hold wherever MIGraphX runs the model.
+        by_values = tuple(each for each in recorded.warnings if each.code == Hazard.VALUE_OUT_OF_RANGE)
+        audits = audit_targets(
+            model,
+            wanted,
+            own,
+            rewritten=bool(manifest.recipe.get("rewrite")) and wanted == [get_target(manifest.target)],
+        )
+        return [
+            judged(dataclasses.replace(audit, warnings=audit.warnings + by_values), model, target, own)
+            if by_values and target.migraphx
+            else audit
+            for audit, target in zip(audits, wanted, strict=True)
+        ]
+
+    return audits_of
+
+
+def _manifest_at(model: str) -> Manifest | None:
+    """Of the bundle that a folder, or a model within one, stands for."""
+    folder = model_file(Path(model)).parent
+    return Bundle(folder).manifest if model_file(Path(model)).name == MODEL and is_bundle(folder) else None
+
+
+def _with_allowances(settings: Recipe, manifest: Manifest | None) -> Recipe:
+    stored = stored_recipe(manifest.recipe, ("allow_cpu", "allow_warnings")) if manifest else Recipe()
+    return dataclasses.replace(
+        settings,
+        allow_cpu=(*stored.allow_cpu, *settings.allow_cpu),
+        allow_warnings=(*stored.allow_warnings, *settings.allow_warnings),
+    )
 
 
 def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResult]:
@@ -48,4 +89,9 @@ def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResul
     if settings.target != "auto":
         get_target(settings.target)
     backend = choose_backend(dataclasses.replace(settings, require_gpu=True))
-    return lambda model, timeline: audit_live(model, backend, timeline)
+
+    def observe(model: str, timeline: Timeline) -> AuditResult:
+        own = _with_allowances(backend.settings, _manifest_at(model))
+        return audit_live(model, dataclasses.replace(backend, settings=own), timeline)
+
+    return observe

@@ -12,7 +12,7 @@ import numpy as np
 from convert.bundle.reading import Bundle
 from convert.commands.model_file import ModelFile, open_model
 from convert.data.dataset import samples_for
-from convert.data.synthetic import index_limits
+from convert.data.integer_ranges import integer_ranges
 from convert.errors import BadInputError, ConvertError
 from convert.graph.input_spec import InputSpec
 from convert.graph.precision import precision_of
@@ -86,7 +86,7 @@ class Bench:
         return result
 
     def _made_up(self, model: ModelFile, inputs: Sequence[InputSpec]) -> Arrays:
-        return samples_for(self.settings, inputs, index_limits(model.skeleton.model.graph))[0][0].feed
+        return samples_for(self.settings, inputs, integer_ranges(model.skeleton.model.graph))[0][0].feed
 
     def _in_framework(self, bundle: Bundle, feed: Arrays, batch: int, timeline: Timeline) -> list[Timing]:
         # Trust in its code is not the manifest's to grant.

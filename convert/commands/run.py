@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from convert.bundle.layout import is_bundle
+from convert.checks.labels import check_labels
 from convert.commands.model_file import ModelFile, open_model
 from convert.data.dataset import MAX_SAMPLES, Dataset, sample_files
-from convert.data.images import Images, channel_axis, image_size, is_image, open_image, window_of
+from convert.data.images import Images, image_size, is_image, open_image, window_of
 from convert.data.labels import read_labels
 from convert.errors import BadInputError, ConversionError, MissingRequirementError
 from convert.graph.input_spec import InputSpec
@@ -45,7 +46,10 @@ def run_model(
     _check_output(settings.output, files)
     samples = [Dataset(inputs, file, [images]).collect() for file in files]  # a picture fills its batch alone
     backend = choose_backend(settings, described=True)
-    outputs = iter(_run(backend, model.file, [each.feed for own in samples for each in own], timeline))
+    answers = _run(backend, model.file, [each.feed for own in samples for each in own], timeline)
+    if settings.labels:
+        check_labels(labels, settings.labels, answers, settings.task or recorded.task)
+    outputs = iter(answers)
 
     results, taken = [], {file.resolve() for file in files}
     for file, own in zip(files, samples, strict=True):
@@ -53,7 +57,7 @@ def run_model(
         if is_image(file) and not result.non_finite:
             image, size, nms = open_image(file), image_size(inputs[0]), manifest.nms if manifest else None
             window = window_of(image, size, images.steps)
-            decoding = Decoding(nms, labels, size, channel_axis(inputs[0]) == 3, top, threshold, window)
+            decoding = Decoding(nms, labels, size, top, threshold, window)
             if found := task.decode(result.outputs, decoding):
                 result = dataclasses.replace(
                     result, classes=found.classes, boxes=found.boxes, regions=found.regions

@@ -1,47 +1,40 @@
-"""`validate`: replay a bundle, or compare two ONNX files."""
+"""`validate BUNDLE`: replay a bundle, and record the result in it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from convert.bundle.layout import model_file
 from convert.bundle.reading import Bundle
 from convert.bundle.writing import amend
 from convert.checks.checker import Checker, check_on_cpu
-from convert.checks.diagnosis import diagnose_pair
 from convert.checks.provider import ProviderCheck
+from convert.checks.verdict import failures_at_export, standing
 from convert.data.samples import Sample
 from convert.errors import BadInputError
-from convert.graph.input_spec import Port
-from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel, load_model
 from convert.parity.measure import Reference
 from convert.parity.traits import traits_of
-from convert.passes.pin import pin_inputs
-from convert.pipeline.original import original_of_file
 from convert.recipe.load import with_options
-from convert.recipe.types import Recipe
 from convert.report.html.page import render_html
 from convert.results.conversion import ValidationResult
-from convert.results.manifest import Validation
+from convert.results.manifest import Allowances, Validation
 from convert.results.parity import Diagnosis, ParityResult
-from convert.runtime.cpu import RunError, cpu_beside
+from convert.runtime.cpu import cpu_beside
 from convert.runtime.evaluate import Evaluator
 from convert.runtime.exact_kernels import has_inexact_kernels
 from convert.runtime.providers import Backend, choose_backend, with_idle_gpu_notes
-from convert.sources.onnx_file import check_file_loads, has_random_weights, open_onnx
+from convert.sources.onnx_file import check_file_loads
 from convert.system.processes import scratch_folder
 from convert.system.progress import Progress, Timeline
 from convert.version import __version__
 
 MOST_VALIDATIONS = 50
 
-_STORED_SETTINGS = ("tolerances", "task", "allow_cpu", "placement_gate")
+_STORED_SETTINGS = ("tolerances", "task", "allow_cpu", "allow_warnings", "placement_gate")
 _REPLAY = Diagnosis(
     None,
     None,
@@ -58,11 +51,7 @@ def validate_bundle(
             "A bundle is replayed on its own inputs.", "To use others, compare two files with --against."
         )
     bundle = Bundle(folder)
-    file, stored = bundle.model, bundle.manifest.graph.parity
-    samples = [
-        Sample(each["name"], each["kind"], feed, each.get("nan_only", False))
-        for each, feed in zip(stored.samples, bundle.feeds, strict=True)
-    ]
+    file, stored, samples = bundle.model, bundle.manifest.graph.parity, samples_of(bundle)
     recipe = with_options(bundle.recipe(_STORED_SETTINGS), options)
     cpu = cpu_beside(backend := choose_backend(recipe))
     with scratch_folder() as scratch:
@@ -77,52 +66,33 @@ def validate_bundle(
             # An earlier release took the reference from the CPU provider's own kernels.
             plain = replace(checker, evaluator=Evaluator(cpu, exact=False))
             on_cpu = max(on_cpu, check_on_cpu(model, plain, lambda _: _REPLAY), key=lambda each: each.passed)
-        parity = _with_provider(on_cpu, model, file, checker, backend, Timeline(progress))
-    if problem := _record(bundle, parity) if record else None:
-        parity = replace(parity, notes=[*parity.notes, f"The result is not added to the bundle: {problem}."])
+        parity = with_provider(on_cpu, model, file, checker, backend, Timeline(progress))
+    allowances = Allowances(recipe.tolerances.agreement, recipe.allow_cpu, recipe.placement_gate)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    entry = Validation(now, __version__, parity.passed, parity, allowances)
+    notes = [
+        f"The validation of {each.time} on {each.parity.provider} failed, at a limit of "
+        f"{each.parity.tolerance:g}. That stands until one as strict passes there."
+        for each in standing([*bundle.manifest.validations, entry])[:-1]
+        if not each.passed
+    ]
+    if problem := _record(bundle, entry) if record else None:
+        notes.append(f"The result is not added to the bundle: {problem}.")
+    earlier, is_random = tuple(failures_at_export(bundle.manifest, recipe)), bundle.manifest.weights.random
+    parity = replace(parity, notes=[*parity.notes, *notes])
     return ValidationResult(
-        parity.passed, file, bundle.manifest.weights.random, parity, record and not problem
+        parity.passed and not earlier, file, is_random, parity, record and not problem, earlier
     )
 
 
-def validate_pair(
-    path: Path, against: Path, options: Mapping[str, Any], progress: Progress | None = None
-) -> ValidationResult:
-    path, against = model_file(path), model_file(against)
-    recipe = with_options(Recipe(path.stem, str(path)), options)
-    evaluator = Evaluator(cpu_beside(backend := choose_backend(recipe)))
-    with scratch_folder() as scratch:
-        (model, notes), (other, _) = (open_onnx(each, scratch, evaluator.cpu) for each in (path, against))
-        ports = inputs_of(model.proto)
-        _check_same_inputs(
-            ports, [port for port in inputs_of(other.proto) if port.name not in recipe.set], path, against
-        )
-        # The model's own static shapes serve where the reference's are dynamic.
-        stated = {spec.name for spec in recipe.inputs}
-        own = [
-            replace(port.as_spec(), dtype=None)
-            for port in ports
-            if port.is_static and port.name not in stated
-        ]
-        original, _ = original_of_file(
-            other, against, replace(recipe, inputs=(*recipe.inputs, *own)), evaluator
-        )
-        shapes = {port.name: port.as_spec() for port in inputs_of(original.model.proto)}
-        model = pin_inputs(model, [shapes[port.name] for port in ports]).model
-        # Either file may be the one that draws.
-        mine, theirs = traits_of(model), original.reference.traits
-        traits = replace(theirs, random_nodes=mine.random_nodes or theirs.random_nodes)
-        checker = Checker(replace(original.reference, traits=traits), recipe.tolerances, evaluator)
-        try:
-            on_cpu = check_on_cpu(model, checker, partial(diagnose_pair, model, original.model, checker))
-        except RunError as error:
-            raise BadInputError(f"{path}: {error.cause}", "Check --input and --samples.") from error
-        parity = _with_provider(on_cpu, model, path, checker, backend, Timeline(progress))
-        parity = replace(parity, notes=[*notes, *original.notes, *parity.notes])
-        return ValidationResult(parity.passed, path, has_random_weights(model), parity)
+def samples_of(bundle: Bundle) -> list[Sample]:
+    return [
+        Sample(each["name"], each["kind"], feed, each.get("nan_only", False))
+        for each, feed in zip(bundle.manifest.graph.parity.samples, bundle.feeds, strict=True)
+    ]
 
 
-def _with_provider(
+def with_provider(
     on_cpu: ParityResult,
     model: StoredModel,
     file: Path,
@@ -139,30 +109,21 @@ def _with_provider(
     return parity
 
 
-def _record(bundle: Bundle, parity: ParityResult) -> str | None:
+def _record(bundle: Bundle, entry: Validation) -> str | None:
     """Why it could not be done, if so. A read-only bundle is validated all the same."""
-    entry = Validation(datetime.now(UTC).isoformat(timespec="seconds"), __version__, parity.passed, parity)
 
     def add(current: Bundle) -> dict[str, Any]:
         if current.manifest.files != bundle.manifest.files:
             raise BadInputError("another run has replaced it")
         entries = [*current.stored.get("validations", []), msgspec.to_builtins(entry)]
-        return current.stored | {"validations": entries[-MOST_VALIDATIONS:]}
+        known = [*current.manifest.validations, entry]
+        failures = [each for each in standing(known) if not each.passed]
+        older = zip(entries[:-MOST_VALIDATIONS], known, strict=False)
+        kept = [stored for stored, each in older if any(each is failure for failure in failures)]
+        return current.stored | {"validations": [*kept, *entries[-MOST_VALIDATIONS:]]}
 
     try:
         amend(bundle.folder, add, render_html)
     except (OSError, BadInputError) as error:
         return (getattr(error, "strerror", None) or str(error)).rstrip(".")
     return None
-
-
-def _check_same_inputs(mine: list[Port], theirs: list[Port], path: Path, against: Path) -> None:
-    def kinds(ports: list[Port]) -> dict[str, str]:
-        return {port.name: "float" if port.dtype in ("float16", "float32") else port.dtype for port in ports}
-
-    if kinds(mine) != kinds(theirs):
-        raise BadInputError(
-            f"{path} takes {', '.join(map(str, mine))}, but {against} takes {', '.join(map(str, theirs))}.",
-            "Two files can be compared when their inputs have the same names and types. "
-            "--set gives a value to an input that only the reference has.",
-        )

@@ -1,21 +1,36 @@
 """The user's `.npy` and `.npz` files as model inputs."""
 
+import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import IO, TypeVar
 
 import numpy as np
 
 from convert.errors import BadInputError, brief, did_you_mean
 from convert.graph.input_spec import InputSpec, format_shape
-from convert.system.arrays import Arrays, load_arrays
+from convert.system.archives import check_inflation
+from convert.system.arrays import Arrays
 
 ARRAY_SUFFIXES = (".npy", ".npz")
+T = TypeVar("T")
 
 
-def read_array_file(file: Path, inputs: Sequence[InputSpec]) -> tuple[list[Arrays], list[Arrays]]:
-    """Whole samples, or single rows that are still to be joined into batches."""
-    arrays = read_arrays(file, [spec.name for spec in inputs])
+def read_array_file(
+    file: Path, inputs: Sequence[InputSpec], most: float
+) -> tuple[list[Arrays], list[Arrays]]:
+    """Whole samples, or single rows that are still to be joined into batches. Refuses over `most` unread."""
+    names = [spec.name for spec in inputs]
+    shapes = array_shapes(file, names)
+    for spec in (spec for spec in inputs if math.prod(shapes[spec.name]) > most * math.prod(spec.shape)):
+        raise BadInputError(
+            f"{file} holds more than {most} samples, the limit: {format_shape(shapes[spec.name])} "
+            f"for the input {spec}.",
+            "Give a part of them.",
+        )
+    check_inflation(file)
+    arrays = _read(file, names, lambda stream: np.lib.format.read_array(stream, allow_pickle=False))
     return _split(file, {spec.name: _as_type(file, arrays[spec.name], spec) for spec in inputs}, inputs)
 
 
@@ -24,26 +39,47 @@ def cannot_feed(file: Path, inputs: Sequence[InputSpec]) -> BadInputError:
     return BadInputError(cause, "Give an .npz file keyed by input name.")
 
 
-def read_arrays(file: Path, names: Sequence[str]) -> Arrays:
+def array_shapes(file: Path, names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """From the headers alone."""
+    return _read(file, names, _shape_in)
+
+
+def _shape_in(stream: IO[bytes]) -> tuple[int, ...]:
+    npy = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects")
+    return shape
+
+
+def _read(file: Path, names: Sequence[str], read: Callable[[IO[bytes]], T]) -> dict[str, T]:
     try:
-        arrays = (
-            load_arrays(file) if zipfile.is_zipfile(file) else {"arr_0": np.load(file, allow_pickle=False)}
-        )
+        with file.open("rb") as stream:
+            if stream.peek().startswith(np.lib.format.MAGIC_PREFIX):
+                return dict.fromkeys(_keys(file, names, ["arr_0"]), read(stream))
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is not a NumPy file, or is cut short")
+            archive = zipfile.ZipFile(stream)
+            keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            return {name: read(archive.open(f"{key}.npy")) for name, key in _keys(file, names, keys).items()}
+    except (BadInputError, MemoryError):
+        raise
     except Exception as error:  # numpy, zipfile and zlib each raise their own
-        cause = "it holds Python objects, or is not a NumPy file" if "pickle" in str(error) else brief(error)
         raise BadInputError(
-            f"Cannot read {file}: {cause}.", "Save plain arrays with np.save or np.savez."
+            f"Cannot read {file}: {brief(error)}.", "Save plain arrays with np.save or np.savez."
         ) from error
-    if len(names) == 1 and list(arrays) == ["arr_0"]:
-        return {names[0]: arrays["arr_0"]}
-    for name in names:
-        if not isinstance(arrays.get(name), np.ndarray):
-            raise BadInputError(
-                f"{file} has no array for the input {name!r}; "
-                f"it has {', '.join(list(arrays)[:8]) or 'none'}.",
-                f"{did_you_mean(name, arrays)} Save an .npz file with the keys {', '.join(names)}.".strip(),
-            )
-    return {name: arrays[name] for name in names}
+
+
+def _keys(file: Path, names: Sequence[str], keys: list[str]) -> dict[str, str]:
+    if len(names) == 1 and keys == ["arr_0"]:
+        return {names[0]: "arr_0"}
+    for name in (name for name in names if name not in keys):
+        raise BadInputError(
+            f"{file} has no array for the input {name!r}; it has {', '.join(keys[:8]) or 'none'}.",
+            f"{did_you_mean(name, keys)} Save an .npz file with the keys {', '.join(names)}.".strip(),
+        )
+    return {name: name for name in names}
 
 
 def _as_type(file: Path, array: np.ndarray, spec: InputSpec) -> np.ndarray:
@@ -89,6 +125,8 @@ def _split(file: Path, arrays: Arrays, inputs: Sequence[InputSpec]) -> tuple[lis
             return [], members(length)
         if all(arrays[spec.name].shape == spec.shape[1:] for spec in inputs):
             return [], [arrays]
+        if all(arrays[spec.name].shape[1:] == (1, *spec.shape[1:]) for spec in inputs):  # batches of one
+            return _split(file, {name: array[:, 0] for name, array in arrays.items()}, inputs)
     found = ", ".join(f"{name}:{format_shape(array.shape)}" for name, array in arrays.items())
     raise BadInputError(
         f"{file} holds {found}, but the model takes {', '.join(map(str, inputs))}.",

@@ -19,6 +19,7 @@ from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
 from convert.system.arrays import Arrays
+from convert.system.folders import files_in
 
 MAX_SAMPLES = 1024
 MAX_INPUT_ELEMENTS = 1 << 28
@@ -45,7 +46,7 @@ class Dataset:
     inputs: Sequence[InputSpec]
     path: Path | None = None
     preprocessors: Sequence[Preprocessor] = ()
-    index_limits: Mapping[str, int] = field(default_factory=dict)  # for synthetic samples
+    integer_ranges: Mapping[str, range] = field(default_factory=dict)  # for synthetic samples
 
     def __post_init__(self) -> None:
         check_input_size(self.inputs)
@@ -56,18 +57,19 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Sample]:
         if self.path:
-            return self._from_files(self.path)
+            return self._from_files(self.path, math.inf)
         if any(spec.dtype == "object" for spec in self.inputs):
             cause = "The model takes strings, which cannot be made up."
             raise BadInputError(cause, "Give real inputs with --samples FILE.npz")
         return iter(
-            self._built_in() if self.preprocessors else synthetic_samples(self.inputs, self.index_limits)
+            self._built_in() if self.preprocessors else synthetic_samples(self.inputs, self.integer_ranges)
         )
 
     def collect(self) -> list[Sample]:
         """All of them, in their order, up to a limit."""
         is_vast = self.path and len(sample_files(self.path, self._reader)) // self.batch > MAX_SAMPLES
-        samples = [] if is_vast else list(itertools.islice(self, MAX_SAMPLES + 1))
+        stream = self._from_files(self.path, MAX_SAMPLES) if self.path else self
+        samples = [] if is_vast else list(itertools.islice(stream, MAX_SAMPLES + 1))
         if is_vast or len(samples) > MAX_SAMPLES:
             raise BadInputError(
                 f"{self.path} holds more than {MAX_SAMPLES} samples, the limit.", "Give a part of them."
@@ -95,7 +97,7 @@ class Dataset:
         ]
         return [*samples, zeros_like(samples[0])]
 
-    def _from_files(self, path: Path) -> Iterator[Sample]:
+    def _from_files(self, path: Path, most_in_a_file: float) -> Iterator[Sample]:
         """The last batch is filled up from the first rows."""
         firsts: list[Arrays] = []
         waiting: list[Arrays] = []
@@ -103,7 +105,7 @@ class Dataset:
         for file in sample_files(path, self._reader):
             name = file.name if file == path else str(file.relative_to(path))
             if file.suffix.lower() in ARRAY_SUFFIXES:
-                feeds, rows = map(iter, read_array_file(file, self.inputs))
+                feeds, rows = map(iter, read_array_file(file, self.inputs, most_in_a_file))
             else:
                 reader = Images() if file.suffix.lower() not in self._reader.suffixes else self._reader
                 feeds, rows = iter(()), reader.rows(file, self.inputs)
@@ -116,11 +118,12 @@ class Dataset:
                     yield _given(first_name, batch_from(waiting, 0, self.inputs))
                     waiting = []
         if waiting:
-            yield _given(first_name, batch_from(waiting + firsts, 0, self.inputs))
+            last = waiting + firsts if len(firsts) == self.batch else waiting
+            yield _given(first_name, batch_from(last, 0, self.inputs))
 
 
 def samples_for(
-    recipe: Recipe, inputs: Sequence[InputSpec], index_limits: Mapping[str, int]
+    recipe: Recipe, inputs: Sequence[InputSpec], integer_ranges: Mapping[str, range]
 ) -> tuple[list[Sample], list[str]]:
     """For a model of which only the inputs are known: the samples, and notes on them."""
     check_input_size(inputs)
@@ -128,7 +131,7 @@ def samples_for(
     fed = [spec for spec in inputs if spec.name not in constants]
     steps = recipe.preprocessing
     images = [Images(steps)] if steps and all(map(channel_axis, fed)) else []
-    samples = Dataset(fed, recipe.samples, images, index_limits).for_parity()
+    samples = Dataset(fed, recipe.samples, images, integer_ranges).for_parity()
     has_images = recipe.samples and any(map(is_image, sample_files(recipe.samples)))
     # In the model's order, which an exporter can depend on.
     ordered = [
@@ -145,10 +148,7 @@ def sample_files(path: Path, reader: Preprocessor | None = None) -> list[Path]:
     fix = f"Give {kinds}, .npy or .npz files, or a folder of them."
     if not path.exists():
         raise BadInputError(f"The samples {path} do not exist.", fix)
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    visible = [
-        file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
+    visible = files_in(path) if path.is_dir() else [path]
     if files := [file for file in visible if file.suffix.lower() in suffixes and file.is_file()]:
         return files
     raise BadInputError(f"{path} holds no sample of a known kind.", fix)

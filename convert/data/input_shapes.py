@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convert.data.array_files import ARRAY_SUFFIXES, read_arrays
+from convert.data.array_files import ARRAY_SUFFIXES, array_shapes
 from convert.data.dataset import check_input_size, sample_files
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec, Port
@@ -60,7 +60,7 @@ def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
 def _array_shapes(path: Path, names: Sequence[str]) -> dict[str, tuple[int, ...]]:
     """The shapes in the first array file, by input name; empty when the samples are images."""
     file = next((file for file in sample_files(path) if file.suffix.lower() in ARRAY_SUFFIXES), None)
-    return {name: array.shape for name, array in read_arrays(file, names).items()} if file else {}
+    return array_shapes(file, names) if file else {}
 
 
 def _check_fits(spec: InputSpec, port: Port) -> None:

@@ -45,13 +45,25 @@ def distinct(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def batch_from(rows: Sequence[Arrays], start: int, inputs: Sequence[InputSpec]) -> Arrays:
-    """A batch of the rows from `start` on, going round where they run out."""
+    """A batch of the rows from `start` on. Where they run out, it goes round with changed copies of them."""
+
+    def row(name: str, offset: int, batch: int) -> np.ndarray:
+        return _varied(name, rows[(start + offset) % len(rows)][name], offset // len(rows), batch)
+
     return {
-        spec.name: np.stack(
-            [rows[(start + offset) % len(rows)][spec.name] for offset in range(spec.shape[0])]
-        )
+        spec.name: np.stack([row(spec.name, offset, spec.shape[0]) for offset in range(spec.shape[0])])
         for spec in inputs
     }
+
+
+def _varied(name: str, row: np.ndarray, turn: int, batch: int) -> np.ndarray:
+    """Equal rows would hide a model that mixes them up. The copy stays within the values of the row."""
+    if not turn or "mask" in name.lower() or row.dtype.kind not in "fiu":
+        return row
+    if row.dtype.kind == "f" and row.ndim < 2:
+        return (row * (1 - turn / (2 * batch))).astype(row.dtype)  # each column may have a unit of its own
+    axis = 1 if row.ndim > 2 else 0  # of a picture: its height or its width
+    return np.roll(row, turn * max(1, row.shape[axis] // batch), axis) if row.ndim else row
 
 
 def zeros_like(like: Sample) -> Sample:

@@ -1,35 +1,43 @@
 """Seeded inputs for a model about which only the graph is known."""
 
 import math
-from collections import defaultdict
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
 
 from convert.data.images import PHOTOGRAPHS, channel_axis, image_row
 from convert.data.samples import Sample, batch_from, distinct, zeros_like
 from convert.graph.input_spec import InputSpec
 from convert.recipe.tables import Preprocessing
 
-_KEEPS_VALUES = (
-    *("Cast", "Expand", "Flatten", "Identity", "Reshape"),
-    *("Slice", "Squeeze", "Transpose", "Unsqueeze"),
-)
+_LENGTH = re.compile(r"(^|[^a-z])lens?($|[^a-z])|length|seqlen", re.IGNORECASE)
+SMALL_INTEGERS = range(1, 3)  # safe as an index, a size or a divisor
 
 
-def synthetic_samples(inputs: Sequence[InputSpec], limits: Mapping[str, int]) -> list[Sample]:
-    """`limits` holds the table's length for each input that indexes one."""
+def synthetic_samples(inputs: Sequence[InputSpec], ranges: Mapping[str, range]) -> list[Sample]:
+    """`ranges` holds the values that an integer input can take, where they are known."""
     generator = np.random.default_rng(0)
+    ranges = {**lengths_by_name(inputs), **ranges}
     samples = []
     for number in range(len(PHOTOGRAPHS)):
-        feed = {spec.name: _synthetic(spec, number, limits.get(spec.name), generator) for spec in inputs}
+        feed = {spec.name: _synthetic(spec, number, ranges.get(spec.name), generator) for spec in inputs}
         samples.append(Sample(f"synthetic-{number + 1}", "synthetic", feed))
-    return distinct([*samples, zeros_like(samples[0])])
+    blank = zeros_like(samples[0])
+    # A length of zero is no valid input.
+    blank.feed.update({name: samples[0].feed[name] for name in blank.feed if 0 not in ranges.get(name, [0])})
+    return distinct([*samples, blank])
+
+
+def lengths_by_name(inputs: Sequence[InputSpec]) -> dict[str, range]:
+    """One integer for each row that is called a length runs up to the axis behind the batch."""
+    sizes = [spec.shape[1] for spec in inputs if spec.shape[1:] and spec.shape[1] > 1]
+    single = (spec for spec in inputs if math.prod(spec.shape[1:]) == 1 and "int" in (spec.dtype or ""))
+    return {spec.name: range(1, min(sizes) + 1) for spec in single if sizes and _LENGTH.search(spec.name)}
 
 
 def _synthetic(
-    spec: InputSpec, number: int, index_limit: int | None, generator: np.random.Generator
+    spec: InputSpec, number: int, span: range | None, generator: np.random.Generator
 ) -> np.ndarray:
     dtype = np.dtype(spec.dtype)
     axis = channel_axis(spec)
@@ -37,10 +45,10 @@ def _synthetic(
         rows = [{spec.name: image_row(path, spec, Preprocessing())} for path in PHOTOGRAPHS]
         return batch_from(rows, number, [spec])[spec.name]
     if "mask" in spec.name.lower() and spec.shape:
-        length = spec.shape[-1]
-        return np.broadcast_to(np.arange(length) < length - number * length // 5, spec.shape).astype(
-            dtype, order="C"
-        )
+        length, batch = spec.shape[-1], spec.shape[0] if spec.shape[1:] else 1
+        padding = (number + np.arange(batch)) % len(PHOTOGRAPHS) * length // 5
+        kept = np.arange(length) < length - padding.reshape(-1, *[1] * (len(spec.shape) - 1))
+        return np.broadcast_to(kept, spec.shape).astype(dtype, order="C")
     if dtype.kind == "f":
         return np.asarray(generator.standard_normal(spec.shape), dtype)
     if dtype.kind == "b":
@@ -50,19 +58,9 @@ def _synthetic(
             else np.full(spec.shape, number % 2),
             dtype,
         )
-    low, high = (0, index_limit) if index_limit else (0, 256) if dtype == np.uint8 else (1, 3)
-    return np.asarray(generator.integers(low, min(high, np.iinfo(dtype.name).max + 1), spec.shape), dtype)
-
-
-def index_limits(graph: onnx.GraphProto) -> dict[str, int]:
-    """For inputs that index a stored table, such as token ids: the table's length."""
-    tables = {tensor.name: tensor.dims for tensor in graph.initializer}
-    origin = {value.name: value.name for value in graph.input}
-    limits = defaultdict(list)
-    for node in graph.node:
-        if node.op_type in _KEEPS_VALUES and node.input[0] in origin:
-            origin[node.output[0]] = origin[node.input[0]]
-        elif node.op_type == "Gather" and node.input[0] in tables and node.input[1] in origin:
-            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
-            limits[origin[node.input[1]]].append(tables[node.input[0]][axis])
-    return {name: min(lengths) for name, lengths in limits.items()}
+    known = span or (range(256) if dtype == np.uint8 else SMALL_INTEGERS)
+    high = min(known.stop, np.iinfo(dtype.name).max + 1)
+    values = np.asarray(generator.integers(known.start, high, spec.shape), dtype)
+    if span and number < 2:  # both ends are sure to be tried
+        values.flat[-1] = (high - 1, span.start)[number]
+    return values

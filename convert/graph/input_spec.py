@@ -27,7 +27,13 @@ class InputSpec:
 
 
 def format_shape(shape: tuple[int | str | None, ...]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+    sizes = ["?" if size is None else str(size) for size in shape]
+    # Between names, an x would read as one of their letters.
+    return (
+        f"[{', '.join(sizes)}]"
+        if any(isinstance(size, str) for size in shape)
+        else "x".join(sizes) or "scalar"
+    )
 
 
 def parse_input_spec(text: str) -> InputSpec:

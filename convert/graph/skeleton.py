@@ -1,6 +1,7 @@
 """Read an ONNX file's structure without its weights, and refuse what is not a usable model."""
 
 import stat
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from google.protobuf.message import DecodeError
 from convert.errors import BadInputError
 from convert.graph.external import data_locations, missing_external_data
 from convert.graph.formats import HEAD_BYTES, recognise
+from convert.graph.functions import RecursiveFunctionError, check_expansion
 from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
 from convert.graph.walk import subgraphs
 from convert.graph.wire import MalformedError, TruncatedError, check_nesting, read_without_weights
@@ -33,6 +35,9 @@ def read_skeleton(path: str | Path) -> Skeleton:
     try:
         model = _read_model(path)
         _check_limits(model)
+        with suppress(RecursiveFunctionError):  # no runtime loads it, which the audit and the load both say
+            if model.functions:
+                check_expansion(model)
     except LimitError as error:
         raise past_limit(path, error) from None
     except FileNotFoundError:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from convert.parity.difference import scale_of
+from convert.results.parity import DETECTIONS, RANKS
 from convert.system.arrays import Arrays
+from convert.tasks.detection import BOX, WIDEST_RECORD
 from convert.tasks.task import ANY_LENGTH
 
-_BOX = 4
-_WIDEST_RECORD = 16  # wider rows are features or masks, not a box, a score and a class
 _MATCHED_COLUMNS = 64
 
 
@@ -26,6 +26,7 @@ class MatchedRows:
     scales: Arrays
     share: float  # of the rows of the longer side, those with a partner within tolerance
     reordered: bool
+    measure: str
 
 
 def match_detections(
@@ -39,7 +40,10 @@ def match_detections(
         return None
     got_rows, want_rows = ({name: _as_rows(side[name], axis) for name in names} for side in (got, want))
     scales = {name: _column_scales(got_rows[name], want_rows[name], tolerance) for name in names}
-    has_boxes = any(rows.shape[2] >= _BOX for rows in want_rows.values()) or ANY_LENGTH in ranked[names[0]]
+    widths = [rows.shape[2] for rows in want_rows.values() if rows.dtype.kind == "f"]
+    has_boxes = any(width >= BOX for width in widths) or ANY_LENGTH in ranked[names[0]]
+    if not has_boxes and not widths:
+        return None  # a ranking without its scores: nothing here shows which ranks tie
 
     def keys(side: Arrays, image: int) -> np.ndarray:
         columns = [(side[name][image] / scales[name])[:, :_MATCHED_COLUMNS] for name in names]
@@ -67,6 +71,7 @@ def match_detections(
         scales,
         matched / (images * longer) if images * longer else 1.0,
         bool((got_index != want_index).any()),
+        DETECTIONS if has_boxes else RANKS,
     )
 
 
@@ -108,14 +113,14 @@ def _column_scales(got: np.ndarray, want: np.ndarray, tolerance: float) -> np.nd
     if want.dtype.kind != "f":
         return np.full(width, exact)
     whole = scale_of(want) or 1.0
-    if width > _WIDEST_RECORD:
+    if width > WIDEST_RECORD:
         return np.full(width, whole)
     scales = np.array([scale_of(want[..., column]) or whole for column in range(width)])
     is_label = np.array(
         [all((side[..., c] == side[..., c].round()).all() for side in (got, want)) for c in range(width)]
     )
-    if width >= _BOX:
-        scales[:_BOX], is_label[:_BOX] = scales[:_BOX].max(), False
+    if width >= BOX:
+        scales[:BOX], is_label[:BOX] = scales[:BOX].max(), False
     return np.where(is_label, exact, scales)
 
 

@@ -1,7 +1,7 @@
 """Each output against its reference, over all samples. `convert.checks.parity` judges the figures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,15 @@ import numpy as np
 
 from convert.data.samples import Sample
 from convert.graph.input_spec import format_shape
+from convert.parity.agreement import agreement_of
+from convert.parity.channels import worst_channel
 from convert.parity.detections import MatchedRows, match_detections
 from convert.parity.difference import difference, ordinary, scale_of
+from convert.parity.masks import mask_level, without_masks
 from convert.parity.traits import Traits
-from convert.precision import FP32
-from convert.results.parity import DETECTIONS, ELEMENTS, OutputParity, SampleParity
+from convert.results.parity import ELEMENTS, ChannelError, OutputParity, SampleParity
 from convert.system.arrays import Arrays
-from convert.tasks.task import task_named
+from convert.tasks.task import Classes, task_named
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,6 @@ class Reference:
     # For each sample, or empty: see convert.parity.selections.
     selections: Sequence[Arrays] = ()
     name: str = ""  # of what computed it
-    precision: str = FP32.name
 
     def only(self, indices: Sequence[int]) -> "Reference":
         """With these of its samples."""
@@ -38,38 +39,44 @@ class Reference:
         return replace(self, **kept)
 
 
-def measure(outputs: Sequence[Arrays], reference: Reference, tolerance: float) -> list[OutputParity]:
-    names = list(
-        dict.fromkeys(name for side in (reference.outputs, outputs) for arrays in side for name in arrays)
-    )
-    ranked = task_named(reference.task).ranked(names, reference.traits.ranked)
-    matches = [
-        match_detections(got, want, ranked, tolerance)
-        for got, want in zip(outputs, reference.outputs, strict=True)
-    ]
-    return [_measure_output(name, outputs, matches, reference) for name in names]
+@dataclass(frozen=True)
+class _Pair:
+    sample: Sample
+    got: Arrays
+    want: Arrays
+    rows: MatchedRows | None
 
 
-def _measure_output(
-    name: str, outputs: Sequence[Arrays], matches: Sequence[MatchedRows | None], reference: Reference
-) -> OutputParity:
-    informative = [
-        want[name]
-        for sample, want in zip(reference.samples, reference.outputs, strict=True)
-        if sample.kind != "zeros" and name in want
-    ]
+def measure(
+    outputs: Sequence[Arrays], reference: Reference, limit_of: Callable[[str], float]
+) -> list[OutputParity]:
+    """`limit_of` gives an output's tolerance."""
+    names = dict.fromkeys(name for side in (reference.outputs, outputs) for arrays in side for name in arrays)
+    limits, task = {name: limit_of(name) for name in names}, task_named(reference.task)
+    levels = {name: mask_level([want[name] for want in reference.outputs if name in want]) for name in names}
+    pairs = []
+    for sample, got, want in zip(reference.samples, outputs, reference.outputs, strict=True):
+        got, want = dict(got), dict(want)
+        for name in got.keys() & want.keys():
+            # MIGraphX has no scalars.
+            own = got[name].reshape(()) if (got[name].shape, want[name].shape) == ((1,), ()) else got[name]
+            got[name], want[name] = without_masks(own, want[name], levels[name], limits[name])
+        ranked = task.ranked(want, reference.traits.ranked)
+        pairs.append(_Pair(sample, got, want, match_detections(got, want, ranked, max(limits.values()))))
+    return [_measure_output(name, pairs, reference, limits[name]) for name in names]
+
+
+def _measure_output(name: str, pairs: Sequence[_Pair], reference: Reference, limit: float) -> OutputParity:
+    telling = [pair for pair in pairs if pair.sample.kind != "zeros" and name in pair.want]
+    informative = [pair.want[name] for pair in telling]
     numeric = [array for array in informative if array.dtype.kind in "fiub"]
     scale = max(map(scale_of, numeric), default=0.0)
-    results = [
-        _measure_sample(name, sample, got, want, rows, scale, reference.task)
-        for sample, got, want, rows in zip(
-            reference.samples, outputs, reference.outputs, matches, strict=True
-        )
-    ]
+    classes = _classes(name, telling, reference.task)
+    results = [_measure_sample(name, pair, scale, classes, limit) for pair in pairs]
     real = [result for result in results if result.kind != "zeros"]
     return OutputParity(
         name=name,
-        dtype=next(side[name].dtype.name for side in (*reference.outputs, *outputs) if name in side),
+        dtype=next(side[name].dtype.name for pair in pairs for side in (pair.want, pair.got) if name in side),
         max_abs_error=max(result.max_abs_error for result in results),
         relative_error=max(result.relative_error for result in results),
         cosine=min((result.cosine for result in real if result.cosine is not None), default=None),
@@ -83,18 +90,39 @@ def _measure_output(
         reference_spread=_spread(informative, scale),
         constant_by_design=name in reference.traits.constant,
         samples=results,
+        tolerance=limit,
+        worst_channel=_worst_channel(name, telling, limit),
     )
 
 
+def _classes(name: str, pairs: Sequence[_Pair], task: str | None) -> Classes | None:
+    """None unless the output scores classes on every sample."""
+    found = {
+        task_named(task).classes(name, pair.want) if pair.want[name].dtype.kind == "f" else None
+        for pair in pairs
+        if pair.want[name].size
+    }
+    return found.pop() if len(found) == 1 else None
+
+
+def _worst_channel(name: str, pairs: Sequence[_Pair], limit: float) -> ChannelError | None:
+    sides = [
+        (pair.rows.got[name], pair.rows.want[name])
+        if pair.rows and name in pair.rows.want
+        else (pair.got[name], pair.want[name])
+        for pair in pairs
+        if name in pair.got
+    ]
+    sides = [(a, b) for a, b in sides if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f"]
+    found = worst_channel([got for got, _ in sides], [want for _, want in sides], limit)
+    is_table = any(pair.rows and name in pair.rows.want for pair in pairs)
+    return replace(found, axis=pairs[0].want[name].ndim - 1) if found and is_table else found
+
+
 def _measure_sample(
-    name: str,
-    sample: Sample,
-    got: Arrays,
-    want: Arrays,
-    rows: MatchedRows | None,
-    others_scale: float,
-    task: str | None,
+    name: str, pair: _Pair, others_scale: float, classes: Classes | None, limit: float
 ) -> SampleParity:
+    sample, got, want, rows = pair.sample, pair.got, pair.want, pair.rows
     who: dict[str, Any] = {"name": sample.name, "kind": sample.kind}
     if name not in got and name not in want:
         return SampleParity(**who)  # a member of a sequence that is shorter on this sample
@@ -103,7 +131,6 @@ def _measure_sample(
             **who, mismatch=f"only the {'model' if name in got else 'reference'} has this output"
         )
     a, b = got[name], want[name]
-    a = a.reshape(()) if (a.shape, b.shape) == ((1,), ()) else a  # MIGraphX has no scalars
     shapes = (
         None if a.shape == b.shape else f"its shape is {format_shape(a.shape)}, not {format_shape(b.shape)}"
     )
@@ -112,17 +139,18 @@ def _measure_sample(
     if rows and name in rows.want:
         gap = difference(rows.got[name], rows.want[name], rows.scales[name])
         if sample.kind == "zeros":  # on a blank image all candidates tie, so any of them may be chosen
-            return SampleParity(**who, measure=DETECTIONS, non_finite=gap.non_finite)
+            return SampleParity(**who, measure=rows.measure, non_finite=gap.non_finite)
         figures: dict[str, Any] = {
-            "measure": DETECTIONS,
+            "measure": rows.measure,
             "agreement": rows.share,
+            "beyond_ties": 1 - rows.share,
             "reordered": rows.reordered,
             "mismatch": shapes,
         }
     elif shapes:
         return SampleParity(**who, mismatch=shapes)
     elif b.dtype.kind not in "fiub":
-        return SampleParity(**who, **_task_measure(a, b, task))
+        return SampleParity(**who, **_equality(a, b))
     else:
         own_scale = scale_of(b)
         gap = difference(
@@ -130,7 +158,8 @@ def _measure_sample(
         )
         if sample.nan_only:
             return SampleParity(**who, non_finite=gap.non_finite)
-        figures = _task_measure(a, b, task)
+        figures = _equality(a, b) if b.dtype.kind != "f" else {}
+        figures |= agreement_of(a, b, classes, limit) if classes and b.size else {}
     return SampleParity(
         **who,
         max_abs_error=gap.absolute,
@@ -142,12 +171,11 @@ def _measure_sample(
     )
 
 
-def _task_measure(got: np.ndarray, want: np.ndarray, task: str | None) -> dict[str, Any]:
+def _equality(got: np.ndarray, want: np.ndarray) -> dict[str, Any]:
     if not want.size:
         return {}
-    if want.dtype.kind != "f":
-        return {"measure": ELEMENTS, "agreement": float(np.mean(got == want))}
-    return vars(task_named(task).compare(got, want))
+    share = float(np.mean(got == want))
+    return {"measure": ELEMENTS, "agreement": share, "beyond_ties": 1 - share}
 
 
 def _spread(arrays: Sequence[np.ndarray], scale: float) -> float | None:
@@ -160,7 +188,8 @@ def _spread(arrays: Sequence[np.ndarray], scale: float) -> float | None:
         values = array.astype(np.float64)
         np.minimum(low, values, out=low, where=ordinary(values))
         np.maximum(high, values, out=high, where=ordinary(values))
-    return float((high - low).max(initial=0))
+    masks_move = any((np.isfinite(array) != np.isfinite(arrays[0])).any() for array in arrays)
+    return float((high - low).max(initial=0)) or scale * masks_move
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -12,9 +12,18 @@ from convert.graph.editable import (
     to_editable,
     with_inferred_types,
 )
+from convert.graph.precision import output_precisions
 from convert.graph.store import StoredModel
 from convert.graph.walk import RANDOM_OPERATORS
+from convert.parity.choices import choices_in
 from convert.tasks.task import ANY_LENGTH
+
+# For each operator, the inputs whose values decide the size of its result.
+_SETS_SIZES = {
+    **dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), slice(None)),
+    **dict.fromkeys(("Compress", "Expand", "OneHot", "Pad", "Reshape", "Split", "Tile", "TopK"), slice(1, 2)),
+    **dict.fromkeys(("Resize", "Slice", "SplitToSequence", "Upsample"), slice(1, None)),
+}
 
 
 @dataclass(frozen=True)
@@ -24,16 +33,24 @@ class Traits:
     constant: frozenset[str] = frozenset()
     # For each value behind a TopK or an NMS, where a tie reorders rows: the possible numbers of rows.
     ranked: dict[str, frozenset[int]] = field(default_factory=dict)
+    chooses: bool = False  # see convert.parity.choices
+    # The outputs whose size follows from the inputs' values, and not from their shapes alone.
+    sized_by_data: frozenset[str] = frozenset()
+    precisions: dict[str, str] = field(default_factory=dict)  # what each output is computed in
 
 
 def traits_of(model: StoredModel) -> Traits:
     graph = to_editable(model.with_proto(with_inferred_types(model.proto))).graph
     varying = {value for value in graph.inputs if not value.is_initializer()}
     ranked: dict[str, frozenset[int]] = {}
+    sized: set[ir.Value] = set()
     for node in graph:
         reads = reads_of(node)
-        if node.op_type not in ("Shape", "Size") and varying.intersection(reads):
+        if (sized if node.op_type in ("Shape", "Size") else varying).intersection(reads):
             varying.update(node.outputs)
+        deciding = reads if subgraphs_of(node) else node.inputs[_SETS_SIZES.get(node.op_type, slice(0))]
+        if sized.intersection(reads) or varying.intersection(deciding):
+            sized.update(each for each in node.outputs if each.shape is None or not each.shape.is_static())
         if lengths := _row_counts(node).union(*(ranked.get(value.name or "", ()) for value in reads)):
             ranked |= {value.name or "": lengths for value in present(node.outputs)}
     computed = [value for node in graph for value in node.outputs]
@@ -41,6 +58,9 @@ def traits_of(model: StoredModel) -> Traits:
         tuple(f"{node.name} ({node.op_type})" for node in graph.all_nodes() if _is_random(node)),
         frozenset(value.name or "" for value in (*graph.outputs, *computed) if value not in varying),
         ranked,
+        bool(choices_in(graph)),
+        frozenset(value.name or "" for value in graph.outputs if value in sized),
+        {name: each.name for name, each in output_precisions(model.proto).items()},
     )
 
 

@@ -91,7 +91,7 @@ def _converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         raise ConversionError(
             f"The model cannot be taken from opset {opset_of(model)} to {opset}: "
             f"{brief(Exception(str(error).rpartition('failed: ')[2]), 200).rstrip('.')}.",
-            "Choose another --opset, or export the model at that opset.",
+            "Choose another --opset.",
         ) from error
 
 

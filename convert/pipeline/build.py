@@ -7,6 +7,7 @@ from convert.bundle.layout import MODEL
 from convert.bundle.writing import check_destination, hashing_and_flushing, staging_folder, write_samples
 from convert.checks.checker import Checker
 from convert.checks.diagnosis import Step
+from convert.checks.labels import check_labels
 from convert.errors import ConversionError, require
 from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of
@@ -23,7 +24,6 @@ from convert.pipeline.publishing import publish_bundle
 from convert.pipeline.runner import run_stages
 from convert.pipeline.stage import Context, Entries, Stage
 from convert.pipeline.stages import STAGES
-from convert.precision import coarsest
 from convert.results.conversion import ConversionResult
 from convert.runtime.evaluate import Evaluator
 from convert.sources.onnx_file import open_onnx
@@ -39,10 +39,10 @@ def build(plan: Plan, timeline: Timeline) -> ConversionResult:
         if plan.recipe.simplify:
             simplifier.warm_up()
         original, plan = _original(plan, scratch, evaluator, timeline)
+        if plan.labels:
+            check_labels(plan.labels, plan.recipe.labels, original.reference.outputs, original.reference.task)
         checker = Checker(original.reference, plan.recipe.tolerances, evaluator)
-        history = (
-            (Step("export", original.model, lambda divergence: EXPORT_FIX),) if original.exporter else ()
-        )
+        history = (Step("export", original.model, EXPORT_FIX),) if original.exporter else ()
         context = Context(
             plan, original, checker, simplifier, timeline.waiting, Entries(notes=original.notes), history
         )
@@ -76,7 +76,7 @@ def _write_and_check(
     model: StoredModel, checks: list[Stage], context: Context, timeline: Timeline
 ) -> ConversionResult:
     plan, reference = context.plan, context.original.reference
-    precision = coarsest(precision_of(model.proto), plan.precision).name
+    precision = precision_of(model.proto).name
     shapes = [port.shape or () for port in inputs_of(model.proto)]
     folder = folder_for(plan.recipe, precision, shapes, random=context.original.provenance.weights.random)
     check_destination(folder)

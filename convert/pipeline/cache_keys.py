@@ -13,6 +13,7 @@ from convert.recipe.types import Recipe
 from convert.sources import cache_inputs
 from convert.system.cache import Cache, open_cache
 from convert.system.hashing import digest_of
+from convert.targets.reasons import Hazard
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _stated(recipe: Recipe, is_onnx: bool) -> str | None:
     # Code can read anything at all.
     if not is_onnx and (recipe.source_spec.kind is CALLABLE or recipe.trust_code):
         return None
-    settings = recipe.within(Scope.MODEL, Scope.EXPORT)
+    settings = recipe.within(Scope.MODEL, Scope.EXPORT), Hazard.FROZEN_DATA in recipe.allow_warnings
     try:
         files: dict[str, Any] = {
             key: cache_inputs.content_of(path) for key, path in _files(recipe, is_onnx).items()

@@ -41,7 +41,7 @@ class _CachedOriginal:
     provenance: Provenance
     exporter: str | None
     samples: list[tuple[str, SampleKind, bool]]
-    reference: tuple[Traits, str | None, str, str]
+    reference: tuple[Traits, str | None, str]
 
 
 def stage_key(stage: Stage, model: StoredModel, checker: Checker) -> str:
@@ -52,7 +52,7 @@ def stage_key(stage: Stage, model: StoredModel, checker: Checker) -> str:
         hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest(),
         [(each.name, each.kind, each.nan_only, each.digest) for each in reference.samples],
         [digest_of_arrays(each) for each in (*reference.outputs, *reference.selections)],
-        [reference.task, reference.precision, checker.tolerances.to_json()],
+        [reference.task, reference.traits.precisions, checker.tolerances.to_json()],
     )
 
 
@@ -75,7 +75,7 @@ def fetch_stage(cache: Cache, key: str, scratch: Path, timeline: Timeline) -> St
 def store_original(cache: Cache, key: str, original: Original, records: list[StageRecord]) -> None:
     reference, file = original.reference, original.model.save()
     samples = [(each.name, each.kind, each.nan_only) for each in reference.samples]
-    rest = reference.traits, reference.task, reference.name, reference.precision
+    rest = reference.traits, reference.task, reference.name
     cached = _CachedOriginal(
         file.name, records, list(original.notes), original.provenance, original.exporter, samples, rest
     )
@@ -103,8 +103,8 @@ def fetch_original(cache: Cache, key: str, scratch: Path, timeline: Timeline) ->
         Sample(name, kind, feed, nan_only)
         for (name, kind, nan_only), feed in zip(cached.samples, feeds, strict=True)
     ]
-    (traits, task, name, precision), model = cached.reference, _model(scratch / cached.model)
-    reference = Reference(samples, expected, traits, task, list(filter(None, selections)), name, precision)
+    (traits, task, name), model = cached.reference, _model(scratch / cached.model)
+    reference = Reference(samples, expected, traits, task, list(filter(None, selections)), name)
     original = Original(model, outputs, reference, cached.provenance, cached.notes, cached.exporter)
     return original if cached.exporter else replace(original, trace=trace_of(model))
 

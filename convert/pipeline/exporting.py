@@ -1,6 +1,7 @@
 """From a framework's model to a graph, by the first exporter that gets it right."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +20,8 @@ from convert.parity.blank import with_noisy_blank_marked
 from convert.parity.measure import Reference
 from convert.parity.selections import selections_of
 from convert.parity.traits import traits_of
-from convert.passes.pin import pin, pin_outputs
-from convert.pipeline.original import Original
+from convert.passes.pin import pin
+from convert.pipeline.original import Original, with_static_outputs
 from convert.precision import FP32
 from convert.recipe.types import DEFAULT_OPSET, Recipe
 from convert.runtime.evaluate import Evaluator
@@ -29,10 +30,18 @@ from convert.sources.opening import open_source
 from convert.sources.source import Source
 from convert.system.arrays import Arrays
 from convert.system.progress import Timeline
-from convert.tasks.task import ANY_LENGTH
+from convert.targets.reasons import Hazard
 
 EXPORT_FIX = "Try another --opset or, for PyTorch, --exporter: part of the model is exported wrongly."
 _FOLDED = ("Constant", "Identity", "Shape")
+_FROZEN_FIX = (
+    "Write the choice with torch.where, or keep the value a tensor. "
+    f"If every input gives the same there, add --allow-warning {Hazard.FROZEN_DATA}."
+)
+
+
+class _FrozenDataError(ConversionError):
+    """A trace has recorded one sample's value, or its side of a branch, for every input."""
 
 
 def load_and_export(recipe: Recipe, scratch: Path, evaluator: Evaluator, timeline: Timeline) -> Original:
@@ -54,26 +63,25 @@ def _by_best_exporter(
 ) -> Original:
     """The first export that is right; else the first that is merely wrong, for parity to report."""
     problems: dict[str, str] = {}
-    wrong = []
+    wrong, fix = [], "Try another --opset; --verbose shows more."
     for exporter in source.exporters if recipe.exporter == "auto" else [recipe.exporter]:
         try:
             original = _export(source, exporter, expected, recipe, scratch, evaluator)
         except ConversionError as error:
             problems[exporter] = error.cause.rstrip(".")
+            fix = _FROZEN_FIX if isinstance(error, _FrozenDataError) else fix
             continue
         checker = Checker(original.reference, recipe.tolerances, evaluator)
         if not (faults := checker.compare(original.model, original.outputs).differences):
             skipped = (f"The {name} exporter was skipped: {problem}." for name, problem in problems.items())
-            return replace(original, notes=[*source.notes, *skipped])
+            return replace(original, notes=[*source.notes, *skipped, *original.notes])
         problems[exporter] = faults[0].detail
         wrong.append(original)
     summary = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
     if not wrong:
-        raise ConversionError(
-            f"{recipe.source} cannot be exported. {summary}.", "Try another --opset; --verbose shows more."
-        )
+        raise ConversionError(f"{recipe.source} cannot be exported. {summary}.", fix)
     note = f"No exporter gave the framework's results. {summary}."
-    return replace(wrong[0], notes=[*source.notes, note], is_faithful=False)
+    return replace(wrong[0], notes=[*source.notes, *wrong[0].notes, note], is_faithful=False)
 
 
 def _export(
@@ -82,18 +90,18 @@ def _export(
     opset = recipe.opset or DEFAULT_OPSET
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         try:
-            source.exporters[exporter](Path(folder, "model.onnx"), opset)
+            frozen = source.exporters[exporter](Path(folder, "model.onnx"), opset) or ()
         except (ConversionError, OSError, MemoryError):
             raise
         except Exception as error:  # exporters raise anything, and the dynamo one wraps it in pages of advice
             raise ConversionError(brief(error.__cause__ or error, 200)) from error
+        if frozen and Hazard.FROZEN_DATA not in recipe.allow_warnings:
+            raise _FrozenDataError(f"it would freeze {_frozen_values(frozen)}")
         model = named_by_content(adopt_model(Path(folder, "model.onnx"), scratch))
     model = _without_local_traces(model)
     # Dynamo writes opset 18 or later, which is lowered after the rewrites.
     model = pin(model, opset_of(model.proto)).model
-    traits = traits_of(model)
-    fixed = (name for name in expected[0] if ANY_LENGTH not in traits.ranked.get(name, ()))
-    model = pin_outputs(model, {name: expected[0][name].shape for name in fixed})
+    model = with_static_outputs(model, traits := traits_of(model), expected)
     if source.provenance.weights.random:
         onnx.helper.set_model_props(model.proto, {RANDOM_WEIGHTS_KEY: source.provenance.weights.source})
     ports = inputs_of(model.proto)
@@ -108,7 +116,15 @@ def _export(
     )
     selections = selections_of(model, traits, samples, evaluator.cpu, source.top_k_calls)
     reference = Reference(samples, expected, traits, recipe.task or source.task, selections, source.framework)
-    return Original(model, outputs, reference, source.provenance, (), exporter, source.trace, source.origins)
+    notes = [f"As allowed, the graph has frozen {_frozen_values(frozen)}."] if frozen else []
+    return Original(
+        model, outputs, reference, source.provenance, notes, exporter, source.trace, source.origins
+    )
+
+
+def _frozen_values(places: Sequence[str]) -> str:
+    more = f", and at {len(places) - 1} more {'places' if places[2:] else 'place'}" if places[1:] else ""
+    return f"what the first sample gives at {places[0]}{more}"
 
 
 def _without_local_traces(model: StoredModel) -> StoredModel:

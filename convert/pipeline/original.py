@@ -7,8 +7,10 @@ from pathlib import Path
 from convert.checks.diagnosis import Trace, trace_of
 from convert.data.dataset import samples_for
 from convert.data.input_shapes import static_inputs
-from convert.data.synthetic import index_limits
+from convert.data.integer_ranges import integer_ranges
+from convert.data.samples import Sample
 from convert.errors import BadInputError
+from convert.graph.editable import with_inferred_types
 from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of, outputs_of
 from convert.graph.store import StoredModel
@@ -16,7 +18,7 @@ from convert.graph.walk import opset_of
 from convert.parity.blank import with_noisy_blank_marked
 from convert.parity.measure import Reference
 from convert.parity.selections import selections_of
-from convert.parity.traits import traits_of
+from convert.parity.traits import Traits, traits_of
 from convert.passes.pin import pin_inputs, pin_outputs, pin_values
 from convert.precision import FP32
 from convert.recipe.types import Recipe
@@ -58,12 +60,14 @@ class Original:
 
 
 def original_of_file(
-    model: StoredModel, path: Path, recipe: Recipe, evaluator: Evaluator
+    model: StoredModel, path: Path, recipe: Recipe, evaluator: Evaluator, given: Sequence[Sample] = ()
 ) -> tuple[Original, list[str]]:
-    """`model` is the file's content. Also returns the changes to report."""
+    """`model` is the file's content, and `given` replaces the recipe's samples. Also returns the changes."""
     inputs = static_inputs(inputs_of(model.proto), recipe)
-    samples, notes = samples_for(recipe, inputs, index_limits(model.proto.graph))
     pinned, precision, cpu = pin_inputs(model, inputs), precision_of(model.proto), evaluator.cpu
+    is_made_up = not (given or recipe.samples) and any("int" in (spec.dtype or "") for spec in inputs)
+    ranges = integer_ranges(with_inferred_types(pinned.model.proto).graph) if is_made_up else {}
+    samples, notes = (list(given), []) if given else samples_for(recipe, inputs, ranges)
     try:
         outputs = evaluator.outputs(pinned.model, samples)
     except RunError as error:
@@ -73,12 +77,10 @@ def original_of_file(
             f"The reference, {path.name}, is itself {precision.name.upper()}, so harm done by its conversion "
             "is not seen. To see that, validate it against the FP32 model."
         )
-    # Before opset 22, ONNX infers a ceil_mode window that no runtime computes.
-    static = [port.name for port in outputs_of(pinned.model.proto) if port.is_static]
-    model = pin_outputs(pinned.model, {name: outputs[0][name].shape for name in static if name in outputs[0]})
+    model = with_static_outputs(pinned.model, traits := traits_of(pinned.model), outputs)
     samples = with_noisy_blank_marked(model, samples, outputs, recipe.tolerances.of(FP32), cpu)
-    selections = selections_of(model, traits := traits_of(model), samples, cpu)
-    reference = Reference(samples, outputs, traits, recipe.task, selections, path.name, precision.name)
+    selections = selections_of(model, traits, samples, cpu)
+    reference = Reference(samples, outputs, traits, recipe.task, selections, path.name)
     provenance = Provenance(
         Weights(path.name, sha256_of(path), has_random_weights(model)), recipe.preprocessing
     )
@@ -87,3 +89,13 @@ def original_of_file(
         f"{path.name}, opset {opset_of(model.proto)}",
         *pinned.changes,
     ]
+
+
+def with_static_outputs(model: StoredModel, traits: Traits, outputs: Sequence[Arrays]) -> StoredModel:
+    """Exporters leave fixed sizes open, and before opset 22 ONNX infers a ceil_mode window too many."""
+    names = [
+        port.name for port in outputs_of(model.proto) if port.dtype not in ("sequence", "optional", "map")
+    ]
+    seen = {name: {each[name].shape for each in outputs if name in each} for name in names}
+    fixed = [name for name in names if len(seen[name]) == 1 and name not in traits.sized_by_data]
+    return pin_outputs(model, {name: seen[name].pop() for name in fixed})

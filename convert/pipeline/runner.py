@@ -19,7 +19,8 @@ def run_stages(
         result = _result_of(stage, model, context, timeline)
         context = replace(context, entries=context.entries.then(result.entries))
         if result.model is not model:
-            context = replace(context, history=(*context.history, _step(stage, result.model)))
+            step = Step(stage.name, result.model, result.entries.advice or stage.fix)
+            context = replace(context, history=(*context.history, step))
         model = result.model
     return model, context
 
@@ -39,7 +40,3 @@ def _result_of(stage: Stage, model: StoredModel, context: Context, timeline: Tim
     if cache and result.entries.is_repeatable:
         store_stage(cache, key, model, result, timeline.stages[-1])
     return result
-
-
-def _step(stage: Stage, model: StoredModel) -> Step:
-    return Step(stage.name, model, stage.advice or (lambda divergence: stage.fix))

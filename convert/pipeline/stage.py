@@ -12,7 +12,7 @@ from convert.passes.postconditions import Change
 from convert.passes.simplify.simplifier import Simplifier
 from convert.pipeline.original import Original
 from convert.pipeline.plan import Plan
-from convert.results.parity import Divergence, ParityResult
+from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
 from convert.results.stages import Fp16Record, Rewrites
 from convert.runtime.cpu import RunError
@@ -26,6 +26,7 @@ class Entries:
 
     notes: Sequence[str] = ()
     is_repeatable: bool = True  # false when a result depends on the machine's state, and must not be cached
+    advice: str | None = None  # a better fix than the stage's own, should it have broken parity
     opset: int | None = None  # the one to pin, where a stage has chosen it
     rewrites: Rewrites | None = None
     fp32_bytes: int | None = None
@@ -81,6 +82,5 @@ class Stage:
     settings: Sequence[Any] | None = None
     may_change: Change = Change.NOTHING
     fix: str = ""  # for when it breaks its postcondition, or parity
-    advice: Callable[[Divergence | None], str] | None = None  # a better fix, given where parity broke
     scan: Scan | None = None  # for a stage that needs the tensors' ranges
     is_check: bool = False  # it judges the written file, so it runs after all the others

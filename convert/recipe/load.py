@@ -77,7 +77,9 @@ def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[
     """Values for the fields of a recipe. Those that are tables add to the `base`'s."""
     for name in ("preprocessing", "tolerances"):
         inner = table.get(name)
-        for key in inner.keys() & OPTIONS.keys() - PRECISIONS.keys() if isinstance(inner, Mapping) else ():
+        for key in (
+            inner.keys() & OPTIONS.keys() - {*PRECISIONS, "agreement"} if isinstance(inner, Mapping) else ()
+        ):
             fix = f"Move it above the line [{name}]: TOML puts every key below into that table."
             raise BadInputError(f"Unknown key '{name}.{key}'.", fix)
     values = parse_table(table, {key: option.parse for key, option in OPTIONS.items()})
@@ -85,9 +87,10 @@ def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[
         precision = "fp16" if values.pop("fp16") else "fp32"
         if values.setdefault("precision", precision) != precision:
             raise BadInputError("The keys 'fp16' and 'precision' contradict each other.", "Keep one of them.")
-    if base and (values.get("fp16_mode") or values.get("fp16_io") or values.get("keep_fp32")):
+    if any(map(values.get, ("fp16_mode", "fp16_io", "keep_fp32"))) or "min_fp16_share" in values:
         values.setdefault("precision", "fp16")
     limits = dict.fromkeys(PRECISIONS, values.pop("tolerance")) if "tolerance" in values else {}
+    limits |= {"agreement": values.pop("agreement")} if "agreement" in values else {}
     if limits := limits | dict(values.get("tolerances", Tolerances()).stated):
         values["tolerances"] = Tolerances({**(base or Recipe()).tolerances.stated, **limits})
     else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.graph.input_spec import InputSpec
-from convert.precision import PRECISIONS
+from convert.precision import PRECISIONS, USUAL_FP16_SHARE
 from convert.recipe import values
 from convert.recipe.option import Group, Option, Scope
 from convert.recipe.source_spec import PYTORCH, TENSORFLOW, SourceSpec, parse_source
@@ -94,6 +94,11 @@ class Recipe:
     keep_fp32: tuple[str, ...] = _graph(
         (), values.texts, "--keep-fp32 NODE|OP: Keep these nodes in FP32; * matches anything."
     )
+    min_fp16_share: float = _graph(
+        USUAL_FP16_SHARE,
+        values.fraction,
+        "--min-fp16-share X: The share of weight bytes that the search leaves in FP16.",
+    )
 
     tolerances: Tolerances = _reference(Tolerances(), parse_tolerances)
     allow_cpu: tuple[str, ...] = _gate(
@@ -133,10 +138,12 @@ class Recipe:
 FIELDS: dict[str, Option] = {each.name: each.metadata["option"] for each in dataclasses.fields(Recipe)}
 _FP16 = "--fp16: Convert to FP16, and keep in FP32 what needs it."
 _TOLERANCE = "--tolerance X: The limit on max|difference| / max|reference|.  [default: 1e-4, FP16 2e-2]"
-# The two that are added are short forms of `precision` and of `tolerances`.
+_AGREEMENT = "--agreement X: The share of labels, pixels or detections that must be the same, such as 0.99."
+# Those that are added are short forms of `precision` and of `tolerances`.
 OPTIONS = FIELDS | {
     "fp16": Option(False, values.flag, Scope.BUNDLE, _CONVERT, _FP16),
     "tolerance": Option(None, values.positive, Scope.EXPORT, _COMPARE, _TOLERANCE),
+    "agreement": Option(None, values.share, Scope.EXPORT, _COMPARE, _AGREEMENT),
 }
 
 

@@ -162,6 +162,7 @@ count = checked("a whole number, 1 or more", lambda value: type(value) is int an
 positive = checked("a number above 0", lambda value: is_number(value) and value > 0, float)
 index = checked("a whole number, 0 or more", lambda value: type(value) is int and value >= 0)
 share = checked("a share above 0 and up to 1", lambda value: is_number(value) and 0 < value <= 1, float)
+fraction = checked("a share from 0 to 1", lambda value: is_number(value) and 0 <= value <= 1, float)
 name = checked("a name without slashes", lambda it: isinstance(it, str) and _is_text(it) and "/" not in it)
 plain_table = checked(
     "a table of numbers, flags and text", lambda it: isinstance(it, Mapping) and _is_plain(it)

@@ -49,6 +49,7 @@ def suite_of(result: AuditResult | ConversionResult | ValidationResult | JobResu
             return _conversion(str(conversion.model), Manifest.from_json(conversion.manifest))
         case ValidationResult():
             checks, sections = _parity(result.parity), validation_sections(result)
+            checks += [Check("as it was made", False, [line], line) for line in result.earlier_failures[:1]]
             return Suite(
                 str(result.model), result.passed, checks, sections, random_weights=result.random_weights
             )

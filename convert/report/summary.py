@@ -10,7 +10,7 @@ from convert.results.conversion import ValidationResult
 from convert.results.manifest import GraphRecord, Manifest, Nms, Validation
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult, Live
-from convert.results.stages import Rewrites
+from convert.results.stages import ENOUGH_TO_HOLD_OUT, Fp16Record, Rewrites
 from convert.system.units import format_bytes, format_share
 
 RANDOM_WEIGHTS = "RANDOM: this tests only the conversion, and the model must not be deployed"
@@ -44,6 +44,7 @@ def conversion_sections(manifest: Manifest) -> list[Section]:
         placement_section(graph.audit, gated=manifest.is_placement_gated),
         *parity_sections(graph.parity),
         *map(_validation, current_validations(manifest)),
+        *_search(graph.fp16),
         Section("Size", None, [_size(graph)]),
         *_notes([*manifest.notes, *graph.parity.notes]),
     ]
@@ -51,7 +52,9 @@ def conversion_sections(manifest: Manifest) -> list[Section]:
 
 def validation_sections(result: ValidationResult) -> list[Section]:
     weights = [Section("Weights", None, [RANDOM_WEIGHTS])] if result.random_weights else []
-    return [*weights, *parity_sections(result.parity), *_notes(result.parity.notes)]
+    lines = [*result.earlier_failures, "A replay cannot undo that. The bundle's report.html has the fix."]
+    earlier = [Section("Bundle", False, lines)] if result.earlier_failures else []
+    return [*weights, *earlier, *parity_sections(result.parity), *_notes(result.parity.notes)]
 
 
 def parity_sections(parity: ParityResult) -> list[Section]:
@@ -172,10 +175,12 @@ def _parity_lines(parity: ParityResult) -> list[str]:
         if any(sample.mismatch and not sample.measure for sample in output.samples):
             continue  # it has no figures; a failure below says why
         figures = (
-            [f"error {output.relative_error:.1e} (limit {parity.tolerance:g})"]
+            [f"error {output.relative_error:.1e} (limit {output.tolerance or parity.tolerance:g})"]
             if output.measure != "elements"
             else []
         )
+        if output.worst_channel and output.worst_channel.error > output.relative_error:
+            figures.append(f"worst channel {output.worst_channel.error:.1e}")
         figures += [f"cosine {output.cosine:.6f}"] if output.cosine is not None and figures else []
         figures += [f"{output.non_finite:,} non-finite"] if output.non_finite else []
         if output.agreement is not None:
@@ -200,6 +205,15 @@ def _count(count: int, kind: str) -> str:
         kind, kind
     )
     return f"{count} {noun}{'s' if count > 1 else ''}"
+
+
+def _search(fp16: Fp16Record | None) -> list[Section]:
+    if not fp16 or all(node.reason != "search" for node in fp16.kept):
+        return []
+    line = f"fitted to all samples; give {ENOUGH_TO_HOLD_OUT} or more to see the error on others"
+    if held := fp16.held_out:
+        line = f"error {held.error:.1e} on {_count(len(held.samples), 'sample')} that it did not fit"
+    return [Section("Search", None, [line])]
 
 
 def _size(graph: GraphRecord) -> str:

@@ -45,6 +45,8 @@ class ValidationResult:
     parity: ParityResult
     recorded: bool = False
     """The result was added to the bundle's manifest."""
+    earlier_failures: tuple[str, ...] = ()
+    """The checks that the bundle failed when it was made. They fail this validation too."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -53,5 +55,6 @@ class ValidationResult:
             "passed": self.passed,
             "random_weights": self.random_weights,
             "recorded": self.recorded,
+            "earlier_failures": list(self.earlier_failures),
             "parity": self.parity.to_json(),
         }

@@ -49,11 +49,21 @@ class Size:
 
 
 @dataclass(frozen=True)
+class Allowances:
+    """What a validation let pass, besides its tolerance."""
+
+    agreement: float | None = None
+    allow_cpu: tuple[str, ...] = ()
+    placement_gate: bool = True
+
+
+@dataclass(frozen=True)
 class Validation:
     time: str
     convert: str
     passed: bool
     parity: ParityResult
+    allowances: Allowances = Allowances()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Basis = Literal["cpu", "emulated", "reference", "observed"]
-TOP_1, PIXELS, DETECTIONS, ELEMENTS = "top-1", "pixels", "detections", "elements"
+TOP_1, PIXELS, DETECTIONS, RANKS, ELEMENTS = "top-1", "pixels", "detections", "ranks", "elements"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,15 @@ class SampleParity:
     top5_agreement: float | None = None
     reordered: bool = False
     rms_error: float = 0.0  # on the same scale as `relative_error`
+    beyond_ties: float = 0.0  # the share of the choices that differ although the reference is decided
+
+
+@dataclass(frozen=True)
+class ChannelError:
+    axis: int
+    index: int
+    error: float  # the root mean square of the differences or a fifth of the largest, over `scale`
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,8 @@ class OutputParity:
     reference_spread: float | None  # the largest difference between two samples' outputs
     constant_by_design: bool
     samples: list[SampleParity] = field(default_factory=list)
+    tolerance: float | None = None  # its own limit, by what it is computed in; None in an older bundle
+    worst_channel: ChannelError | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+ENOUGH_TO_HOLD_OUT = 8  # samples
+
 
 @dataclass(frozen=True)
 class RewrittenNode:
@@ -46,6 +48,14 @@ Peak = tuple[str, float, bool]
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """The samples that played no part in choosing the nodes that the search keeps, and the error on them."""
+
+    samples: list[str]
+    error: float
+
+
+@dataclass(frozen=True)
 class Fp16Record:
     mode: str
     weight_share: float | None
@@ -53,3 +63,4 @@ class Fp16Record:
     search_rounds: int
     kept: list[KeptNode]
     peaks: list[Peak] = field(default_factory=list)
+    held_out: HeldOut | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from convert.data.samples import Sample
-from convert.graph.precision import precision_of
+from convert.graph.precision import precision_held
 from convert.graph.store import StoredModel
 from convert.graph.walk import RANDOM_OPERATORS, all_nodes
 from convert.runtime.cpu import OWN_CPU, Cpu
@@ -57,7 +57,7 @@ def runnable(model: StoredModel, cpu: Cpu, *, exact: bool = True) -> StoredModel
     """The copy that is measured."""
     if exact and has_inexact_kernels(model.proto):
         model = with_exact_kernels(with_types(model, cpu))
-    precision = precision_of(model.proto)
+    precision = precision_held(model.proto)
     model = emulated(with_types(model, cpu), precision, cpu) if precision.is_emulated else model.copy()
     # With the same seeds, two models that draw in the same order can be compared at all.
     drawing = [node for node in all_nodes(model.proto.graph) if node.op_type in RANDOM_OPERATORS]

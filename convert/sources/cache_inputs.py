@@ -12,6 +12,7 @@ from typing import Any
 
 from convert.recipe.source_spec import parse_source
 from convert.recipe.types import Recipe
+from convert.system.folders import files_in
 from convert.system.hashing import digest_of, sha256_of
 
 _TOOLS = re.compile(
@@ -66,9 +67,7 @@ def surroundings() -> dict[str, str | None]:
 def content_of(path: Path) -> Any:
     """Of a file, or of all files in a folder, links followed. Raises OSError when it cannot be read whole."""
     if path.is_dir():
-        return {
-            each.name: content_of(each) for each in sorted(path.iterdir()) if not each.name.startswith(".")
-        }
+        return {str(each.relative_to(path)): content_of(each) for each in files_in(path)}
     if not path.is_file():
         raise OSError(f"{path} is no regular file")
     return sha256_of(path)

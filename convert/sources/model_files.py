@@ -4,6 +4,7 @@ from pathlib import Path
 
 from convert.errors import BadInputError, MissingRequirementError
 from convert.graph.formats import LFS_POINTER
+from convert.system.archives import check_inflation
 from convert.system.hashing import sha256_of
 
 
@@ -27,11 +28,12 @@ def has_own_weights(path: Path) -> BadInputError:
 
 
 def read_head(path: Path, what: str) -> bytes:
-    """The first bytes of a file that is no Git LFS pointer."""
+    """The first bytes of a file that is no Git LFS pointer, and no archive that inflates past the limit."""
     with path.open("rb") as file:
         head = file.read(64)
     if head.startswith(LFS_POINTER):
         raise BadInputError(f"{path} is a Git LFS pointer, not the {what}.", "Fetch it with: git lfs pull")
+    check_inflation(path)
     return head
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from convert.errors import BadInputError
 from convert.graph.editable import from_editable, to_editable
+from convert.graph.functions import RecursiveFunctionError, check_expansion
 from convert.graph.ir_version import oldest_ir_version
 from convert.graph.store import StoredModel, load_model
 from convert.graph.walk import fed_inputs, is_sorted
@@ -22,6 +23,7 @@ def open_onnx(path: Path, scratch: Path, cpu: Cpu) -> tuple[StoredModel, list[st
         raise BadInputError(
             f"{path} has no inputs, so there is nothing to check.", "Export it with its inputs."
         )
+    _check_supported(model, path)
     if stored := len(graph.input) - len(fed):
         notes.append(f"{path.name} lists {stored:,} weights as inputs; they are treated as constants.")
         del graph.input[:]
@@ -33,6 +35,24 @@ def open_onnx(path: Path, scratch: Path, cpu: Cpu) -> tuple[StoredModel, list[st
             model = from_editable(to_editable(model), scratch)
     check_file_loads(model, path, cpu)
     return model, notes
+
+
+def _check_supported(model: StoredModel, path: Path) -> None:
+    try:
+        check_expansion(model.proto)
+    except RecursiveFunctionError as error:  # some releases of the runtime crash on it
+        raise BadInputError(
+            f"The function {error} in {path} calls itself.", "No runtime can load it."
+        ) from None
+    for value in model.proto.graph.output:
+        if "map_type" in (
+            value.type.WhichOneof("value"),
+            value.type.sequence_type.elem_type.WhichOneof("value"),
+        ):
+            raise BadInputError(
+                f"The output {value.name!r} of {path} is a map, which no AMD provider computes.",
+                "Make it a tensor. For skl2onnx, that is: options={'zipmap': False}",
+            )
 
 
 def check_file_loads(model: StoredModel, path: Path, cpu: Cpu) -> None:

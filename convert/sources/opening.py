@@ -2,14 +2,12 @@
 
 import dataclasses
 import importlib.util
-import shlex
 import sys
 from pathlib import Path
 
 from convert.errors import BadInputError, require
 from convert.recipe.source_spec import (
     CALLABLE,
-    ONNX_FILE,
     PYTORCH,
     SAVED_MODEL,
     TENSORFLOW,
@@ -66,10 +64,6 @@ def torchvision_models() -> dict[str, str]:
 
 def _check_is_model(spec: SourceSpec) -> None:
     path = spec.path
-    if spec.kind is ONNX_FILE:
-        raise BadInputError(
-            f"{spec} is already an ONNX file.", f"Run: convert optimize {shlex.quote(str(spec))}"
-        )
     if path.suffix.lower() == ".py":
         raise BadInputError(f"{spec} does not say what to call.", f"Add the callable's name: {spec}:build")
     if path.is_dir():

@@ -40,7 +40,8 @@ class Source:
     # The framework's outputs, for any inputs.
     run: Callable[[Sequence[Arrays]], list[Arrays]]
     # Each writes an ONNX file at the given path and, if it can, opset. In the order to try them.
-    exporters: Mapping[str, Callable[[Path, int], object]]
+    # It returns the places in the code at which it has frozen a value of the first sample, if any.
+    exporters: Mapping[str, Callable[[Path, int], Sequence[str] | None]]
     # The files and hub repositories that it read, and that the recipe's own paths do not name.
     # A cached export is reused only while these stay the same.
     origins: Sequence[str]

@@ -12,6 +12,7 @@ from typing import Any
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
 from convert.recipe.source_spec import SourceSpec
 from convert.recipe.types import Recipe
+from convert.sources.project_imports import prefer_folder
 
 _TENSORFLOW_IMPORT = re.compile(rb"^\s*(import|from)\s+(tensorflow|keras|tf_keras)\b", re.MULTILINE)
 
@@ -70,11 +71,6 @@ def _module(where: str) -> ModuleType:
     # Not through the loader, whose bytecode cache misses an edit within the same second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
-
-
-def prefer_folder(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
 
 
 def _place(error: BaseException) -> str:

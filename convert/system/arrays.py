@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from convert.system.archives import check_inflation
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -18,6 +20,7 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def load_arrays(path: Path) -> Arrays:
+    check_inflation(path)
     with np.load(path, allow_pickle=False) as archive:
         return {name: archive[name] for name in archive.files}
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError
+from convert.system.hashing import sha256_of
 
 FOLDER_VARIABLE, SIZE_VARIABLE = "CONVERT_CACHE_DIR", "CONVERT_CACHE_GB"
 DEFAULT_GB = 10
@@ -54,8 +55,8 @@ class Cache:
             if checksum != _checksum(key, body):
                 raise ValueError("its record has changed")
             record = json.loads(body)
-            if into:
-                _copy_checked(entry, record["files"], into)
+            if into and not _copy_checked(entry, record["files"], into):
+                return None
         except (OSError, ValueError) as error:
             if os.path.lexists(entry):
                 logging.getLogger("convert").info("The cache entry %s is dropped: %s", key, error)
@@ -146,15 +147,21 @@ def _checksum(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).hexdigest().encode()
 
 
-def _copy_checked(entry: Path, digests: dict[str, str], into: Path) -> None:
-    """All of the files or none."""
-    with tempfile.TemporaryDirectory(dir=into) as folder:
-        copies = {name: Path(folder, Path(name).name) for name in digests}
-        for name, copy in copies.items():
-            if _copy(entry / name, copy) != digests[name]:
-                raise ValueError(f"{name} has changed")
-        for copy in copies.values():
-            copy.replace(into / copy.name)
+def _copy_checked(entry: Path, digests: dict[str, str], into: Path) -> bool:
+    """All of the files or none. A damaged entry raises; a fault at the destination gives False."""
+    try:
+        with tempfile.TemporaryDirectory(dir=into) as folder:
+            copies = {name: Path(folder, Path(name).name) for name in digests}
+            for name, copy in copies.items():
+                if _copy(entry / name, copy) != digests[name]:
+                    raise ValueError(f"{name} has changed")
+            for copy in copies.values():
+                copy.replace(into / copy.name)
+    except OSError:
+        if any(sha256_of(entry / name) != digest for name, digest in digests.items()):
+            raise
+        return False
+    return True
 
 
 def _copy(source: Path, destination: Path) -> str:

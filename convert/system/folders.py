@@ -65,3 +65,14 @@ def _exchange(first: Path, second: Path) -> bool:
     return renameat2 is not None and not renameat2(
         _AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE
     )
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, sorted, and without hidden ones. A linked folder is read, and each folder once."""
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        is_new = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
+        found += [Path(parent, name) for name in names if is_new and not name.startswith(".")]
+    return sorted(found)

@@ -2,13 +2,13 @@
 
 import shlex
 
-LOWER_OPSET = "Export at opset 17, or lower the opset with: convert optimize --opset 17"
+LOWER_OPSET = "Lower the opset with: convert optimize --opset 17. convert export takes that option too."
 MAKE_CONSTANT = (
     "Make it a constant in the source model. If it comes from an input's shape, "
     "pin that with: convert optimize --input NAME:SHAPE"
 )
 FIX_THE_CAUSE = "Fix the nodes that MIGraphX declines: --allow-cpu does not move the others to the GPU."
-EVALUATION_MODE = "Export the model in evaluation mode."
+EVALUATION_MODE = "Put that layer into evaluation mode in the source model."
 
 _REPLACEMENTS = {
     "IsNaN": "Write it as Not(Equal(x, x)); a transformers model has none with attn_implementation='eager'",

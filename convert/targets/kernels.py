@@ -51,12 +51,12 @@ def rocm_kernel(target: Target, node: Node) -> Kernel | Finding:
         return Finding(Reason.NO_KERNEL_FOR_TYPE, f"the ROCm provider has no kernel for {refused}", fix)
     newest = max(kernel.versions[-1] for kernel in kernels)
     detail = f"the ROCm provider has no kernel for the version that opset {node.version} brought"
-    fix = f"Export the model at opset {newest} or later."
+    fix = f"Add --opset {newest} to convert export or convert optimize."
     if newest < node.version:
         fix = (
             LOWER_OPSET
             if node.version > 17
-            else f"Export at opset {node.version - 1}, or allow it with --allow-cpu."
+            else f"Use --opset {node.version - 1}, or allow it with --allow-cpu."
         )
     return Finding(Reason.NO_KERNEL_FOR_OPSET, detail, fix)
 
@@ -68,7 +68,7 @@ def no_provider(target: Target, node: Node) -> Finding:
         return Finding(Reason.NO_PROVIDER, f"no provider, not even the CPU's, runs it on {refused}", fix)
     if kernels:
         detail = f"no provider, not even the CPU's, runs the version that opset {node.version} brought"
-        return Finding(Reason.NO_PROVIDER, detail, "Export the model again at opset 17.")
+        return Finding(Reason.NO_PROVIDER, detail, "Add --opset 17 to convert export or convert optimize.")
     return Finding(
         Reason.NO_PROVIDER, "no provider, not even the CPU's, runs it", "Replace it in the source model."
     )
@@ -86,13 +86,13 @@ def kernel_refusal(provider: str, node: Node) -> Finding | None:
 def _refused_attribute(on_rocm: bool, node: Node) -> tuple[str, str] | None:
     match node.op:
         case "RNN" | "GRU" | "LSTM" if node.attribute("layout"):
-            return "layout=1", "Export it with the sequence as the first axis."
+            return "layout=1", "Make the sequence the first axis in the source model."
         case "BatchNormalization" if on_rocm and node.attribute("training_mode"):
             return "training mode", EVALUATION_MODE
         case "LRN" if node.attribute("size", 1) % 2 == 0:
             return "an even size", "Use an odd size in the source model."
         case "Resize" if node.attribute("antialias") and node.attribute("mode") == "nearest":
-            return "antialias in nearest mode", "Export it with antialias=False."
+            return "antialias in nearest mode", "Set antialias=False in the source model."
         case "FusedConv" if on_rocm and node.attribute("activation") != "Relu":
             return "any activation but Relu", "Use the model as it was before ONNX Runtime optimised it."
         case "AveragePool" | "MaxPool" | "LpPool":

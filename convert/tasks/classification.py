@@ -5,17 +5,12 @@ import numpy as np
 from convert.results.parity import TOP_1
 from convert.system.arrays import Arrays
 from convert.tasks import detection
-from convert.tasks.scores import first_scores, probability, softmax
-from convert.tasks.task import Agreement, Decoded, Decoding, Task
+from convert.tasks.scores import first_scores, may_be_scores, probability, softmax
+from convert.tasks.task import Classes, Decoded, Decoding, Task
 
 
-def compare(got: np.ndarray, want: np.ndarray) -> Agreement:
-    if not want.ndim or want.shape[-1] < 2:
-        return Agreement()
-    k = min(5, want.shape[-1])
-    got_top, want_top = (np.argpartition(side, -k)[..., -k:] for side in (got, want))
-    top5 = float(np.mean((got_top[..., None] == want_top[..., None, :]).any(-1)))
-    return Agreement(TOP_1, float(np.mean(got.argmax(-1) == want.argmax(-1))), top5)
+def classes(name: str, outputs: Arrays) -> Classes | None:
+    return Classes(-1, TOP_1) if outputs[name].ndim and may_be_scores(name, outputs, -1) else None
 
 
 def decode(outputs: Arrays, decoding: Decoding) -> Decoded | None:
@@ -29,4 +24,4 @@ def decode(outputs: Arrays, decoding: Decoding) -> Decoded | None:
     return Decoded(classes=[decoding.found(index, scores[index]) for index in best])
 
 
-TASK = Task(compare, decode)
+TASK = Task(classes, decode)

@@ -5,24 +5,30 @@ import numpy as np
 from convert.results.parity import PIXELS
 from convert.system.arrays import Arrays
 from convert.tasks import detection
-from convert.tasks.scores import first_scores, probability
-from convert.tasks.task import Agreement, Decoded, Decoding, Task
+from convert.tasks.scores import first_scores, may_be_scores, probability
+from convert.tasks.task import Classes, Decoded, Decoding, Task
 
 
-def compare(got: np.ndarray, want: np.ndarray) -> Agreement:
-    if want.ndim != 4 or want.shape[1] < 2:
-        return Agreement()
-    return Agreement(PIXELS, float(np.mean(got.argmax(1) == want.argmax(1))))
+def class_axis(planes: np.ndarray) -> int:
+    """1 or 3: the one beside two equal sides, and else the shorter."""
+    first, middle, last = planes.shape[-3:]
+    return 1 if middle == last or (first != middle and first <= last) else 3
 
 
-def planes_of(outputs: Arrays, decoding: Decoding) -> np.ndarray | None:
+def classes(name: str, outputs: Arrays) -> Classes | None:
+    if outputs[name].ndim != 4 or not may_be_scores(name, outputs, axis := class_axis(outputs[name])):
+        return None
+    return Classes(axis, PIXELS)
+
+
+def planes_of(outputs: Arrays) -> np.ndarray | None:
     if (planes := first_scores(outputs)) is None or planes.ndim != 3:
         return None
-    return planes.transpose(2, 0, 1) if decoding.channels_last else planes
+    return np.moveaxis(planes, class_axis(planes) - 1, 0)
 
 
 def decode(outputs: Arrays, decoding: Decoding) -> Decoded | None:
-    if (boxes := detection.decode(outputs, decoding)) or (planes := planes_of(outputs, decoding)) is None:
+    if (boxes := detection.decode(outputs, decoding)) or (planes := planes_of(outputs)) is None:
         return boxes
     mask = planes.argmax(0) if len(planes) > 1 else (probability(planes[0]) >= decoding.threshold).astype(int)
     shares = np.bincount(mask.ravel()) / mask.size
@@ -30,4 +36,4 @@ def decode(outputs: Arrays, decoding: Decoding) -> Decoded | None:
     return Decoded(regions=regions, mask=mask)
 
 
-TASK = Task(compare, decode)
+TASK = Task(classes, decode)

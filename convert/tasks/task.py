@@ -1,7 +1,7 @@
 """A task, and what decoding takes and gives."""
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +17,11 @@ ANY_LENGTH = -1
 
 
 @dataclass(frozen=True)
-class Agreement:
-    """The task's own measure of how far two outputs say the same."""
+class Classes:
+    """An output holds a score for each class along `axis`."""
 
-    measure: str | None = None
-    agreement: float | None = None
-    top5_agreement: float | None = None
+    axis: int
+    measure: str  # the name of its agreement
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,6 @@ class Decoding:
     nms: Nms | None
     labels: Sequence[str]
     input_size: tuple[int, int]  # width and height
-    channels_last: bool
     top: int
     threshold: float
     window: Box  # the part of the picture that the model saw
@@ -54,11 +52,11 @@ class Decoded:
 class Task:
     """By default, the outputs are just arrays."""
 
-    # Takes a float output and its reference, of the same shape.
-    compare: Callable[[np.ndarray, np.ndarray], Agreement] = lambda got, want: Agreement()
+    # Takes the name of a float output, and all the reference's outputs for one sample.
+    classes: Callable[[str, Arrays], Classes | None] = lambda name, outputs: None
     decode: Callable[[Arrays, Decoding], Decoded | None] = lambda outputs, decoding: None
-    # Takes the names of the outputs, and those that the graph itself sorts.
-    ranked: Callable[[Iterable[str], Ranked], Ranked] = lambda names, by_graph: {}
+    # Takes the reference's outputs for one sample, and those that the graph itself sorts.
+    ranked: Callable[[Arrays, Ranked], Ranked] = lambda outputs, by_graph: {}
 
 
 def task_named(name: str | None) -> Task:

@@ -14,9 +14,8 @@ def codes(parity):
 
 def test_the_figures_are_the_stated_ones(tmp_path):
     feed = {"x": np.float32([[3, 0, 0, -4]])}
-    parity = compare(
-        tmp_path, build(AFFINE, k=1.0, b=np.float32([0, 5, 0, 0])), build(AFFINE, k=1.0, b=0.0), feed
-    )
+    pair = build(AFFINE, k=1.0, b=np.float32([0, 5, 0, 0])), build(AFFINE, k=1.0, b=0.0)
+    parity = compare(tmp_path, *pair, feed, task="classification")
     (output,) = parity.outputs
     assert (output.max_abs_error, output.relative_error, output.non_finite) == (5, 1.25, 0)
     assert output.cosine == pytest.approx(0.5**0.5)

@@ -80,7 +80,7 @@ def test_nms_is_applied_where_the_manifest_asks():
         "scores": np.float32([[[0.9, 0.7], [0.9, 0.8], [0.9, 0.6]]]),
     }
     found = task_named(None).decode(
-        outputs, Decoding(nms, ["background", "cat"], (32, 32), False, 5, 0.5, (0, 0, 64, 64))
+        outputs, Decoding(nms, ["background", "cat"], (32, 32), 5, 0.5, (0, 0, 64, 64))
     )
     assert [(each.label, each.box) for each in found.boxes] == [
         ("cat", (2, 2, 32, 32)),

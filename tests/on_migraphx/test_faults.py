@@ -106,12 +106,14 @@ DO_NOT_COMPILE = {
     ),
     "quantising a flattened activation": graph(
         "float[2,4,6] x",
-        "c = Relu(x)  r = Reshape(c, s)  q, a, z = DynamicQuantizeLinear(r)  f = Cast<to=1>(q)  y = Mul(f, a)",
+        """c = Relu(x)  r = Reshape(c, s)  q, a, z = DynamicQuantizeLinear(r)
+        f = Cast<to=1>(q)  y = Mul(f, a)""",
         s=[48],
     ),
     "a transposed tensor, reflected and flattened": graph(
         "float[1,6,31] x",
-        """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)  d = Pad<mode="reflect">(r, p)  y = Flatten(d)""",
+        """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)
+        d = Pad<mode="reflect">(r, p)  y = Flatten(d)""",
         s=[1, 31, 3, 2], p=[0, 0, 1, 1, 0, 0, 2, 1],
     ),
     "a transposed tensor, concatenated along two axes and flattened": graph(
@@ -119,6 +121,18 @@ DO_NOT_COMPILE = {
         """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)  l = Slice(r, a, b, e)  d = Concat<axis=2>(l, r)
         k = Slice(d, a, b, c)  w = Concat<axis=3>(k, d)  y = Flatten(w)""",
         s=[1, 31, 3, 2], a=[0], b=[1], c=[3], e=[2],
+    ),
+    "BatchNormalization behind a wide bias": graph(
+        "float[2,8,2,4] x", "t = Add(c, x)  y = BatchNormalization(t, a, a, a, a)",
+        c=normal(2, 8, 2, 1), a=abs(normal(8)),
+    ),
+    "two biases of different ranks": graph(
+        "float[2,8,2,4] x", "t = Add(c, x)  y = Add(t, a)", c=normal(2, 8, 2, 1), a=normal(8, 1, 1)
+    ),
+    "a nearest Resize before a normalisation": graph(
+        "float[2,2,2] x",
+        """t = Resize<mode="nearest">(x, , , s)  y = InstanceNormalization(t, a, a)""",
+        s=[2, 2, 6], a=normal(2),
     ),
     "a mean along an expanded axis": graph(
         "float[1,4,6,2] x", "t = Expand(x, s)  m = ReduceMean<axes=[0,2,3]>(t)  y = Sub(t, m)", s=[2, 1, 6, 2]

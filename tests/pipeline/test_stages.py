@@ -15,7 +15,7 @@ from convert.pipeline.stage import Entries, Stage, StageResult
 from convert.pipeline.stages import STAGES
 from convert.precision import PRECISIONS, Precision
 from convert.runtime.evaluate import evaluate
-from convert.tasks.task import Agreement, Task
+from convert.tasks.task import Classes, Task
 from tests.models import build, optimize, small_cnn
 
 
@@ -67,8 +67,10 @@ def test_a_new_precision_is_emulated(workdir, monkeypatch):
 
 
 def test_a_new_task_brings_its_own_measure(monkeypatch):
-    signs = Task(lambda got, want: Agreement("signs", float(np.mean(np.sign(got) == np.sign(want)))))
-    monkeypatch.setitem(sys.modules, "convert.tasks.signs", SimpleNamespace(TASK=signs))
-    reference = Reference([Sample("s", "user", {})], [{"y": np.float32([1, -1])}], Traits(), "signs")
-    (output,) = measure([{"y": np.float32([2, 3])}], reference, 1e-4)
-    assert (output.measure, output.agreement) == ("signs", 0.5)
+    columns = Task(lambda name, outputs: Classes(0, "columns"))
+    monkeypatch.setitem(sys.modules, "convert.tasks.columns", SimpleNamespace(TASK=columns))
+    reference = Reference(
+        [Sample("s", "user", {})], [{"y": np.float32([[1, 0], [0, 1]])}], Traits(), "columns"
+    )
+    (output,) = measure([{"y": np.float32([[2, 3], [1, 1]])}], reference, lambda name: 1e-4)
+    assert (output.measure, output.agreement) == ("columns", 0.5)

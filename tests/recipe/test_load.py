@@ -44,6 +44,7 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
     assert stated == {
         # The defaults of the keys that are younger than the file.
         "set": {},
+        "min_fp16_share": 0.5,
         "device": 0,
         "require_gpu": False,
         "provider_options": {},

@@ -78,3 +78,11 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("CONVERT_CACHE_DIR", str(tmp_path / "file/cache"))
     assert optimize(tmp_path, small_cnn(), fp16=True).passed
+
+
+def test_a_fault_at_the_destination_leaves_a_sound_entry(tmp_path):
+    cache, key = Cache(tmp_path / "cache", 10**6), "a" * 64
+    (tmp_path / "file").write_text("content")
+    cache.store(key, "data", [tmp_path / "file"])
+    assert cache.fetch(key, tmp_path / "no-such-folder") is None
+    assert cache.fetch(key, tmp_path) == "data"

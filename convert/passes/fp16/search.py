@@ -18,12 +18,11 @@ _STRETCHES = 40
 _STRETCHES_FOR_MARGIN = 6
 # Of the squared error, the share that each round leaves in FP16.
 _LEFT_BY_ROUND = (0.5, 0.2, 0.05, 0.01, 0.0)
-# With a third of the weights in FP32, half of the bytes are FP16. With more it is no FP16 model.
-_MOST_WEIGHTS = 0.333
 _MOST_WEIGHTS_FOR_MARGIN = 0.025
 _FREE_WEIGHT_BYTES = 64 << 10
 _BIAS_BYTES = 16 << 10
 _RESERVE = 0.01
+_ROUNDED_DOWN = 0.999
 
 
 @dataclass(frozen=True)
@@ -43,11 +42,13 @@ class SearchSpace:
     stretches: int
 
 
-def search_space(analysis: Analysis, plan: KeptNodes, *, fails: bool) -> SearchSpace:
+def search_space(analysis: Analysis, plan: KeptNodes, least_share: float, *, fails: bool) -> SearchSpace:
     """Unless the model `fails`, a wider margin is all there is to gain: not worth large weights, or long."""
     total = weight_bytes(*analysis.nodes)
     by_rules = weight_bytes(*(node for node in analysis.nodes if node.name in plan))
-    share = _MOST_WEIGHTS * total - by_rules if fails else _MOST_WEIGHTS_FOR_MARGIN * total
+    # A weight in FP32 takes twice the bytes: with a third of them there, half of the bytes are FP16.
+    most = (1 - least_share) / (1 + least_share) * _ROUNDED_DOWN if least_share else 2
+    share = most * total - by_rules if fails else _MOST_WEIGHTS_FOR_MARGIN * total
     budget = max(share, _FREE_WEIGHT_BYTES)
     is_thorough = fails or total <= budget
     largest = budget if is_thorough else _BIAS_BYTES

@@ -96,11 +96,20 @@ RULES: dict[str, Rule] = {
     "Upsample": resize.resize,
 }
 _FOR_THE_COMPILER: dict[str, Rule] = {
-    **dict.fromkeys(BROADCASTING, compilable.same_rank),
+    **dict.fromkeys((*BROADCASTING, "Where"), compilable.same_rank),
     **dict.fromkeys(REDUCING, compilable.shielded_reduction),
     **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
     **dict.fromkeys(
-        (*RESHAPING, "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "SpaceToDepth"),
+        (
+            *RESHAPING,
+            "BatchNormalization",
+            "Conv",
+            "ConvTranspose",
+            "Einsum",
+            "Gemm",
+            "MatMul",
+            "SpaceToDepth",
+        ),
         compilable.copied_inputs,
     ),
     "ConvInteger": compilable.copied_channel,

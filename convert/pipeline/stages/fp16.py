@@ -1,24 +1,32 @@
 """Converts the model to FP16."""
 
-import shlex
+import math
+from dataclasses import replace
 from functools import partial
 
+from convert.checks.checker import Checker
 from convert.checks.fp16_judge import judge_for
 from convert.errors import ConversionError
 from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
 from convert.passes.fp16 import ranges
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
-from convert.passes.fp16.safe import Fp16Result, convert_safely, count_casts, fp16_weight_share
+from convert.passes.fp16.safe import Fp16Result, Fp16Settings, convert_safely, count_casts, fp16_weight_share
 from convert.passes.postconditions import Change
 from convert.pipeline.plan import Plan
 from convert.pipeline.stage import Context, Entries, Stage, StageResult
 from convert.precision import FP32
-from convert.recipe.types import Recipe
-from convert.results.parity import Divergence
-from convert.results.stages import Fp16Record
+from convert.results.parity import ELEMENTS
+from convert.results.stages import Fp16Record, HeldOut
 from convert.runtime.cpu import RunError
 from convert.system.units import format_share
+
+_NODES_NAMED = 3
+_NO_IO = "Rounding the inputs and outputs alone is too much, so leave out --fp16-io."
+_SYNTHETIC = (
+    "No samples were given, and synthetic noise can reach values that real data never does. "
+    "Give real inputs with --samples. The rest of this advice is for the noise."
+)
 
 
 def stage(plan: Plan) -> Stage:
@@ -27,24 +35,39 @@ def stage(plan: Plan) -> Stage:
     return Stage(
         "fp16",
         partial(_run, fix=fix),
-        settings=[recipe.fp16_mode, recipe.fp16_io, recipe.keep_fp32, plan.target.name],
+        settings=[
+            recipe.fp16_mode,
+            recipe.fp16_io,
+            recipe.keep_fp32,
+            recipe.min_fp16_share,
+            plan.target.name,
+        ],
         may_change=Change.FLOAT_PORTS if recipe.fp16_io else Change.NOTHING,
         fix=fix,
-        advice=partial(_advice, recipe) if is_safe else None,
         scan=ranges.scan if is_safe else None,
     )
 
 
 def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
-    recipe, checker = context.plan.recipe, context.checker
+    recipe, checker, advice = context.plan.recipe, context.checker, None
     if recipe.fp16_mode == "plain":
         plain = convert_plainly(model, fp16_io=recipe.fp16_io)
         result = Fp16Result(plain.model, notes=plain.notes)
     else:
         peaks, judge = checker.evaluator.peaks(model, checker.reference.samples), judge_for(model, checker)
-        result = convert_safely(
-            model, peaks, judge, target=context.plan.target, keep=recipe.keep_fp32, fp16_io=recipe.fp16_io
-        )
+        settings = Fp16Settings(context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share)
+        result = convert_safely(model, peaks, judge, settings)
+        if result.fails:
+            is_io_at_fault = recipe.fp16_io and not result.passing
+            wide = (
+                convert_safely(model, peaks, judge, replace(settings, fp16_io=False))
+                if is_io_at_fault
+                else result
+            )
+            is_synthetic = any(sample.kind == "synthetic" for sample in checker.reference.samples)
+            advice = " ".join(
+                filter(None, [_SYNTHETIC * is_synthetic, _NO_IO * is_io_at_fault, _advice(wide)])
+            )
     try:
         checker.evaluator.cpu.check_loads(result.model)
     except RunError as error:
@@ -54,14 +77,35 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     notes = ["No node could be converted safely: the model is still wholly FP32."] * is_idle + result.notes
     changes = [f"{format_share(share)} of the weight bytes in FP16"] if share is not None else []
     changes += [f"{len(result.kept):,} nodes kept in FP32" if recipe.fp16_mode == "safe" else "plain"]
+    kept, held_out = list(result.kept), _held_out(result, checker)
     record = Fp16Record(
-        recipe.fp16_mode, share, casts, result.search_rounds, list(result.kept), list(result.peaks)
+        recipe.fp16_mode, share, casts, result.search_rounds, kept, list(result.peaks), held_out
     )
-    return StageResult(result.model, changes, Entries(notes=notes, fp32_bytes=model.size, fp16=record))
+    entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice)
+    return StageResult(result.model, changes, entries)
 
 
-def _advice(recipe: Recipe, divergence: Divergence | None) -> str:
-    options = [f"add --keep-fp32 {shlex.quote(divergence.node)}"] if divergence else []
-    options += ["leave out --fp16-io"] if recipe.fp16_io else []
-    options.append("raise --tolerance if this error is acceptable")
-    return f"Try to {', '.join(options)}, or stay in FP32."
+def _held_out(result: Fp16Result, checker: Checker) -> HeldOut | None:
+    if not result.held_out:
+        return None
+    unseen = replace(checker, reference=checker.reference.only(result.held_out))
+    errors = [
+        each.relative_error for each in unseen.compare(result.model).outputs if each.measure != ELEMENTS
+    ]
+    return HeldOut([each.name for each in unseen.reference.samples], max(errors, default=0.0))
+
+
+def _advice(result: Fp16Result) -> str:
+    """Only what the search has tried, so following it makes the run pass."""
+    if not result.fails:
+        return ""
+    if not result.passing:
+        return "No choice of FP32 nodes passes, so leave out --fp16."
+    if (share := math.floor(100 * (fp16_weight_share(result.passing.model) or 0))) == 0:
+        return "It passes only with nearly all weights in FP32: leave out --fp16, or add --min-fp16-share 0."
+    nodes = [each.node for each in result.passing.kept if each.reason == "search"]
+    more = f" and {len(nodes) - _NODES_NAMED:,} more nodes" if nodes[_NODES_NAMED:] else ""
+    return (
+        f"It passes with {', '.join(nodes[:_NODES_NAMED])}{more} in FP32, which leaves {share}% of the "
+        f"weight bytes in FP16. To get that model, add --min-fp16-share {share / 100:g}."
+    )

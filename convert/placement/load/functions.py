@@ -1,12 +1,9 @@
 """Expand functions: the model's own, and the standard's bodies for operators that have no kernel."""
 
-from functools import cache
-
 import onnx
 
 from convert.graph.flow import Node, Value
-from convert.graph.limits import MAX_NESTING, MAX_NODES, LimitError
-from convert.graph.walk import STANDARD_DOMAINS, all_nodes
+from convert.graph.functions import RecursiveFunctionError, check_expansion, functions_of
 from convert.placement.load.build import replace_with_body
 from convert.placement.load.inference import node_proto, type_proto
 from convert.placement.load.operators import find_operator
@@ -15,12 +12,10 @@ from convert.placement.session import NodeHazard, Session, UnloadableError
 from convert.targets.reasons import Finding, Hazard, Reason
 from convert.targets.tables import listed_operators
 
-_Key = tuple[str, str, str]
-
 _PARTITIONED_FIRST = Finding(
     Reason.CONTROL_FLOW_REJECTED,
     "MIGraphX claims the nodes inside it, after which the runtime cannot expand it",
-    "Export without sequences.",
+    "Use tensors in place of lists in the source model.",
 )
 _NAME_CLASH = (
     "a function of the model that shares its name with an operator of MIGraphX, "
@@ -29,8 +24,11 @@ _NAME_CLASH = (
 
 
 def expand_local_functions(session: Session, model: onnx.ModelProto) -> None:
-    functions = {_key(each.domain, each.name, each.overload): each for each in model.functions}
-    _check_expansion(model, functions)
+    try:
+        check_expansion(model)
+    except RecursiveFunctionError as error:
+        raise UnloadableError(invalid(f"the function {error.args[0]!r} calls itself")) from None
+    functions = functions_of(model)
     pending = session.graph.all_nodes()
     while pending:
         found = []
@@ -39,7 +37,7 @@ def expand_local_functions(session: Session, model: onnx.ModelProto) -> None:
             if function is None or call.operator:
                 continue
             if call.op in listed_operators(session.target):
-                fix = "Export without functions, or rename this one."
+                fix = "Inline the function, or rename it."
                 session.hazards.append(
                     NodeHazard(call, call.origins, Finding(Hazard.COMPUTED_DIFFERENTLY, _NAME_CLASH, fix))
                 )
@@ -92,30 +90,3 @@ def map_as_loop(session: Session, node: Node) -> None:
     node.op, node.operator = "Loop", find_operator(session, "", "Loop")
     node.subgraphs = {"mapped": body}  # its inputs are not those of a Loop's body
     node.set_inputs([None, None, *node.inputs])
-
-
-def _key(domain: str, name: str, overload: str) -> _Key:
-    return "" if domain in STANDARD_DOMAINS else domain, name, overload
-
-
-def _check_expansion(model: onnx.ModelProto, functions: dict[_Key, onnx.FunctionProto]) -> None:
-    """Count before expanding: a few functions that each call the next twice make millions of nodes."""
-    active: list[_Key] = []
-
-    def size_of(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
-        keys = (_key(node.domain, node.op_type, node.overload) for node in all_nodes(graph))
-        return sum(expanded(key) if key in functions else 1 for key in keys)
-
-    @cache
-    def expanded(key: _Key) -> int:
-        if key in active:
-            raise UnloadableError(invalid(f"the function {key[1]!r} calls itself"))
-        if len(active) >= MAX_NESTING:
-            raise LimitError.nesting()
-        active.append(key)
-        size = 1 + size_of(functions[key])
-        active.pop()
-        return size
-
-    if size_of(model.graph) > MAX_NODES:
-        raise LimitError.nodes()

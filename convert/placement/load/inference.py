@@ -47,7 +47,9 @@ def infer_node(session: Session, node: Node) -> None:
         result = results[position] if position < len(results) else _UNKNOWN
         if result[0] and value.type and result[0] != value.type and not node.subgraphs:
             detail = f"gives {result[0]} where the file declares {value.type}"
-            session.fatal.setdefault(node, invalid(detail, "Convert or export the model again."))
+            session.fatal.setdefault(
+                node, invalid(detail, "The tool that wrote it has a fault: try another exporter.")
+            )
         _update(
             value, result if result[0] else (guess_type(node, position), guess_shape(node, position), None)
         )

@@ -70,7 +70,7 @@ def _check_versions(ir_version: int, opsets: dict[str, int], target: Target) -> 
     for domain, newest in (("ai.onnx.ml", newest_ml), ("com.microsoft", 1)):
         if opsets.get(domain, 0) > newest:
             detail = f"its {domain} opset is {opsets[domain]}, and this runtime loads up to {newest}"
-            raise UnloadableError(Finding(Reason.OPSET_TOO_NEW, detail, "Export it for a lower opset."))
+            raise UnloadableError(Finding(Reason.OPSET_TOO_NEW, detail, "Use a lower --opset."))
     if any(not 0 <= version < 2**31 for version in opsets.values()):
         raise UnloadableError(invalid("an opset's version is not a valid number"))
     if opset > onnx.defs.onnx_opset_version():
@@ -83,13 +83,13 @@ def _check_versions(ir_version: int, opsets: dict[str, int], target: Target) -> 
 def _unknown_operator(node: Node, session: Session) -> Finding:
     if node.domain:
         detail = f"this runtime has no operator {qualified(node.domain, node.op)}"
-        fix = "Export it as standard operators. The audit cannot judge a custom-operator library."
+        fix = "Write it with standard operators. The audit cannot judge a custom-operator library."
     elif onnx.defs.has(node.op):
         detail = f"does not exist, or is withdrawn, at opset {session.opsets.get('', 0)}"
-        fix = "Export the model again at opset 17."
+        fix = "Add --opset 17 to convert export or convert optimize."
     else:
         detail = "is not an ONNX operator"
-        fix = "The exporter left it unconverted: replace it in the source model, and export again."
+        fix = "The exporter left it unconverted: replace it in the source model."
     return Finding(Reason.OP_UNKNOWN, detail, fix)
 
 

@@ -13,7 +13,7 @@ _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_da
 _CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
 
 
-def invalid(detail: str, fix: str = "Export the model again: the tool that wrote it has a fault.") -> Finding:
+def invalid(detail: str, fix: str = "The tool that wrote it has a fault: try another exporter.") -> Finding:
     return Finding(Reason.INVALID_GRAPH, detail, fix)
 
 

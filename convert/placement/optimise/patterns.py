@@ -21,7 +21,7 @@ _FLOATS = ("float", "float16", "bfloat16", "double")
 _MIXED_TYPES = Finding(
     Reason.RUNTIME_FAULT,
     "the fusion takes in a Cast beside the normalisation, and the result mixes two types",
-    "Keep its input, scale and bias in one precision, or export it as one LayerNormalization.",
+    "Keep its input, scale and bias in one precision, or write it as one LayerNormalization.",
 )
 
 

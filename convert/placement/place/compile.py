@@ -10,7 +10,7 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, Hazard, Reason
 
 _CONTROL_FLOW_FIX = (
-    "Export without control flow. If its condition comes from a shape, "
+    "Take the control flow out of the source model. If its condition comes from a shape, "
     "pin that with: convert optimize --input NAME:SHAPE"
 )
 _PARTITIONED_TWICE = Finding(

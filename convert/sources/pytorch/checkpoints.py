@@ -16,9 +16,9 @@ from convert.errors import BadInputError, brief, require
 from convert.graph.input_spec import format_shape
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
-from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub
+from convert.sources.hub import ANSWER_SECONDS, cannot_fetch, find_on_hub, pinned_file
 from convert.sources.model_files import checked_hash, read_head, untrusted
-from convert.sources.user_code import prefer_folder
+from convert.sources.project_imports import prefer_folder
 
 _ALTERNATIVES = (
     "Use --weights FILE with a checkpoint, --weights hf:ORG/NAME, "
@@ -29,15 +29,20 @@ WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _WRAPPER_PREFIXES = ("module.", "model.", "net.")
 _SAVE = "torch.save(model.state_dict(), FILE)"
 _KEYS_NAMED = 6
+_NUMPY_BUILDERS: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
 # What training scripts save beside the weights, and which runs nothing when it is loaded.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
     PosixPath,
     np.dtype,
     np.ndarray,
-    np.float64(0).__reduce__()[0],
-    np.zeros(0).__reduce__()[0],
-    *(type(np.dtype(code)) for code in "fdil?"),
+    # A file names these as the NumPy that wrote it did: `core` in NumPy 1, `_core` in NumPy 2.
+    *(
+        (function, f"numpy.{package}.multiarray.{function.__name__}")
+        for function in _NUMPY_BUILDERS
+        for package in ("core", "_core")
+    ),
+    *(type(np.dtype(code)) for code in "efdbhilqBHILQ?"),
 ]
 
 
@@ -63,6 +68,8 @@ def fetch_from_torchvision(weights: Any) -> Path:
 
 
 def fetch_from_hub(reference: str) -> Path:
+    if cached := pinned_file(reference, _HUB_FILE):
+        return cached
     model = find_on_hub(reference, (_HUB_FILE,), _ALTERNATIVES)
     try:
         return model.download(_HUB_FILE)

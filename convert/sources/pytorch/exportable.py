@@ -4,6 +4,7 @@ import dataclasses
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from convert.errors import BadInputError, ConversionError, brief
 from convert.graph.input_spec import InputSpec
 from convert.sources.named_outputs import named_outputs
 from convert.sources.pytorch.devices import find_device, in_full_precision
+from convert.sources.pytorch.frozen_data import FrozenData
 from convert.sources.pytorch.torchscript_weights import weights_set_aside
 from convert.sources.source import Provenance, Source
 from convert.system.arrays import Arrays
@@ -43,11 +45,13 @@ class Exportable(torch.nn.Module):
         self.outputs = outputs  # empty for every tensor that it returns
         self.sole_output = sole_output
         self.output_names: list[str] = []  # known from the first run on
+        self.frozen: list[str] = []  # where the last trace has frozen data
         self.reference_device = self.now_on = torch.device("cpu")
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self._named_outputs(tensors).values())
+        with FrozenData(tensors, self.frozen) if torch.jit.is_tracing() else nullcontext():
+            return tuple(self._named_outputs(tensors).values())
 
     def as_source(
         self,
@@ -135,31 +139,34 @@ class Exportable(torch.nn.Module):
             self.run(feed)
         return recorder.seen
 
-    def exporters(self, example: Arrays) -> dict[str, Callable[[Path, int], None]]:
+    def exporters(self, example: Arrays) -> dict[str, Callable[[Path, int], list[str] | None]]:
         """TorchScript first: it honours the opset and is the faster (benchmarks/exporters.py)."""
 
         def export(path: Path | None, opset: int, **options: Any) -> Any:
-            names = [spec.name for spec in self.inputs]
+            names, self.frozen = [spec.name for spec in self.inputs], []
             output_names = self.output_names or list(self.run(example))
             # Without gradients, attention takes a fused path that has no ONNX form.
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore", DeprecationWarning)
-                # Shapes are static, and parity on several samples shows a value frozen by mistake.
+                # It warns of static shapes too. FrozenData tells those from values.
                 warnings.simplefilter("ignore", torch.jit.TracerWarning)
                 tensors = self._tensors(example, torch.device("cpu"))
                 # The exporter's own tracer cannot enter a module that is TorchScript already.
                 is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules())
-                module = torch.jit.trace(self, tensors, check_trace=False) if is_scripted else self
+                module: Any = torch.jit.trace(self, tensors, check_trace=False) if is_scripted else self
+                if options["dynamo"] and not is_scripted and torch.__version__ < "2.9":
+                    module = torch.export.export(self, tensors, strict=False)  # it would fall back on a trace
                 options |= {"input_names": names, "output_names": output_names, "opset_version": opset}
                 return torch.onnx.export(module, tensors, path, verbose=False, **options)
 
-        def torchscript(path: Path, opset: int) -> None:
+        def torchscript(path: Path, opset: int) -> list[str]:
             if opset > _TORCHSCRIPT_MAX_OPSET:
                 raise ConversionError(f"it stops at opset {_TORCHSCRIPT_MAX_OPSET}")
             with weights_set_aside(path):
                 export(str(path), opset, dynamo=False)  # type: ignore[arg-type]  # past 2 GB, only a str
+            return self.frozen
 
-        def dynamo(path: Path, opset: int) -> None:
+        def dynamo(path: Path, opset: int) -> list[str]:
             from onnxscript import optimizer
 
             # The full optimiser deletes `+ 1e-8`. Constant folding alone is safe, and lowering needs it.
@@ -167,6 +174,7 @@ class Exportable(torch.nn.Module):
             optimizer.fold_constants(program.model, onnx_shape_inference=True)
             optimizer.remove_unused_nodes(program.model)
             program.save(path, external_data=True)
+            return self.frozen
 
         return {"torchscript": torchscript, "dynamo": dynamo}
 

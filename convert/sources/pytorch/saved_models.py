@@ -29,6 +29,14 @@ _FORMULA = re.compile(rb'"expr_str": *"((?:[^"\\]|\\.)*)"')
 _HONEST_FORMULA = re.compile(
     rb"(?:[A-Z][A-Za-z]*|[a-z_]+=|'[a-z]+\d+'|'-?[\d.]+'|true|false|-?oo|[-\d(), ])*+"
 )
+_FILE_OPERATORS = rb"\b(?:save|from_file|read_file|write_file|load_tensor)\b"
+# In TorchScript's code, where a name can also be spelled in pieces for getattr, and in a graph as JSON.
+_FILE_CALL = {
+    False: re.compile(
+        _FILE_OPERATORS + rb"|\bgetattr\b(?!\((?:[\w.]|getattr\(|, \"[^\"\\]*\"\))*, \"[^\"\\]*\"\))"
+    ),
+    True: re.compile(rb'"target": *"[^"]*' + _FILE_OPERATORS),
+}
 _FORCE_SAFE_LOAD = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
@@ -42,6 +50,8 @@ def open_saved(recipe: Recipe) -> Source:
         program = _read_program(path, members, trusted=recipe.trust_code)
         return open_module(recipe, _Program(program), weights, static_inputs(_inputs_of(program), recipe))
     if any(name.endswith("/constants.pkl") for name in members):
+        if not recipe.trust_code and _touches_files(path):
+            raise untrusted(path, "its code reads or writes files", "save it again without that code")
         try:
             return open_module(recipe, torch.jit.load(path, map_location="cpu"), weights)
         except (RuntimeError, ValueError) as error:
@@ -106,6 +116,8 @@ def _read_program(path: Path, members: list[str], *, trusted: bool) -> torch.exp
             return torch.export.load(path)
         if any(mark in name for name in members for mark in _CODE_MEMBERS) or not _has_honest_formulas(path):
             raise untrusted(path, "it holds compiled code or Python objects", otherwise)
+        if _touches_files(path):
+            raise untrusted(path, "its graph reads or writes files", otherwise)
         with _pickles_refused():
             return torch.export.load(path)
     except (BadInputError, MemoryError):
@@ -120,6 +132,17 @@ def _has_honest_formulas(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         texts = (archive.read(name) for name in archive.namelist() if name.endswith(".json"))
         return all(_HONEST_FORMULA.fullmatch(formula) for text in texts for formula in _FORMULA.findall(text))
+
+
+def _touches_files(path: Path) -> bool:
+    """By its text, since TorchScript runs some of the code while it loads."""
+    with zipfile.ZipFile(path) as archive:
+        code = (
+            name
+            for name in archive.namelist()
+            if name.endswith(".json") or ("/code/" in name and not name.endswith(".debug_pkl"))
+        )
+        return any(_FILE_CALL[name.endswith(".json")].search(archive.read(name)) for name in code)
 
 
 @contextmanager

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import torch
 
-from convert.data.dataset import samples_for
+from convert.data.dataset import check_input_size, samples_for
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources import user_code
 from convert.sources.pytorch.checkpoints import load_strictly, open_checkpoint, weights_on_hub
+from convert.sources.pytorch.embeddings import embedding_ranges
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
 from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
@@ -35,13 +36,15 @@ def open_module(
         state, weights = open_checkpoint(recipe)
         load_strictly(module, state, weights.source, recipe.source)
     inputs = inputs or _stated_inputs(recipe, module)
-    tables = [layer.num_embeddings for layer in module.modules() if isinstance(layer, torch.nn.Embedding)]
-    samples, notes = samples_for(recipe, inputs, {spec.name: min(tables) for spec in inputs if tables})
     by_keyword = {spec.name for spec in inputs} <= _parameters(module).keys()
     model = Exportable(module, inputs, by_keyword=by_keyword, outputs=recipe.outputs, sole_output="output")
-    if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
+    if is_half := any(
+        parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()
+    ):
         module.float()
-        notes.append("The model's half-precision weights were converted to FP32 for the parity check.")
+    check_input_size(inputs)
+    samples, notes = samples_for(recipe, inputs, {} if recipe.samples else embedding_ranges(model, inputs))
+    notes += ["The model's half-precision weights were converted to FP32 for the parity check."] * is_half
     if recipe.weights == "random":
         weights = RANDOM_WEIGHTS
         with seeded():

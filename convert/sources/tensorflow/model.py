@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
+from convert.data.synthetic import lengths_by_name
 from convert.errors import BadInputError, brief
 from convert.graph.input_spec import InputSpec, Port
 from convert.recipe.tables import Preprocessing
@@ -15,6 +16,8 @@ from convert.results.manifest import Weights
 from convert.sources.named_outputs import named_outputs
 from convert.sources.tensorflow.conversion import function_to_onnx
 from convert.system.arrays import Arrays
+
+_KEEPS_INDICES = ("Cast", "ExpandDims", "Identity", "Reshape", "SelectV2", "Squeeze")
 
 
 @dataclass
@@ -27,7 +30,7 @@ class LoadedModel:
     prepare: Callable[[Sequence[Arrays]], Weights]
     preprocessing: Preprocessing | None = None
     task: str | None = None
-    index_limits: Mapping[str, int] = field(default_factory=dict)
+    integer_ranges: Mapping[str, range] = field(default_factory=dict)
     owner: object = None  # a traced function holds its variables only weakly
 
 
@@ -62,9 +65,8 @@ def from_function(
     def export(opset: int, nchw: Sequence[str]) -> onnx.ModelProto:
         return function_to_onnx(concrete, [spec.name for spec in inputs], names, opset, nchw)
 
-    tables = [shape[0] for shape in _gathered_shapes(concrete)]
-    limits = {spec.name: min(tables) for spec in inputs if tables}
-    return LoadedModel(inputs, export, run, lambda _: weights, index_limits=limits, owner=function)
+    ranges = _table_ranges(concrete, inputs)
+    return LoadedModel(inputs, export, run, lambda _: weights, integer_ranges=ranges, owner=function)
 
 
 def port_of(name: str, tensor: Any) -> Port:
@@ -72,13 +74,27 @@ def port_of(name: str, tensor: Any) -> Port:
     return Port(name, tf.as_dtype(tensor.dtype).name, None if shape.rank is None else tuple(shape.as_list()))
 
 
-def _gathered_shapes(concrete: Any) -> list[list[int]]:
-    """Of the embedding tables, so that made-up token ids stay within them."""
-    return [
-        variable.shape.as_list()
-        for variable in concrete.variables
-        if "embedding" in variable.name and variable.shape.rank == 2
+def _table_ranges(concrete: Any, inputs: Sequence[InputSpec]) -> dict[str, range]:
+    """Made-up token ids span the embedding table that they index."""
+    ranges = {}
+    tables = [
+        each.shape[0] for each in concrete.variables if "embedding" in each.name and each.shape.rank == 2
     ]
+    for spec, tensor in zip(inputs, concrete.inputs, strict=False):
+        sizes, pending = [], [tensor]
+        for each in pending:
+            for reader in each.consumers():
+                if (
+                    reader.type == "GatherV2"
+                    and reader.inputs[1] is each
+                    and reader.inputs[0].shape.rank == 2
+                ):
+                    sizes.append(reader.inputs[0].shape[0])
+                elif reader.type in _KEEPS_INDICES:
+                    pending += reader.outputs
+        if known := list(filter(None, sizes)) or tables:  # a loaded SavedModel hides its lookups in a call
+            ranges[spec.name] = range(min(known))
+    return {name: each for name, each in ranges.items() if name not in lengths_by_name(inputs)}
 
 
 def _not_accepted(inputs: Sequence[InputSpec], error: Exception) -> BadInputError:

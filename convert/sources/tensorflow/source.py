@@ -42,7 +42,10 @@ def open_tensorflow(recipe: Recipe, scratch: Path) -> Source | None:
             )
         return outputs
 
-    return replace(source, run=run, exporters={EXPORTER: lambda path, opset: file.rename(path)})
+    def export(path: Path, opset: int) -> None:
+        file.rename(path)
+
+    return replace(source, run=run, exporters={EXPORTER: export})
 
 
 def _are_alike(got: np.ndarray, want: np.ndarray) -> bool:

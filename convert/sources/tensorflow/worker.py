@@ -45,7 +45,9 @@ def convert_and_run(recipe: Recipe, path: Path) -> tuple[Source, list[Arrays]] |
     moved = _moved(recipe, model)
     inputs = [_channels_first(spec) if spec.name in moved else spec for spec in model.inputs]
     steps = recipe.preprocessing or model.preprocessing
-    samples, notes = samples_for(dataclasses.replace(recipe, preprocessing=steps), inputs, model.index_limits)
+    samples, notes = samples_for(
+        dataclasses.replace(recipe, preprocessing=steps), inputs, model.integer_ranges
+    )
     feeds = [own_feed(recipe, model, sample.feed) for sample in samples]
     versions = {name: importlib.metadata.version(name) for name in ("keras", "tf2onnx")}
     provenance = Provenance(model.prepare(feeds), steps, channels_last=True, versions=versions)

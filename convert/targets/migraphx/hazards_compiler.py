@@ -31,6 +31,7 @@ _NOT_ELEMENTWISE = (
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
+_LINEAR = ("Add", "Div", "Mul", "Sub")
 _MOST_SEQUENCES = 16  # compiling 540 takes minutes
 
 
@@ -41,16 +42,53 @@ def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
         return None
     shapes = [shape for shape in operands if shape is not None]
     padded = [_padded(shape, len(result)) for shape in shapes]
-    kept = [axis for axis in range(len(result)) if any(shape[axis] != 1 for shape in padded)]
     is_widened = result in padded and result not in shapes  # its order of axes is then left to chance
+    is_widened |= node.op == "Where" and len(set(map(len, shapes))) > 1
     if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in past_reshapes(node.output)):
         return _fails("a ConvTranspose of a tensor that gained an axis by broadcasting", _SAME_RANK)
+    if node.op != "Where" and _loses_an_axis(shapes, result):
+        return _fails("two operands of different ranks that are both broadcast", _SAME_RANK)
+    return _merged_constants(node, view)
+
+
+def _loses_an_axis(shapes: list[Shape], result: Shape) -> bool:
+    padded = [_padded(shape, len(result)) for shape in shapes]
+    kept = [axis for axis in range(len(result)) if any(shape[axis] != 1 for shape in padded)]
     if result in padded or len(kept) == len(result):
+        return False
+    owns = ([axis for axis in kept if axis >= len(result) - len(shape)] for shape in shapes)
+    return any(
+        len(own) < len(kept) and 0 < sum(whole[axis] == 1 for axis in own) < len(own)
+        for own, whole in zip(owns, padded, strict=True)
+    )
+
+
+def _merged_constants(node: Node, view: ParserView) -> Finding | None:
+    """It first combines the constants of two steps in a row, which then are two such operands."""
+    result, steps = node.output.shape, [each.producer for each in node.reads() if each.producer]
+    if view.version < (2, 10) or not result or node.op not in (*_LINEAR, "BatchNormalization"):
         return None
-    for shape, whole in zip(shapes, padded, strict=True):
-        own = [axis for axis in kept if axis >= len(result) - len(shape)]
-        if len(own) < len(kept) and 0 < sum(whole[axis] == 1 for axis in own) < len(own):
-            return _fails("two operands of different ranks that are both broadcast", _SAME_RANK)
+    earlier = [it.shape for step in steps if step.op in _LINEAR for it in step.reads() if view.knows(it)]
+    own = [it.shape for it in node.reads() if view.knows(it)]
+    own = [result[1:2] + (1,) * (len(result) - 2)] if node.op == "BatchNormalization" else own
+    if any(
+        a and b and _loses_an_axis([a, b], result) for a in earlier for b in own if len(b or ()) < len(result)
+    ):
+        return _may_fail("two steps in a row whose constants are broadcast from different ranks")
+    return None
+
+
+def _repeating_resize(node: Node, view: ParserView) -> Finding | None:
+    """A nearest Resize by a whole factor becomes a broadcast."""
+    before, after = node.operand(0).shape, node.output.shape
+    if view.version < (2, 14) or node.attribute("mode", "nearest") != "nearest" or not before or not after:
+        return None
+    repeats = before != after and all(
+        isinstance(old, int) and isinstance(new, int) and old and new % old == 0
+        for old, new in zip(before, after, strict=True)
+    )
+    if repeats and any(reader.op in (*REDUCING, *NORMALISING) for _, reader, _ in past_reshapes(node.output)):
+        return _may_fail("a tensor that is enlarged by repeats and then reduced", _COPY)
     return None
 
 
@@ -106,6 +144,13 @@ def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
         has_lower_rank = any(each.size != 1 and (each.rank or 0) < len(whole) for each in reader.reads())
         if reader.op == "BatchNormalization" or (steps and reader.op in BROADCASTING and has_lower_rank):
             return _may_fail("an expanded tensor that later meets an operand of lower rank", _COPY)
+    if element_count(small) == 1 and sum(reader.op in FUSED for reader in node.output.uses) > 1:
+        return _may_fail("a single number that is expanded for several elementwise steps", _COPY)
+    reshape = before_expand(node.output).producer
+    if reshape and reshape.op in ("Flatten", "Reshape") and any(it.op in FUSED for _, it, _ in readers):
+        sides = [[size for size in each or () if size != 1] for each in (reshape.operand(0).shape, small)]
+        if sides[0] != sides[1] and any(each.op in FUSED for each in upstream(reshape.operand(0))):
+            return _may_fail("a tensor that is regrouped and expanded between elementwise steps", _COPY)
     if view.version < (2, 14) or not any(
         reader.op in (*REDUCING, *NORMALISING, "Einsum")
         or (reader.op in FUSED and (steps.intersection(RESHAPING) or reader.output.rank != len(whole)))
@@ -292,7 +337,7 @@ def _may_fail(what: str, fix: str = _COPY_INPUT) -> Finding:
 
 
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
-    **dict.fromkeys(BROADCASTING, _two_broadcasts),
+    **dict.fromkeys((*BROADCASTING, "Where"), _two_broadcasts),
     **dict.fromkeys(REDUCING, _spread_reduction),
     "Concat": lambda node, view: _repeats(node, view) or _nested_concat(node, view),
     "Tile": _repeats,
@@ -301,6 +346,8 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose"], _thin_input),
     "Einsum": _reducing_einsum,
     "Expand": _moved_expansion,
+    **dict.fromkeys(["Resize", "Upsample"], _repeating_resize),
+    "BatchNormalization": _merged_constants,
     "Pad": _reflected_view,
     "ReverseSequence": _reversed_view,
     "SpaceToDepth": _sliced_blocks,

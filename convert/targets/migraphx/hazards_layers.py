@@ -90,7 +90,7 @@ def _old_softmax(node: Node, view: ParserView) -> Finding | None:
     if element_count(later) == 1 and all(isinstance(size, int) for size in later):
         return None
     detail = "MIGraphX normalises one axis, where opset 12 and before normalise every axis from it on"
-    return differs(detail, "Export the model again at opset 17.")
+    return differs(detail, "Add --opset 17 to convert export or convert optimize.")
 
 
 def _layer_norm(node: Node, view: ParserView) -> Finding | None:

@@ -19,7 +19,7 @@ _AS_CONCAT = "Concatenate the padding instead."
 def _nms(node: Node, view: ParserView) -> Finding:
     detail = "MIGraphX pads its output with zero rows, which read as detections of box 0"
     return Finding(
-        Hazard.NMS_PADDED_OUTPUT, detail, "Export the model without it, and suppress boxes afterwards."
+        Hazard.NMS_PADDED_OUTPUT, detail, "Take it out of the source model, and suppress boxes afterwards."
     )
 
 
@@ -34,14 +34,14 @@ def _resize(node: Node, view: ParserView) -> Finding | None:
     before, after, mode = node.operand(0).dims, node.output.dims, node.attribute("mode")
     only_grows = before and after and all(new >= old for old, new in zip(before, after, strict=False))
     if node.attribute("antialias") and mode != "nearest" and not only_grows:
-        fix = "Resize before the model, or export with antialias=False."
+        fix = "Resize before the model, or set antialias=False in the source model."
         return Finding(Hazard.RESIZE_ANTIALIAS_IGNORED, "MIGraphX ignores antialias", fix)
     scales = node.attribute("scales") or node.operand(1).numbers() or ()
     if node.version <= 10 and (mode == "linear" or any(scale % 1 for scale in scales)):
         detail = (
             "MIGraphX interpolates with half-pixel coordinates, where opset 10 and before use asymmetric ones"
         )
-        return differs(detail, "Export the model again at opset 17.")
+        return differs(detail, "Add --opset 17 to convert export or convert optimize.")
     if node.attribute("axes", []) != sorted(node.attribute("axes", [])):
         return ignored("the order of axes", "Give a scale for every axis, in order.")
     is_idle = mode == "linear" and before is not None and before == after

@@ -82,9 +82,9 @@ def _unreadable_type(node: Node, version: Version) -> Refusal:
             or value.container
             or value.type == "string"
         ):
-            return f"its {value.type} values", "Export the model in FP32, FP16 or INT8."
+            return f"its {value.type} values", "Use FP32, FP16 or INT8 there in the source model."
         if value.type == "float4e2m1" and node.op not in ("QuantizeLinear", "DequantizeLinear"):
-            return "4-bit floats outside quantization", "Export the model in FP32, FP16 or INT8."
+            return "4-bit floats outside quantization", "Use FP32, FP16 or INT8 there in the source model."
         is_packed = value.stored and value.type in ("int4", "uint4")
         if is_packed and (not value.dims or value.dims[-1] % 2):
             return "4-bit weights with an odd last size", "Quantize this tensor to 8 bits."
@@ -157,17 +157,27 @@ def _if(node: Node, view: ParserView) -> Refusal:
         if one.shape is None or other.shape is None:
             continue
         if len(one.shape or (1,)) != len(other.shape or (1,)) or _differ(one.shape, other.shape):
-            return "branches whose outputs differ in shape", "Export without data-dependent branches."
+            return (
+                "branches whose outputs differ in shape",
+                "Give both branches the same shapes in the source model.",
+            )
     return None
 
 
 def _scan(node: Node, view: ParserView) -> Refusal:
-    return ("the Scan of opset 8", "Export the model again at opset 17.") if node.version == 8 else None
+    return (
+        ("the Scan of opset 8", "Add --opset 17 to convert export or convert optimize.")
+        if node.version == 8
+        else None
+    )
 
 
 def _aten(node: Node, view: ParserView) -> Refusal:
     if "embedding_bag" not in node.attribute("operator", "") or node.operand(2).size != 1:
-        return "any ATen operator but a simple embedding_bag", "Export without the ATen fallback."
+        return (
+            "any ATen operator but a simple embedding_bag",
+            "Replace it in the source model with operators that ONNX has.",
+        )
     return None
 
 

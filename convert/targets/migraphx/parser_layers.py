@@ -7,7 +7,7 @@ from convert.graph.windows import window_axes
 from convert.targets.migraphx.view import ParserView, Refusal
 
 _REPLACE = "Replace it in the source model."
-_UNFUSE = "Export the model without ONNX Runtime's transformer fusions."
+_UNFUSE = "Use the model as it was before ONNX Runtime's transformer fusions."
 _ACTIVATIONS = ("tanh", "relu", "sigmoid", "leakyrelu", "elu")
 
 
@@ -38,7 +38,7 @@ def _layer_norm(node: Node, view: ParserView) -> Refusal:
     if data.rank is not None and data.rank < 2:
         return "an input of fewer than two dimensions", "Add a batch dimension."
     if view.version >= (2, 14) and node.op == "LayerNormalization" and data.type == "double":
-        return "float64", "Export the model in FP32."
+        return "float64", "Use FP32 there in the source model."
     return _rms_rank(node, view) if node.op != "LayerNormalization" else None
 
 
@@ -52,7 +52,7 @@ def _rms_rank(node: Node, view: ParserView) -> Refusal:
 
 def _group_norm(node: Node, view: ParserView) -> Refusal:
     shape, scales = node.operand(0).shape, node.operand(1).size
-    fix = "Export at opset 17, which writes it with InstanceNormalization."
+    fix = "Use opset 17, at which an exporter writes it with InstanceNormalization."
     if shape is not None and len(shape) <= 2:
         return "an input of two dimensions", fix
     if view.version < (2, 13):
@@ -123,7 +123,7 @@ def _rotary_embedding(node: Node, view: ParserView) -> Refusal:
 
 
 def _standard_twin(node: Node) -> Refusal:
-    return f"the standard {node.op}, which it reads as Microsoft's", "Export the model at opset 22 or lower."
+    return f"the standard {node.op}, which it reads as Microsoft's", "Use --opset 22 or lower."
 
 
 def _multi_head_attention(node: Node, view: ParserView) -> Refusal:
@@ -146,7 +146,7 @@ def _matmul_n_bits(node: Node, view: ParserView) -> Refusal:
 
 
 def _fast_gelu(node: Node, view: ParserView) -> Refusal:
-    return ("float64", "Export the model in FP32.") if node.output.type == "double" else None
+    return ("float64", "Use FP32 there in the source model.") if node.output.type == "double" else None
 
 
 RULES: dict[str, Callable[[Node, ParserView], Refusal]] = {

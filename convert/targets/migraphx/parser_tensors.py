@@ -19,14 +19,14 @@ def _resize(node: Node, view: ParserView) -> Refusal:
         if view.version == (2, 12) or ((2, 13) <= view.version < (2, 16) and sizes):
             return "the default keep_aspect_ratio_policy that opset 18 brought", LOWER_OPSET
     if node.attribute("exclude_outside"):
-        return "exclude_outside", "Export it with exclude_outside=0."
+        return "exclude_outside", "Use exclude_outside=0, or another mode in the source model."
     if not view.knows(factors):
         return "scales or sizes that it cannot compute at load", MAKE_CONSTANT
     rank = node.operand(0).rank
     if factors and None not in (rank, factors.size) and factors.size != rank:
         return "scales or sizes for only some axes", "Give one for every axis, without the axes attribute."
     if node.attribute("coordinate_transformation_mode") == "half_pixel_symmetric":
-        return "half_pixel_symmetric", "Export it with half_pixel coordinates."
+        return "half_pixel_symmetric", "Use half_pixel coordinates in the source model."
     return None
 
 

@@ -31,6 +31,7 @@ def test_a_healthy_graph_keeps_nothing(tmp_path):
         "weight_share": 1.0,
         "casts": 2,
         "search_rounds": 0,
+        "held_out": None,
         "peaks": [[name, pytest.approx(abs(value).max()), False] for name, value in tensors.items()],
         "kept": 0,
     }

@@ -27,7 +27,7 @@ def test_the_search_gives_up_before_the_model_is_fp32_again(tmp_path):
     assert result.bundle.name == "bundle.failed"
     assert "found no wider FP32 region" in result.manifest["notes"][0]
     assert (result.parity.diagnosis.stage, result.manifest["fp16"]["weight_share"]) == ("fp16", 1)
-    assert "--keep-fp32" in result.parity.diagnosis.fix
+    assert "--min-fp16-share 0" in result.parity.diagnosis.fix
 
 
 def test_a_narrow_pass_is_widened_without_moving_weights(tmp_path):

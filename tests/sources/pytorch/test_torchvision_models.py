@@ -55,7 +55,7 @@ def test_on_random_weights_a_swapped_activation_shows_even_at_the_fp16_limit(nam
         torch.nn.GELU: torch.relu,
         torch.nn.ReLU: torch.abs,
     }
-    for part in opened.run.__self__.modules():
+    for part in opened.trace.__self__.modules():
         if type(part) in swaps:
             part.forward = swaps[type(part)]
     assert np.abs(outputs(opened) - right).max() > 2e-2 * np.abs(right).max()

@@ -162,10 +162,18 @@ def test_a_file_that_would_run_code_is_refused(workdir, kind):
     torch.save(WritesWhenLoaded(), "full.pt")
     save_program("small.pt2", Small().eval(), dynamic_shapes={"x": {0: torch.export.Dim("n")}, "shift": None})
     if kind == "program's inputs":
-        with_member("small.pt2", "sample_inputs/model.pt", lambda _: (workdir / "full.pt").read_bytes())
+        with_member(
+            "small.pt2",
+            ("sample_inputs/model.pt", "example_inputs.pt"),
+            lambda _: (workdir / "full.pt").read_bytes(),
+        )
     else:
         code = b"\"expr_str\": \"open('written.txt', 'w') and "
-        with_member("small.pt2", "models/model.json", lambda text: text.replace(b'"expr_str": "', code))
+        with_member(
+            "small.pt2",
+            ("models/model.json", "program.json"),
+            lambda text: text.replace(b'"expr_str": "', code),
+        )
     source, options = {"source": ("full.pt", {}), "weights": ("resnet18", {"weights": "full.pt"})}.get(
         kind, ("small.pt2", {})
     )
