@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from convert.errors import BadInputError, did_you_mean
 from convert.results.placement import AuditWarning, Cause, Prediction
+from convert.targets.advice import allow_flag
 from convert.targets.reasons import Hazard
 
 _OPS_NAMED = 4
@@ -78,10 +79,13 @@ def _cpu_failures(prediction: Prediction, allow_cpu: Collection[str]) -> list[st
     if dragged:
         names = [op for op, _ in dragged.most_common()]
         listed = ", ".join(names[:_OPS_NAMED]) + (", …" if len(names) > _OPS_NAMED else "")
-        count = dragged.total()
+        count, flags = (
+            dragged.total(),
+            "--allow-cpu." if names[_OPS_NAMED:] else " ".join(map(allow_flag, names)),
+        )
         lines.append(
             f"{count:,} more {'node follows' if count == 1 else 'nodes follow'} to the CPU ({listed}). "
-            "Fix the causes above, or allow each operator with --allow-cpu."
+            f"Fix the causes above, or allow each operator with {flags}"
         )
     return lines
 

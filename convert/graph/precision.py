@@ -9,7 +9,6 @@ from convert.graph.walk import all_graphs, all_nodes, all_tensors, fed_inputs, s
 from convert.precision import FP32, PRECISIONS, Precision, coarsest
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-_BY_TYPE = {getattr(onnx.TensorProto, each.element_type): each for each in PRECISIONS.values()}
 _READ_NO_VALUES = ("Shape", "Size")
 
 
@@ -62,9 +61,9 @@ def _of_most_weights(graph: onnx.GraphProto, stored: dict[str, onnx.TensorProto]
     used = {value.name for value in graph.output}
     for node in reversed(graph.node):
         used.update(_reads(node) if used.intersection(node.output) else ())
-    counts = dict.fromkeys(PRECISIONS.values(), 0)
-    for tensor in (stored[name] for name in used & stored.keys() if stored[name].data_type in _BY_TYPE):
-        counts[_BY_TYPE[tensor.data_type]] += math.prod(tensor.dims) if max(tensor.dims, default=1) > 1 else 0
+    by_type, counts = _by_type(), dict.fromkeys(PRECISIONS.values(), 0)
+    for tensor in (stored[name] for name in used & stored.keys() if stored[name].data_type in by_type):
+        counts[by_type[tensor.data_type]] += math.prod(tensor.dims) if max(tensor.dims, default=1) > 1 else 0
     return max(counts, key=lambda each: counts[each])
 
 
@@ -78,4 +77,8 @@ def _reads(node: onnx.NodeProto) -> list[str]:
 
 
 def _coarsest_of(types: Iterable[int]) -> Precision:
-    return coarsest(FP32, *(_BY_TYPE[each] for each in types if each in _BY_TYPE))
+    return coarsest(FP32, *filter(None, map(_by_type().get, types)))
+
+
+def _by_type() -> dict[int, Precision]:
+    return {getattr(onnx.TensorProto, each.element_type): each for each in PRECISIONS.values()}

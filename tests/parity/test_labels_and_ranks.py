@@ -26,14 +26,13 @@ def segmenter(name, bias=0.0, scale=1.0):
 
 @pytest.mark.parametrize("name", LABEL_MAPS)
 def test_a_label_map_passes_in_fp16_and_reports_its_real_agreement(tmp_path, name):
-    result = optimize(tmp_path, segmenter(name), FEED, fp16_mode="plain")
-    assert result.passed and 0.99 < result.parity.near_ties[0].same_share < 1
+    result = optimize(tmp_path, segmenter(name), FEED, fp16=True)
+    assert result.passed and result.manifest["fp16"]["weight_share"] > 0.9
+    assert 0.99 < result.parity.near_ties[0].same_share < 1
     assert convert.validate(result.bundle).passed
     if "floats" not in name:
         assert 0.99 < result.parity.outputs[0].agreement < 1
         assert not convert.validate(result.bundle, agreement=1, record=False).passed
-    safe = optimize(tmp_path, segmenter(name), FEED, fp16=True)
-    assert safe.passed and safe.manifest["fp16"]["weight_share"] > 0.9
 
 
 @pytest.mark.parametrize("name", LABEL_MAPS)

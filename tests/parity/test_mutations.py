@@ -61,7 +61,7 @@ class Encoder(nn.Module):
         super().__init__()
         sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
         config = transformers.BertConfig(
-            vocab_size=99, initializer_range=0.2, attn_implementation="eager", **sizes
+            vocab_size=99, layer_norm_eps=1e-4, initializer_range=0.2, attn_implementation="eager", **sizes
         )
         self.bert = transformers.BertModel(config, add_pooling_layer=False)
         self.bert.encoder.layer[0].output.LayerNorm.weight.data[:2] = 60

@@ -27,8 +27,10 @@ _TAKE_ONLY_A_SHAPE = frozenset(
 )
 _TAKE_ONLY_THE_FIRST = frozenset({"aten::expand_as", "aten::reshape_as", "aten::type_as", "aten::view_as"})
 _SIZED_BY_VALUES = ("nonzero", "masked_select", "unique", "nms", "argwhere")
-_ONLY_TELL = ("print", "warn", "warning", "warning_once", "info", "debug", "error")
+_ONLY_TELL = ("_assert", "print", "warn", "warning", "warning_once", "info", "debug", "error")
 _TORCH = f"{Path(torch.__file__).parent}/"
+# torchvision's detectors read their number of boxes, and take another path for it when they are traced.
+_WRITTEN_FOR_TRACING = ("/torchvision/models/detection/", "/torchvision/ops/")
 _VALUES, _SHAPE = 1, 2  # what of a tensor follows from the inputs' values
 
 
@@ -71,6 +73,8 @@ class FrozenData(torch.overrides.TorchFunctionMode):
         place = (
             f"{Path(frame.filename).name}, line {frame.lineno}{f' ({frame.line[:80]})' if frame.line else ''}"
         )
+        if any(part in frame.filename for part in _WRITTEN_FOR_TRACING):
+            return
         if place not in self._places and frame.lineno not in _checking_lines(
             "".join(linecache.getlines(frame.filename))
         ):

@@ -19,7 +19,7 @@ def follow(command, line, *, without=(), pattern=None):
         [(failed.json["parity"]["diagnosis"] or {}).get("fix", ""), *failed.json["audit"]["failures"]]
     )
     assert all(re.search(f"(?i)leave out {each}(?!-)", fix) for each in without), fix
-    added = shlex.split(re.search(pattern, fix)[0]) if pattern else []
+    added = shlex.split(" ".join(re.findall(pattern, fix))) if pattern else []
     again = command(*(word for word in line if word not in without), *added, "--json")
     assert again.code == 0, again.err
     return fix, again.json
@@ -82,7 +82,7 @@ def test_samples_that_prove_nothing_ask_for_others(command):
 @pytest.mark.parametrize("target", ["rocm-7.2", "ort-1.27-migraphx"])
 def test_the_allowance_that_a_placement_failure_names(command, target):
     save(build("g (float[1,8] x) => (int64[2,n] y) { p = Greater(x, k)  y = NonZero(p) }", k=0.0), "m.onnx")
-    follow(command, ["optimize", "m.onnx", "--target", target], pattern=r"--allow-(warning|cpu) \S*\w")
+    follow(command, ["optimize", "m.onnx", "--target", target], pattern=r"--allow-(?:warning|cpu) \S*\w")
 
 
 def test_no_finding_asks_for_another_export():

@@ -1,5 +1,6 @@
 """A user's own files, as people have them."""
 
+import hashlib
 import http.server
 import os
 import sys
@@ -106,7 +107,11 @@ def own_hub(workdir):
                 else None
             )
             self.send_response(429 if state["busy"] >= 0 else 404 if body is None else 200)
-            headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{file.name}"', "Content-Length": len(body or b"")}
+            headers = {
+                "X-Repo-Commit": COMMIT,
+                "ETag": hashlib.sha1(body or b"").hexdigest(),
+                "Content-Length": len(body or b""),
+            }
             headers |= (
                 {"X-Error-Code": "EntryNotFound"}
                 if body is None and state["busy"] < 0
