@@ -86,7 +86,7 @@ def _row_outputs(outputs: Arrays, ranked: Mapping[str, frozenset[int]]) -> tuple
         shape, counts = shapes[name], ranked[name]
         if ANY_LENGTH in counts:
             axis = 1 if len(shape) == 3 else 0
-        elif shape[1:2] and shape[1] in counts and (len(shape) > 2 or shape[0] not in counts):
+        elif shape[1:2] and shape[1] in counts:
             axis = 1
         elif shape[0] in counts:
             axis = 0

@@ -19,6 +19,8 @@ _READS = frozenset(
         *("allclose", "equal", "is_nonzero", "item", "numpy", "tensor", "tolist"),
     }
 )
+_BUILD_FROM_LISTS = ("as_tensor", "asarray", "new_tensor")
+_DATA = torch.Tensor.data  # it leaves the trace
 _COUNTS = frozenset({"__len__", "__iter__"})
 _GIVE_SIZES = frozenset({"aten::size", "aten::numel", "aten::dim", "aten::_shape_as_tensor"})
 _TAKE_ONLY_A_SHAPE = frozenset(
@@ -44,14 +46,29 @@ class FrozenData(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if needed := _VALUES if name in _READS else _SHAPE if name in _COUNTS else 0:
-            flat = (it for each in args for it in (each if isinstance(each, list | tuple) else [each]))
-            tensors = (
-                each for each in flat if torch.is_tensor(each) and not isinstance(each, torch.nn.Parameter)
-            )
-            if any(self._follows_of(_traced(each)) & needed for each in tensors):
-                self._note_caller()
-        return func(*args, **(kwargs or {}))
+        if name in _BUILD_FROM_LISTS:
+            read = [it for each in args if isinstance(each, list | tuple) for it in each]
+        else:
+            read = args if name in (*_READS, *_COUNTS) or getattr(func, "__self__", None) is _DATA else []
+        if self._follows_any(read) & (_SHAPE if name in _COUNTS else _VALUES):
+            self._note_caller()
+        result = func(*args, **(kwargs or {}))
+        writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        if writes and args and torch.is_tensor(args[0]) and self._follows_any(args[1:]):
+            # The trace does not show that a write to a view changes the whole.
+            whole = args[0] if args[0]._base is None else args[0]._base
+            if not isinstance(whole, torch.nn.Parameter):
+                self._follows[_traced(whole).unique()] = self._follows_any([whole]) | _VALUES
+        return result
+
+    def _follows_any(self, arguments: Sequence[Any]) -> int:
+        found = 0
+        for each in arguments:
+            if isinstance(each, list | tuple):
+                found |= self._follows_any(each)
+            elif torch.is_tensor(each) and not isinstance(each, torch.nn.Parameter):
+                found |= self._follows_of(_traced(each))
+        return found
 
     def _follows_of(self, start: Any) -> int:
         pending = [start]

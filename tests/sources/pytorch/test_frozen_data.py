@@ -22,8 +22,13 @@ FREEZE = [
     "x = x / 255 if torch.nonzero(x > 20).shape[0] else x",
     "x = x if torch.equal(x, x.clamp(max=20)) else x / 255",
     "x = x / 255 if torch.jit.script(torch.nn.ReLU())(x).max() > 20 else x",
+    "x = x * torch.as_tensor([x.max() < 20])",
+    "x = x / x.data.abs().max().clamp(min=20)",
+    "y = torch.zeros(1, 16); y[:, :8] = x[:, :8]; x = x / 255 if y.max() > 20 else x",
+    "y = torch.zeros(1, 16); y[0].copy_(x[0]); x = x / 255 if y.max() > 20 else x",
 ]
 HARMLESS = [
+    "x = torch.as_tensor(x) * torch.as_tensor([x.shape[1] > 8]) * self.bias.data[0]",
     "x = x * 2 if x.shape[1] > 8 and len(x) == 1 and int(x.numel()) else x",
     "x = x * 2 if torch.ones_like(x).sum() > 3 and self.bias.abs().max().item() < 9 else x",
     "x = torch.where(x.abs().max() > 20, x / 255, x)",
