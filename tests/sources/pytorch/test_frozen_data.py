@@ -11,6 +11,7 @@ class Net(torch.nn.Linear):
     def forward(self, x):
         {}
         return super().forward(x)
+unit = torch.jit.CompilationUnit("def f(x): return x * 2" + chr(10))
 """
 FREEZE = [
     "x = x / 255 if x.abs().max() > 20 else x",
@@ -21,7 +22,7 @@ FREEZE = [
     "x = x / 255 if len(x[x > 20]) else x",
     "x = x / 255 if torch.nonzero(x > 20).shape[0] else x",
     "x = x if torch.equal(x, x.clamp(max=20)) else x / 255",
-    "x = x / 255 if torch.jit.CompilationUnit('def f(x): return x * 2' + chr(10)).f(x).max() > 40 else x",
+    "x = x / 255 if unit.f(x).max() > 40 else x",
     "x = x * torch.as_tensor([x.max() < 20])",
     "x = x / x.data.abs().max().clamp(min=20)",
     "y = torch.zeros(1, 16); y[:, :8] = x[:, :8]; x = x / 255 if y.max() > 20 else x",
