@@ -1,6 +1,7 @@
 """`validate --against`: compare two ONNX files, or two bundles."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -69,7 +70,7 @@ class _Pair:
 def validate_pair(
     path: Path, against: Path, options: Mapping[str, Any], progress: Progress | None = None
 ) -> ValidationResult:
-    bundles = list(filter(None, map(Bundle.at, (against, path))))
+    bundles = list(filter(None, map(_intact_bundle, (against, path))))
     path, against = model_file(path), model_file(against)
     tasks = (each.recipe(["task"]).task for each in bundles)
     recipe = with_options(Recipe(path.stem, str(path), task=next(filter(None, tasks), None)), options)
@@ -96,6 +97,14 @@ def validate_pair(
         if parity is not on_cpu:
             parity = replace(parity, notes=list(dict.fromkeys([*on_cpu.notes, *parity.notes])))
         return ValidationResult(parity.passed, path, has_random_weights(model), _with_notes(parity, *notes))
+
+
+def _intact_bundle(path: Path) -> Bundle | None:
+    """A model that has been edited in its bundle's folder is compared as any other file."""
+    with suppress(BadInputError):
+        if (bundle := Bundle.at(path)) and bundle.files:
+            return bundle
+    return None
 
 
 def _held_samples(bundles: Sequence[Bundle], ports: Sequence[Port]) -> list[Sample]:

@@ -41,8 +41,8 @@ def output_precisions(model: onnx.ModelProto) -> dict[str, Precision]:
     passed = {value.name: _coarsest_of([value.type.tensor_type.elem_type]) for value in fed_inputs(graph)}
     held = passed | {name: _coarsest_of([tensor.data_type]) for name, tensor in stored.items()}
     for node in graph.node:
-        reads, own = _reads(node), precision_held(onnx.ModelProto(graph=onnx.GraphProto(node=[node])))
-        own = in_functions if (node.domain, node.op_type) in functions else own
+        reads = _reads(node)
+        own = in_functions if (node.domain, node.op_type) in functions else _made_by(node)
         kept = reads[1:] if node.op_type == "CastLike" else [] if node.op_type == "Cast" else reads
         results = list(filter(None, node.output))
         held |= dict.fromkeys(results, own := coarsest(own, *(held.get(name, FP32) for name in kept)))
@@ -65,6 +65,13 @@ def _of_most_weights(graph: onnx.GraphProto, stored: dict[str, onnx.TensorProto]
     for tensor in (stored[name] for name in used & stored.keys() if stored[name].data_type in by_type):
         counts[by_type[tensor.data_type]] += math.prod(tensor.dims) if max(tensor.dims, default=1) > 1 else 0
     return max(counts, key=lambda each: counts[each])
+
+
+def _made_by(node: onnx.NodeProto) -> Precision:
+    if any(subgraphs(node)):
+        return precision_held(onnx.ModelProto(graph=onnx.GraphProto(node=[node])))
+    types = {each.i if each.name in TYPE_ATTRIBUTES else each.t.data_type for each in node.attribute} - {0}
+    return _coarsest_of(types) if types else FP32
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:

@@ -60,3 +60,9 @@ def test_named_dimensions_print_legibly(tmp_path):
     model = build("g (float[batch,3,max_height] x) => (float[batch,3,max_height] y) { y = Neg(x) }")
     with pytest.raises(convert.BadInputError, match=r"x:\[batch, 3, max_height\]:float32"):
         convert.optimize(save(model, tmp_path / "open.onnx"))
+
+
+def test_a_model_that_was_edited_in_its_bundle_is_still_compared(tmp_path):
+    result = optimize(tmp_path, dense(batch=1))
+    save(dense("y = Neg(l)", 1), result.model)
+    assert not convert.validate(result.model, against=tmp_path / "source.onnx").passed

@@ -161,3 +161,16 @@ def test_a_source_runs_an_input_that_it_has_not_seen(workdir):
     outputs = source.run([{name: known + 5}, {name: known}])
     for (output,), x in zip((each.values() for each in outputs), (known + 5, known), strict=True):
         np.testing.assert_allclose(output, 2 * x.transpose(0, 2, 3, 1) + 1, 1e-6)
+
+
+def test_made_up_integers_span_their_own_tables(workdir):
+    (workdir / "net.py").write_text(
+        """import keras
+def build():
+    words, kinds = (keras.Input((12,), dtype="int32", name=name) for name in ("words", "kinds"))
+    total = keras.layers.Embedding(300, 4)(words) + keras.layers.Embedding(3, 4)(kinds)
+    return keras.Model([words, kinds], total)
+"""
+    )
+    inputs = np.load(convert.export("net.py:build").bundle / "inputs.npz")
+    assert {name: each.max() for name, each in inputs.items()} == {"words": 299, "kinds": 2}
