@@ -85,6 +85,29 @@ def test_the_allowance_that_a_placement_failure_names(command, target):
     follow(command, ["optimize", "m.onnx", "--target", target], pattern=r"--allow-(?:warning|cpu) \S*\w")
 
 
+def test_each_other_target_that_a_note_names_passes(command):
+    save(build("g (float[1,8] x) => (int64[2,n] y) { p = Greater(x, k)  y = NonZero(p) }", k=0.0), "m.onnx")
+    notes = command("optimize", "m.onnx", "--target", "rocm-7.2", "--json").json["notes"]
+    targets = re.search(r"predicted to pass on (.*)\. Choose", " ".join(notes))[1].split(", ")
+    assert {command("optimize", "m.onnx", "--target", each).code for each in targets} == {0}
+
+
+def test_an_overflow_in_another_tools_file_points_to_optimize(command):
+    text = "g (float[8] x) => (float[8] y) { m = Mul(x, k)  s = Mul(m, m)  y = Sqrt(s) }"
+    theirs = convert.optimize(save(build(text, k=999.0), "m.onnx"), fp16_mode="plain").model
+    fix = command("validate", theirs, "--against", "m.onnx", "--json").json["parity"]["diagnosis"]["fix"]
+    assert "convert optimize --fp16" in fix
+    assert command("validate", convert.optimize("m.onnx", fp16=True).model, "--against", "m.onnx").code == 0
+
+
+def test_a_fault_that_samples_show_is_removed_as_its_fix_says(command):
+    save(build("g (float[4] x) => (float[4] y) { y = Softplus(x) }"), "m.onnx")
+    np.save("x.npy", np.float32([1, 2, 3, 200]))
+    line = ["optimize", "m.onnx", "--samples", "x.npy", "--no-rewrite"]
+    follow(command, line, pattern=r"--allow-warning \S*\w")
+    assert command(*line[:-1]).code == 0
+
+
 def test_no_finding_asks_for_another_export():
     """`convert export` shows these for a file that it has just written itself."""
     root = convert.__path__[0]
