@@ -21,6 +21,7 @@ from convert.system.arrays import Arrays
 
 Trace = Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
 
+_CONVERT_SAFELY = "Convert the FP32 file with convert optimize --fp16, which keeps such nodes in FP32."
 _SYMPTOMS = {"overflow": "overflows", "nan": "becomes NaN", "underflow": "underflows", "drift": "diverges"}
 
 
@@ -59,8 +60,15 @@ def diagnose_pair(
 ) -> Diagnosis:
     divergence = _locate(model, trace_of(other, checker.evaluator.cpu), checker, comparison)
     fix = "Compare that node's operator, attributes and weights in the two files."
-    if divergence and divergence.symptom != "drift" and precision_of(model.proto) is FP16:
-        fix = "Convert the FP32 file with convert optimize --fp16, which keeps such nodes in FP32."
+    if precision_of(model.proto) is FP16:
+        is_out_of_range = (divergence and divergence.symptom != "drift") or any(
+            each.non_finite for each in comparison.outputs
+        )
+        fix = (
+            _CONVERT_SAFELY
+            if is_out_of_range
+            else f"{fix} If only their precision differs: {_CONVERT_SAFELY}"
+        )
     return Diagnosis(
         None,
         divergence,
