@@ -6,17 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from convert.bundle.layout import MODEL, is_bundle, model_file
-from convert.bundle.reading import Bundle
-from convert.checks.audit import audit_targets, judged
+from convert.checks.audit import audit_targets
 from convert.checks.placement import check_warning_codes
 from convert.errors import BadInputError
-from convert.recipe.load import parse_options, settings_from, stored_recipe
+from convert.recipe.load import parse_options, settings_from
 from convert.recipe.option import Scope
 from convert.recipe.types import OPTIONS, Recipe, keys_within
-from convert.results.manifest import Manifest
 from convert.results.placement import AuditResult
 from convert.system.progress import Timeline
-from convert.targets.reasons import Hazard
 from convert.targets.registry import get_target
 
 
@@ -33,45 +30,27 @@ def predictor(
     check_warning_codes(settings.allow_warnings)
 
     def audits_of(model: str) -> list[AuditResult]:
-        if (manifest := _manifest_at(model)) is None:
+        if not (folder := _bundle_at(model)):
             return list(audit_targets(model, chosen, settings))
-        own, recorded = _with_allowances(settings, manifest), manifest.graph.audit
-        wanted = [get_target(manifest.target)] if list(targets) == [None] else chosen
-        # Only the samples showed these, and they hold wherever MIGraphX runs the model.
-        by_values = tuple(each for each in recorded.warnings if each.code == Hazard.VALUE_OUT_OF_RANGE)
-        audits = audit_targets(
-            model,
-            wanted,
-            own,
-            rewritten=bool(manifest.recipe.get("rewrite")) and wanted == [get_target(manifest.target)],
+        from convert.checks.bundle_audit import (
+            audit_bundle,  # a bare file does not wait for the manifest's types
         )
-        return [
-            judged(dataclasses.replace(audit, warnings=audit.warnings + by_values), model, target, own)
-            if by_values and target.migraphx
-            else audit
-            for audit, target in zip(audits, wanted, strict=True)
-        ]
+
+        return audit_bundle(model, folder, None if list(targets) == [None] else chosen, settings)
 
     return audits_of
 
 
-def _manifest_at(model: str) -> Manifest | None:
-    """Of the bundle that a folder, or a model within one, stands for."""
-    folder = model_file(Path(model)).parent
-    return Bundle(folder).manifest if model_file(Path(model)).name == MODEL and is_bundle(folder) else None
-
-
-def _with_allowances(settings: Recipe, manifest: Manifest | None) -> Recipe:
-    stored = stored_recipe(manifest.recipe, ("allow_cpu", "allow_warnings")) if manifest else Recipe()
-    return dataclasses.replace(
-        settings,
-        allow_cpu=(*stored.allow_cpu, *settings.allow_cpu),
-        allow_warnings=(*stored.allow_warnings, *settings.allow_warnings),
-    )
+def _bundle_at(model: str) -> Path | None:
+    """The bundle that a folder, or a model within one, stands for."""
+    file = model_file(Path(model))
+    return file.parent if file.name == MODEL and is_bundle(file.parent) else None
 
 
 def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResult]:
     """Starts the provider."""
+    from convert.bundle.reading import Bundle
+    from convert.checks.bundle_audit import with_allowances
     from convert.checks.live_audit import audit_live
     from convert.runtime.providers import AMD_PROVIDERS, choose_backend
 
@@ -91,7 +70,11 @@ def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResul
     backend = choose_backend(dataclasses.replace(settings, require_gpu=True))
 
     def observe(model: str, timeline: Timeline) -> AuditResult:
-        own = _with_allowances(backend.settings, _manifest_at(model))
+        own = (
+            with_allowances(backend.settings, Bundle(folder))
+            if (folder := _bundle_at(model))
+            else backend.settings
+        )
         return audit_live(model, dataclasses.replace(backend, settings=own), timeline)
 
     return observe
