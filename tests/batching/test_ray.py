@@ -84,7 +84,8 @@ def test_a_cluster_gives_the_local_models_and_survives_a_killed_worker(cluster, 
     assert listing(workdir / "artifacts") == ["own-fp16", "split-fp16.failed", "tv-fp16-random", "wide-fp16"]
     for name, local in records_of(process(*line, "-o", "local").out).items():
         assert Path(local["model"]).read_bytes() == Path(remote[name]["model"]).read_bytes()
-        assert convert.validate(Path(remote[name]["model"]).parent).passed
+        replay = convert.validate(Path(remote[name]["model"]).parent)
+        assert (replay.parity.passed, replay.passed) == (True, local["passed"])
 
 
 def test_a_second_run_finds_the_bundle_up_to_date(cluster, process):

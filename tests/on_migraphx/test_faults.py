@@ -200,10 +200,6 @@ DO_NOT_COMPILE = {
     "Concat of a Transpose that moves nothing": graph(
         "float[2,1,1,1] x, float[2,1,1,2] z", "a = Transpose(x)  b = Transpose(z)  y = Concat<axis=0>(a, b)"
     ),
-    "a vector made a sequence": graph(
-        "float[1] x", "r = Reshape(x, s)  y = GRU<hidden_size=2>(r, w, v)",
-        s=[1, 1, 1], w=normal(1, 6, 1), v=normal(1, 6, 2),
-    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -289,6 +285,19 @@ def test_a_fault_is_real_and_found_and_removed(tmp_path, fault_of, name):
     result = mended(tmp_path, model, feed)
     assert result.passed, result.manifest["notes"]
     assert fault_of(result.model, model, feed) is None
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3)])
+def test_a_vector_made_a_sequence_is_shielded(tmp_path, fault_of, op, gates):
+    """The compiler fails on the original in some runs only, so that is not asserted."""
+    weights = {"w": normal(1, 2 * gates, 1), "v": normal(1, 2 * gates, 2)}
+    model, feed = graph(
+        "float[1] x", f"r = Reshape(x, s)  y = {op}<hidden_size=2>(r, w, v)", s=[1, 1, 1], **weights
+    )
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert [each.code for each in audit.warnings] == ["gpu-compile-may-fail"]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and result.manifest["rewrites"] and fault_of(result.model, model, feed) is None
 
 
 def test_many_sequences_are_not_left_to_be_unrolled(tmp_path, fault_of):
