@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 # ONNX Runtime would upload the names of files and nodes. It reads this as it loads; workers inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from convert.api import audit, batch, bench, doctor, export, optimize, run, validate
+from convert.api import audit, batch, bench, doctor, export, load, optimize, run, validate
 from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError
 from convert.version import __version__
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from convert.results.placement import AuditResult
     from convert.results.run import RunResult
     from convert.runtime.doctor.findings import DoctorResult
+    from convert.serving.model import Model
 
 __all__ = [
     "AuditResult",
@@ -31,6 +32,7 @@ __all__ = [
     "DoctorResult",
     "JobResult",
     "MissingRequirementError",
+    "Model",
     "ParityResult",
     "RunResult",
     "ValidationResult",
@@ -40,6 +42,7 @@ __all__ = [
     "bench",
     "doctor",
     "export",
+    "load",
     "optimize",
     "run",
     "validate",
@@ -49,6 +52,7 @@ _RESULT_MODULES = {
     "AuditResult": "results.placement",
     "BenchResult": "results.bench",
     "DoctorResult": "runtime.doctor.findings",
+    "Model": "serving.model",
     "ParityResult": "results.parity",
     "RunResult": "results.run",
     **dict.fromkeys(("BatchResult", "JobResult"), "results.batch"),

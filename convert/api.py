@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from convert.results.placement import AuditResult
     from convert.results.run import RunResult
     from convert.runtime.doctor.findings import DoctorResult
+    from convert.serving.model import Model
 
 StrPath = str | os.PathLike[str]
 P = ParamSpec("P")
 R = TypeVar("R")
+_OPTIONS_OF = {"batch": "export", "load": "run"}
 
 
 def _command(function: Callable[P, R]) -> Callable[P, R]:
@@ -41,10 +43,7 @@ def _command(function: Callable[P, R]) -> Callable[P, R]:
         if callable(progress := keywords.get("progress")):
             keywords["progress"] = functools.partial(_report, progress, own_errors)
         for key in [key for key in keywords if key in OPTIONS and key not in signature.parameters]:
-            if (
-                keywords[key] is not None
-                and ("export" if name == "batch" else name) not in OPTIONS[key].commands
-            ):
+            if keywords[key] is not None and _OPTIONS_OF.get(name, name) not in OPTIONS[key].commands:
                 warnings.warn(f"The keyword {key!r} has no effect on convert.{name}.", stacklevel=2)
             if key == "source":  # it would replace the model that was named
                 del keywords[key]
@@ -189,19 +188,37 @@ def bench(
 def run(
     model: StrPath,
     *files: StrPath,
+    texts: Sequence[str] | str = (),
+    pairs: Sequence[str] | str = (),
     top: int = 5,
     threshold: float = 0.5,
     progress: Progress | None = None,
     **options: Any,
 ) -> RunResult:
-    """Run a bundle or an ONNX file on pictures, array files, or folders of them."""
-    from convert.commands.run import run_model
+    """Run a bundle or an ONNX file on `texts`, and on files or folders of pictures, sounds, texts or arrays.
+
+    `pairs` has the second text of each pair.
+    """
+    from convert.commands.run import Given, run_model
     from convert.recipe.load import settings_from
 
-    paths = [Path(_text(file)) for file in files]
+    texts, pairs = ([each] if isinstance(each, str) else list(each) for each in (texts, pairs))
+    given = Given([Path(_text(file)) for file in files], texts, pairs)
     return run_model(
-        Path(_text(model)), paths, settings_from(options), Timeline(progress), top=top, threshold=threshold
+        Path(_text(model)), given, settings_from(options), Timeline(progress), top=top, threshold=threshold
     )
+
+
+@_command
+def load(
+    model: StrPath, *, allow_cpu: Sequence[str] = (), placement_gate: bool = True, **options: Any
+) -> Model:
+    """Open a bundle or an ONNX file to serve it. It raises if a node falls back that was not allowed to."""
+    from convert.recipe.load import settings_from
+    from convert.serving.loading import load_model
+
+    options |= {"allow_cpu": allow_cpu, "placement_gate": placement_gate}
+    return load_model(Path(_text(model)), settings_from(options))
 
 
 @_command

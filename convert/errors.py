@@ -3,7 +3,8 @@
 import difflib
 import errno
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 EXIT_CHECK_FAILED = 1
@@ -56,6 +57,16 @@ def as_convert_error(error: Exception) -> ConvertError:
         f"Unexpected {type(error).__name__}: {brief(error)}",
         "This is a bug in convert. Run again with --verbose and report the traceback.",
     )
+
+
+@contextmanager
+def as_convert_errors() -> Iterator[None]:
+    try:
+        yield
+    except ConvertError:
+        raise
+    except Exception as error:
+        raise as_convert_error(error) from error
 
 
 def is_disk_full(error: Exception) -> bool:

@@ -1,20 +1,31 @@
 """Whether a bundle may be deployed, by all that its manifest records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from convert.checks.placement import placement_failures
 from convert.recipe.types import Recipe
 from convert.results.manifest import Manifest, Validation
 from convert.results.parity import ParityResult
+from convert.results.serving import PreprocessingCheck
+from convert.targets.reasons import Hazard
 
 
 def failed_checks(manifest: Manifest) -> list[str]:
     failed = {
         "placement": manifest.is_placement_gated and not all(each.audit.passed for each in manifest.graphs),
         "parity": not all(each.parity.passed for each in manifest.graphs),
+        "preprocessing": bool(preprocessing_failures(manifest, manifest.recipe.get("allow_warnings") or ())),
         "validation": not all(each.passed for each in current_validations(manifest)),
     }
     return [name for name, has_failed in failed.items() if has_failed]
+
+
+def preprocessing_failures(manifest: Manifest, allowed: Collection[str]) -> list[PreprocessingCheck]:
+    return (
+        []
+        if Hazard.PREPROCESSING_DIFFERS in allowed
+        else [it for it in manifest.preprocessing if not it.passed]
+    )
 
 
 def current_validations(manifest: Manifest) -> list[Validation]:
@@ -60,6 +71,10 @@ def failures_at_export(manifest: Manifest, settings: Recipe) -> list[str]:
             f"Its parity failed: {each.code}: {each.detail}"
             for run in graph.parity.runs
             for each in run.failures
+        ),
+        *(
+            f"Its steps for a {each.kind} are not those of {each.library}."
+            for each in preprocessing_failures(manifest, settings.allow_warnings)
         ),
     ]
 

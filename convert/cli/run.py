@@ -10,7 +10,9 @@ from convert.cli.running import run_and_show
 
 @click.command("run")
 @click.argument("model")
-@click.argument("files", metavar="INPUT...", nargs=-1, required=True)
+@click.argument("files", metavar="[INPUT]...", nargs=-1)
+@click.option("--text", "texts", metavar="T", multiple=True, help="A text to run it on. Repeatable.")
+@click.option("--pair", "pairs", metavar="T", multiple=True, help="The second text of a pair. Repeatable.")
 @click.option(
     "--output",
     "-o",
@@ -22,10 +24,11 @@ from convert.cli.running import run_and_show
 @recipe_flags("run", without=["output", "set"])
 @output_flags("as_json", "verbose")
 def command(model: str, files: tuple[str, ...], out: Output, **given: Any) -> None:
-    """Run a model on pictures or arrays.
+    """Run a model on pictures, texts, sounds or arrays.
 
-    MODEL is a bundle's folder or an ONNX file. INPUT is a picture, an .npz or .npy file, or a folder of them.
-    Classes are shown, boxes and masks are drawn on the picture, and arrays are written as .npz.
+    MODEL is a bundle's folder or an ONNX file. INPUT is a picture, a sound, a file with one text a line,
+    an .npz or .npy file, or a folder of them. Answers are shown, boxes and masks are drawn on the picture,
+    and other outputs are written as .npz.
     """
     from convert.report.run import print_run
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from convert.bundle.reading import Bundle
-from convert.commands.model_file import ModelFile, open_model
 from convert.data.dataset import samples_for
+from convert.data.input_shapes import static_inputs
 from convert.data.integer_ranges import integer_ranges
 from convert.errors import BadInputError, ConvertError
-from convert.graph.input_spec import InputSpec
 from convert.graph.precision import precision_of
+from convert.graph.signature import inputs_of
+from convert.graph.skeleton import read_skeleton
 from convert.recipe.load import parse_options
 from convert.recipe.option import Scope
 from convert.recipe.types import Recipe, keys_within
@@ -56,16 +57,21 @@ class Bench:
     first: BenchResult | None = None
 
     def measure(self, path: str, timeline: Timeline) -> BenchResult:
-        model = open_model(Path(path))
-        inputs = model.inputs(self.settings)
-        feed = model.bundle.feeds[0] if model.bundle else self._made_up(model, inputs)
+        file = bundle.model if (bundle := Bundle.at(Path(path))) else Path(path)
+        proto = read_skeleton(file).model
+        inputs = static_inputs(inputs_of(proto), self.settings)
+        feed = (
+            bundle.feeds[0]
+            if bundle
+            else samples_for(self.settings, inputs, integer_ranges(proto.graph))[0].feed
+        )
         batch = next((spec.shape[0] for spec in inputs if len(spec.shape) > 1), 1)
-        precision = precision_of(model.skeleton.model).name
+        precision = precision_of(proto).name
         notes: list[str] = []
         timings = []
         for backend in self.backends:
             with timeline.stage(backend.name) as changes:
-                answer = time_model(backend, model.file, feed, vars(self.effort), timeline.waiting)
+                answer = time_model(backend, file, feed, vars(self.effort), timeline.waiting)
                 changes.append(path)
             timings.append(_timing(backend, answer, precision, batch))
         if precision != "fp32" and any(backend.name == "cpu" for backend in self.backends):
@@ -76,17 +82,14 @@ class Bench:
             notes.append(
                 "MIGraphX's reference kernels are not made for speed: their time says nothing of a GPU."
             )
-        if self.with_framework and model.bundle and model.bundle.manifest.exporter:
+        if self.with_framework and bundle and bundle.manifest.exporter:
             try:
-                timings += self._in_framework(model.bundle, feed, batch, timeline)
+                timings += self._in_framework(bundle, feed, batch, timeline)
             except ConvertError as error:
                 notes.append(f"The source framework was not timed: {error}")
         result = BenchResult(path, precision, batch, list(self._with_ratios(timings)), notes)
         self.first = self.first or result
         return result
-
-    def _made_up(self, model: ModelFile, inputs: Sequence[InputSpec]) -> Arrays:
-        return samples_for(self.settings, inputs, integer_ranges(model.skeleton.model.graph))[0][0].feed
 
     def _in_framework(self, bundle: Bundle, feed: Arrays, batch: int, timeline: Timeline) -> list[Timing]:
         # Trust in its code is not the manifest's to grant.

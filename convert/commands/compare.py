@@ -64,7 +64,8 @@ class _Pair:
         traits = replace(theirs, random_nodes=mine.random_nodes or theirs.random_nodes)
         checker = Checker(replace(original.reference, traits=traits), recipe.tolerances, self.evaluator)
         found = check_on_cpu(model, checker, partial(diagnose_pair, model, original.model, checker))
-        return _Run(model, checker, _with_notes(found, *original.notes))
+        assumed = [note for check in original.provenance.checks for note in check.caveats]
+        return _Run(model, checker, _with_notes(found, *original.notes, *(assumed if recipe.samples else [])))
 
 
 def validate_pair(

@@ -1,132 +1,104 @@
-"""`run`: pictures or arrays in; classes, drawn pictures or arrays out."""
+"""`run`: what `convert.load` predicts, for files and texts, with its pictures and arrays written."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
-from numbers import Real
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from convert.bundle.layout import is_bundle
-from convert.checks.labels import check_labels
-from convert.commands.model_file import ModelFile, open_model
-from convert.data.dataset import MAX_SAMPLES, Dataset, sample_files
-from convert.data.images import Images, image_size, is_image, open_image, window_of
-from convert.data.labels import read_labels
-from convert.errors import BadInputError, ConversionError, MissingRequirementError
-from convert.graph.input_spec import InputSpec
+from convert.data.array_files import ARRAY_SUFFIXES
+from convert.data.dataset import MAX_SAMPLES
+from convert.data.images import open_image
+from convert.errors import BadInputError
 from convert.recipe.types import Recipe
 from convert.results.run import FileResult, RunResult
-from convert.runtime.execution import execute
-from convert.runtime.providers import Backend, choose_backend, idle_gpu_notes, took_no_work
-from convert.system.arrays import Arrays, save_arrays
-from convert.system.folders import replacing
+from convert.serving.card import ModelCard
+from convert.serving.items import Intake
+from convert.serving.loading import card_of_file, model_in_child
+from convert.system.arrays import save_arrays
+from convert.system.folders import files_in, replacing
 from convert.system.progress import Timeline
 from convert.tasks.draw import drawn
-from convert.tasks.task import Decoding, task_named
 
 _PICTURE_OUTPUTS = (".png", ".jpg", ".jpeg")
-_GUESSED = "No preprocessing is recorded, so the picture was normalised as for ImageNet."
+
+
+@dataclass(frozen=True)
+class Given:
+    paths: Sequence[Path]
+    texts: Sequence[str]
+    pairs: Sequence[str]  # the second text of each pair
+
+    def paired_texts(self) -> list[str | tuple[str, str]]:
+        """One text goes with every second one, as a query with its passages; and the other way round."""
+        if not self.pairs:
+            return list(self.texts)
+        if not self.texts or not (
+            len(self.texts) == len(self.pairs) or 1 in map(len, (self.texts, self.pairs))
+        ):
+            cause = f"There are {len(self.texts)} of --text and {len(self.pairs)} of --pair."
+            raise BadInputError(cause, "Give one --pair for each --text, or one --text for all of them.")
+        count = max(len(self.texts), len(self.pairs))
+        return [(self.texts[at % len(self.texts)], self.pairs[at % len(self.pairs)]) for at in range(count)]
 
 
 def run_model(
-    path: Path, given: Sequence[Path], settings: Recipe, timeline: Timeline, *, top: int, threshold: float
+    path: Path, given: Given, settings: Recipe, timeline: Timeline, *, top: int, threshold: float
 ) -> RunResult:
-    if not (isinstance(top, Real) and isinstance(threshold, Real)) or top < 1 or not 0 <= threshold <= 1:
-        raise BadInputError("--top must be 1 or more, and --threshold between 0 and 1.", "Correct them.")
-    model, files = open_model(path), _input_files(given)
-    manifest = model.bundle and model.bundle.manifest
-    recorded = model.bundle.recipe(("preprocessing", "task")) if model.bundle else Recipe()
-    first_arrays = next((file for file in files if not is_image(file)), None)
-    inputs = model.inputs(dataclasses.replace(settings, samples=first_arrays))
-    stated = settings.preprocessing or recorded.preprocessing
-    images, task = Images(stated) if stated else Images(), task_named(settings.task or recorded.task)
-    labels = read_labels(settings.labels) if settings.labels else (manifest and manifest.labels) or []
-    _check_output(settings.output, files)
-    samples = [Dataset(inputs, file, [images]).collect() for file in files]  # a picture fills its batch alone
-    backend = choose_backend(settings, described=True)
-    answers = _run(backend, model.file, [each.feed for own in samples for each in own], timeline)
-    if settings.labels:
-        check_labels(labels, settings.labels, answers, settings.task or recorded.task)
-    outputs = iter(answers)
-
-    results, taken = [], {file.resolve() for file in files}
-    for file, own in zip(files, samples, strict=True):
-        result, picture = _file_result(file, [next(outputs) for _ in own], inputs), None
-        if is_image(file) and not result.non_finite:
-            image, size, nms = open_image(file), image_size(inputs[0]), manifest.nms if manifest else None
-            window = window_of(image, size, images.steps)
-            decoding = Decoding(nms, labels, size, top, threshold, window)
-            if found := task.decode(result.outputs, decoding):
-                result = dataclasses.replace(
-                    result, classes=found.classes, boxes=found.boxes, regions=found.regions
-                )
-                picture = None if found.classes else drawn(image, found, window)
-        results.append(_written(result, picture, settings.output or _default_folder(model), taken))
-    is_guess = not stated and any(map(is_image, files)) and inputs[0].dtype != "uint8"
-    notes = [*([_GUESSED] if is_guess else []), *idle_gpu_notes(backend)]
-    if not labels and any(each.classes or each.boxes or each.regions for each in results):
-        notes.append("No class names are recorded: give them with --labels FILE.")
-    return RunResult(model.file, backend.name, bool(manifest and manifest.weights.random), results, notes)
-
-
-def _input_files(given: Sequence[Path]) -> list[Path]:
-    files = list(dict.fromkeys(file for path in given for file in sample_files(path)))
-    if not 0 < len(files) <= MAX_SAMPLES:
+    found = [files_in(each) if each.is_dir() else [each] for each in given.paths]
+    # An array file tells the sizes that a bare model leaves open.
+    arrays = (file for files in found for file in files if file.suffix.lower() in ARRAY_SUFFIXES)
+    card = card_of_file(path, dataclasses.replace(settings, samples=next(arrays, None)))
+    files = _usable_files(given.paths, found, Intake(card))
+    if not (items := [*files, *given.paired_texts()]):
+        raise Intake(card).refusal("No input is given")
+    if len(items) > MAX_SAMPLES:
         raise BadInputError(
-            f"There are {len(files):,} inputs; the limit is {MAX_SAMPLES:,}.", "Give a part of them."
+            f"There are {len(items):,} inputs; the limit is {MAX_SAMPLES:,}.", "Give a part of them."
         )
-    return files
+    if given.texts and Intake(card).kind != "a text":
+        raise Intake(card).refusal("A text is given")
+    _check_output(settings.output, len(items), files)
+    result = model_in_child(card, settings, timeline).predict(items, top=top, threshold=threshold)
+    _check_output(settings.output, len(result.results), files)  # a file can hold many texts
+    output, taken = settings.output or _default_folder(card), {file.resolve() for file in files}
+    return dataclasses.replace(result, results=[_written(each, output, taken) for each in result.results])
 
 
-def _run(backend: Backend, file: Path, feeds: list[Arrays], timeline: Timeline) -> list[Arrays]:
-    with timeline.stage("run") as changes:
-        answer = execute(backend, file, feeds, waiting=timeline.waiting)
-        changes.append(f"on {backend.name}")
-    if answer.error:
-        raise ConversionError(
-            f"The {backend.name} provider cannot run {file}: {answer.error}", "convert audit may say more."
-        )
-    if idle := took_no_work(backend, answer):
-        raise MissingRequirementError(
-            f"{file} did not run on the GPU: {idle}.", "convert audit --live says why; or use --provider cpu."
-        )
-    return answer.outputs
+def _usable_files(paths: Sequence[Path], found: Sequence[Sequence[Path]], intake: Intake) -> list[Path]:
+    """A folder may hold other files too."""
+    usable = []
+    for path, files in zip(paths, found, strict=True):
+        if not path.exists():
+            raise intake.refusal(f"{path} does not exist")
+        if not (
+            own := [
+                it for it in files if it == path or (it.suffix.lower() in intake.suffixes and it.is_file())
+            ]
+        ):
+            raise intake.refusal(f"{path} holds no input of a known kind")
+        usable += own
+    return list(dict.fromkeys(usable))
 
 
-def _file_result(file: Path, runs: list[Arrays], inputs: Sequence[InputSpec]) -> FileResult:
-    if is_image(file) and (batch := inputs[0].shape[0]) > 1:
-        outputs = {name: each[:1] if each.shape[:1] == (batch,) else each for name, each in runs[0].items()}
-    elif len(runs) == 1:
-        outputs = runs[0]
-    elif len({tuple((name, each.shape) for name, each in run.items()) for run in runs}) == 1:
-        outputs = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
-    else:
-        outputs = {f"{at}/{name}": each for at, run in enumerate(runs) for name, each in run.items()}
-    # An infinity can be a mask's honest value in an array, but no class or box follows from one.
-    is_bad = (lambda each: ~np.isfinite(each)) if is_image(file) else np.isnan
-    return FileResult(
-        file, outputs, sum(int(is_bad(each).sum()) for each in outputs.values() if each.dtype.kind == "f")
+def _default_folder(card: ModelCard) -> Path:
+    return Path(
+        "artifacts", f"{card.bundle.folder.resolve().name if card.bundle else card.file.stem}-outputs"
     )
-
-
-def _default_folder(model: ModelFile) -> Path:
-    name = model.bundle.folder.resolve().name if model.bundle else model.file.stem
-    return Path("artifacts", f"{name}-outputs")
 
 
 def _names_a_file(output: Path) -> bool:
     return output.suffix.lower() in (".npz", *_PICTURE_OUTPUTS) and not output.is_dir()
 
 
-def _check_output(output: Path | None, files: Sequence[Path]) -> None:
+def _check_output(output: Path | None, count: int, files: Sequence[Path]) -> None:
     if output and _names_a_file(output):
-        if len(files) > 1:
+        if count > 1:
             raise BadInputError(
-                f"{output} is one file, and there are {len(files)} inputs.", "Name a folder with -o."
+                f"{output} is one file, and there are {count} inputs.", "Name a folder with -o."
             )
-        if output.exists() and output.samefile(files[0]):
+        if files and output.exists() and output.samefile(files[0]):
             raise BadInputError(
                 f"{output} is the input, which is not overwritten.", "Choose another name with -o."
             )
@@ -134,26 +106,26 @@ def _check_output(output: Path | None, files: Sequence[Path]) -> None:
         raise BadInputError(f"{output} would add to a bundle.", "Choose another place with -o.")
 
 
-def _written(result: FileResult, picture: Any, output: Path, taken: set[Path]) -> FileResult:
-    """Classes are only shown, unless a file is named. `taken` grows by what is written."""
+def _written(result: FileResult, output: Path, taken: set[Path]) -> FileResult:
+    """What the terminal can show is written only if a file is named. `taken` grows by what is written."""
+    is_drawn = result.boxes is not None or result.mask is not None
     if _names_a_file(output):
         path = output
-        if path.suffix.lower() != ".npz" and picture is None:
+        if path.suffix.lower() != ".npz" and not is_drawn:
             raise BadInputError(
                 f"The outputs for {result.input} hold no boxes or mask to draw.", "Name an .npz file."
             )
-    elif result.classes:
+    elif result.classes or result.entities is not None or result.text is not None:
         return result
     else:
-        suffix = ".outputs.npz" if picture is None else ".drawn.png"
-        names = (
-            f"{result.input.stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in range(1, 2 * MAX_SAMPLES + 2)
-        )
+        stem = result.input.stem if isinstance(result.input, Path) else "text"
+        suffix = ".drawn.png" if is_drawn else ".outputs.npz"
+        names = (f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
         path = next(output / name for name in names if (output / name).resolve() not in taken)
     taken.add(path.resolve())
     with replacing(path) as partial:
         if path.suffix.lower() == ".npz":
             save_arrays(partial, result.outputs)
         else:
-            picture.save(partial)
+            drawn(open_image(Path(result.input)), result).save(partial)
     return dataclasses.replace(result, written=path)

@@ -31,7 +31,7 @@ def read_array_file(
         )
     check_inflation(file)
     arrays = _read(file, names, lambda stream: np.lib.format.read_array(stream, allow_pickle=False))
-    return _split(file, {spec.name: _as_type(file, arrays[spec.name], spec) for spec in inputs}, inputs)
+    return _split(file, {spec.name: as_type(file, arrays[spec.name], spec) for spec in inputs}, inputs)
 
 
 def cannot_feed(file: Path, inputs: Sequence[InputSpec]) -> BadInputError:
@@ -82,7 +82,7 @@ def _keys(file: Path, names: Sequence[str], keys: list[str]) -> dict[str, str]:
     return {name: name for name in names}
 
 
-def _as_type(file: Path, array: np.ndarray, spec: InputSpec) -> np.ndarray:
+def as_type(file: object, array: np.ndarray, spec: InputSpec) -> np.ndarray:
     wanted = np.dtype(spec.dtype)
     if wanted.kind == "O" and array.dtype.kind in "US":
         return array.astype(str)

@@ -12,7 +12,7 @@ import numpy as np
 
 from convert.data.array_files import ARRAY_SUFFIXES, read_array_file
 from convert.data.constants import constants_of
-from convert.data.images import Images, channel_axis, is_image
+from convert.data.images import Images, channel_axis
 from convert.data.samples import Sample, SampleKind, batch_from, distinct, zeros_like
 from convert.data.synthetic import synthetic_samples
 from convert.errors import BadInputError
@@ -23,7 +23,6 @@ from convert.system.folders import files_in
 
 MAX_SAMPLES = 1024
 MAX_INPUT_ELEMENTS = 1 << 28
-_GUESSED = "The images were normalised as for ImageNet. If the model expects otherwise, give .npy samples."
 
 
 class Preprocessor(Protocol):
@@ -124,21 +123,19 @@ class Dataset:
 
 def samples_for(
     recipe: Recipe, inputs: Sequence[InputSpec], integer_ranges: Mapping[str, range]
-) -> tuple[list[Sample], list[str]]:
-    """For a model of which only the inputs are known: the samples, and notes on them."""
+) -> list[Sample]:
+    """For a model of which only the inputs are known."""
     check_input_size(inputs)
     constants = constants_of(recipe.set, inputs)
     fed = [spec for spec in inputs if spec.name not in constants]
     steps = recipe.preprocessing
     images = [Images(steps)] if steps and all(map(channel_axis, fed)) else []
     samples = Dataset(fed, recipe.samples, images, integer_ranges).for_parity()
-    has_images = recipe.samples and any(map(is_image, sample_files(recipe.samples)))
     # In the model's order, which an exporter can depend on.
-    ordered = [
+    return [
         dataclasses.replace(each, feed={spec.name: (each.feed | constants)[spec.name] for spec in inputs})
         for each in samples
     ]
-    return ordered, [_GUESSED] if has_images and not steps and fed[0].dtype != "uint8" else []
 
 
 def sample_files(path: Path, reader: Preprocessor | None = None) -> list[Path]:

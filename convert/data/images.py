@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from convert.data.array_files import cannot_feed
+from convert.data.geometry import fitted_pixels
 from convert.data.samples import SampleKind
 from convert.errors import BadInputError, brief
 from convert.graph.input_spec import InputSpec
@@ -54,22 +56,25 @@ def channel_axis(spec: InputSpec) -> int | None:
 
 
 def image_row(path: Path, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
+    return picture_row(open_image(path), spec, steps)
+
+
+def picture_row(picture: Image.Image, spec: InputSpec, steps: Preprocessing) -> np.ndarray:
     """One row of the input's batch. A uint8 input gets the pixels as they are."""
     axis = channel_axis(spec)
     assert axis is not None
-    image = open_image(path).convert("RGB" if spec.shape[axis] == 3 else "L")
-    size = image_size(spec)
-    resized = image.resize(size, Image.Resampling[steps.interpolation.upper()], window_of(image, size, steps))
-    pixels = np.atleast_3d(np.asarray(resized))
+    is_colour = spec.shape[axis] == 3
+    pixels = fitted_pixels(picture.convert("RGB" if is_colour else "L"), image_size(spec), steps)
     pixels = pixels[..., ::-1] if steps.bgr else pixels
-    if spec.dtype != "uint8":
-        mean, std = np.array(steps.mean), np.array(steps.std)
-        pixels = (
-            (pixels / 255 - mean) / std
-            if spec.shape[axis] == 3
-            else (pixels / 255 - mean.mean()) / std.mean()
-        )
+    mean, std = (np.array(each) if is_colour else np.mean(each) for each in (steps.mean, steps.std))
+    pixels = pixels.round().clip(0, 255) if spec.dtype == "uint8" else (pixels * steps.rescale - mean) / std
     return (pixels.transpose(2, 0, 1) if axis == 1 else pixels).astype(spec.dtype or "float32", order="C")
+
+
+def usual_steps(spec: InputSpec) -> Preprocessing:
+    """ImageNet's, for a model that states none."""
+    side = min(image_size(spec))
+    return Preprocessing(side * 256 // 224, side)
 
 
 def image_size(spec: InputSpec) -> tuple[int, int]:
@@ -78,19 +83,7 @@ def image_size(spec: InputSpec) -> tuple[int, int]:
     return width, height
 
 
-def window_of(
-    image: Image.Image, size: tuple[int, int], steps: Preprocessing
-) -> tuple[float, float, float, float]:
-    """The part of the image that becomes an input of that size."""
-    if steps.stretch:
-        return 0, 0, image.width, image.height
-    width, height = size
-    scale = max(width / image.width, height / image.height) * steps.resize / steps.crop
-    spare_x, spare_y = max(0, image.width - width / scale) / 2, max(0, image.height - height / scale) / 2
-    return spare_x, spare_y, image.width - spare_x, image.height - spare_y
-
-
-def open_image(path: Path) -> Image.Image:
+def open_image(path: Path | BinaryIO) -> Image.Image:
     try:
         with (
             warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
@@ -98,9 +91,14 @@ def open_image(path: Path) -> Image.Image:
         ):
             image = ImageOps.exif_transpose(file)
     except Exception as error:  # Pillow's decoders raise many types
+        name = path if isinstance(path, Path) else "that was given as bytes"
         raise BadInputError(
-            f"Cannot read the image {path}: {brief(error)}.", "Replace or remove it."
+            f"Cannot read the image {name}: {brief(error)}.", "Replace or remove it."
         ) from error
+    return in_eight_bits(image)
+
+
+def in_eight_bits(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow clips 16-bit pixels at 255 where it should scale them.
         return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))

@@ -12,8 +12,13 @@ from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec, Port
 from convert.recipe.types import Recipe
 
 
-def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
-    """A size comes from --input, the model, --batch or the samples, in that order; a batch is else 1."""
+def static_inputs(
+    ports: Sequence[Port], recipe: Recipe, usual: Mapping[str, tuple[int, ...]] | None = None
+) -> list[InputSpec]:
+    """A size comes from --input, the model, --batch, the samples or `usual`, in that order.
+
+    A batch is else 1.
+    """
     stated = {spec.name: spec for spec in recipe.inputs}
     names = [port.name for port in ports]
     if len(names) == 1 and list(stated) == [SOLE_INPUT]:
@@ -37,7 +42,7 @@ def static_inputs(ports: Sequence[Port], recipe: Recipe) -> list[InputSpec]:
             }
     is_open = any(not port.is_static and port.name not in stated for port in ports)
     fed = [name for name in names if name not in recipe.set]
-    seen = _array_shapes(recipe.samples, fed) if is_open and recipe.samples else {}
+    seen = {**(usual or {}), **(_array_shapes(recipe.samples, fed) if is_open and recipe.samples else {})}
     seen |= {name: np.shape(value) for name, value in recipe.set.items()}
     inputs = [
         InputSpec(

@@ -11,7 +11,7 @@ import numpy as np
 from convert.graph.input_spec import InputSpec
 from convert.system.arrays import Arrays
 
-SampleKind = Literal["photograph", "text", "user", "synthetic", "zeros"]
+SampleKind = Literal["photograph", "text", "sound", "user", "synthetic", "zeros"]
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ def _write_and_check(
         write_samples(
             staged, [sample.feed for sample in reference.samples], reference.outputs, reference.selections
         )
+        for name, content in context.original.provenance.files.items():
+            (staged / name).write_text(content, encoding="utf-8")
         write_model(model, file := staged / MODEL)
         with hashing_and_flushing(staged) as files:
             _check_honoured(file, model, context)

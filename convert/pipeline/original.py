@@ -9,6 +9,7 @@ from convert.data.dataset import samples_for
 from convert.data.input_shapes import static_inputs
 from convert.data.integer_ranges import integer_ranges
 from convert.data.samples import Sample
+from convert.data.ultralytics import ultralytics_of
 from convert.errors import BadInputError
 from convert.graph.editable import with_inferred_types
 from convert.graph.precision import precision_of
@@ -26,6 +27,7 @@ from convert.results.manifest import Weights
 from convert.runtime.cpu import RunError
 from convert.runtime.evaluate import Evaluator
 from convert.sources.onnx_file import has_random_weights
+from convert.sources.picture_steps import Transform, with_checked_steps
 from convert.sources.source import Provenance
 from convert.system.arrays import Arrays
 from convert.system.hashing import sha256_of
@@ -63,11 +65,15 @@ def original_of_file(
     model: StoredModel, path: Path, recipe: Recipe, evaluator: Evaluator, given: Sequence[Sample] = ()
 ) -> tuple[Original, list[str]]:
     """`model` is the file's content, and `given` replaces the recipe's samples. Also returns the changes."""
-    inputs = static_inputs(inputs_of(model.proto), recipe)
+    ports = inputs_of(model.proto)
+    yolo = ultralytics_of({entry.key: entry.value for entry in model.proto.metadata_props}, ports)
+    inputs = static_inputs(ports, recipe, yolo.shapes if yolo else None)
+    own = Transform("the file's Ultralytics metadata", yolo.steps(inputs[0])) if yolo else None
+    recipe, checks = with_checked_steps(recipe, inputs, own)
     pinned, precision, cpu = pin_inputs(model, inputs), precision_of(model.proto), evaluator.cpu
     is_made_up = not (given or recipe.samples) and any("int" in (spec.dtype or "") for spec in inputs)
     ranges = integer_ranges(with_inferred_types(pinned.model.proto).graph) if is_made_up else {}
-    samples, notes = (list(given), []) if given else samples_for(recipe, inputs, ranges)
+    samples, notes = list(given) or samples_for(recipe, inputs, ranges), []
     try:
         outputs = evaluator.outputs(pinned.model, samples)
     except RunError as error:
@@ -80,10 +86,12 @@ def original_of_file(
     model = with_static_outputs(pinned.model, traits := traits_of(pinned.model), outputs)
     samples = with_noisy_blank_marked(model, samples, outputs, recipe.tolerances.of(FP32), cpu)
     selections = selections_of(model, traits, samples, cpu)
-    reference = Reference(samples, outputs, traits, recipe.task, selections, path.name)
+    task = recipe.task or (yolo.task if yolo else None)
+    reference = Reference(samples, outputs, traits, task, selections, path.name)
     provenance = Provenance(
-        Weights(path.name, sha256_of(path), has_random_weights(model)), recipe.preprocessing
+        Weights(path.name, sha256_of(path), has_random_weights(model)), recipe.preprocessing, checks=checks
     )
+    provenance = replace(provenance, labels=yolo.labels, head=yolo.head) if yolo else provenance
     original = Original(model, outputs, reference, provenance, notes, trace=trace_of(model, cpu))
     return original.without_inputs(recipe.set), [
         f"{path.name}, opset {opset_of(model.proto)}",

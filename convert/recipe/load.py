@@ -95,8 +95,8 @@ def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[
         values["tolerances"] = Tolerances({**(base or Recipe()).tolerances.stated, **limits})
     else:
         values.pop("tolerances", None)
-    if base and "set" in values:
-        values["set"] = {**base.set, **values["set"]}
+    for key in values.keys() & {"set", "preprocess"} if base else ():
+        values[key] = {**getattr(base, key), **values[key]}
     return values
 
 
@@ -105,8 +105,11 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     values = parse_options({key: value for key, value in options.items() if value is not None}, recipe)
     if values.get("weights", recipe.weights) != recipe.weights:
         values.setdefault("weights_sha256", None)
-        if values["weights"].upper().startswith(("DEFAULT", "IMAGENET", "COCO")):
-            values.setdefault("preprocessing", None)  # torchvision's weights bring their own
+        # A recipe's steps belong to its published weights, and torchvision's weights bring their own.
+        was_published = recipe.weights not in (None, "random") and not is_checkpoint(recipe.weights)
+        is_torchvisions = values["weights"].upper().startswith(("DEFAULT", "IMAGENET", "COCO"))
+        if is_torchvisions or (was_published and values["weights"] != "random"):
+            values.setdefault("preprocessing", None)
     batch = values.get("batch", recipe.batch)
     if "inputs" in values:
         values.setdefault("batch", None)
@@ -132,6 +135,8 @@ def stored_recipe(stored: Mapping[str, Any], keys: Collection[str]) -> Recipe:
         for key, value in stored.items()
         if key in keys and value not in ([], {})
     }
+    if isinstance(steps := table.get("preprocessing"), dict):
+        steps.setdefault("fill", 0)  # an older manifest has none, even where its crop pads the picture
     return with_options(Recipe(str(stored.get("name")), str(stored.get("source"))), table)
 
 

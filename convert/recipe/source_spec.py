@@ -20,7 +20,7 @@ ONNX_FILE = SourceKind(None, suffixes=(".onnx",))
 CALLABLE = SourceKind(None)
 TORCHVISION = SourceKind(PYTORCH, "torchvision_models:open_torchvision", libraries=("torchvision",))
 TRANSFORMERS = SourceKind(
-    PYTORCH, "transformers_models:open_transformers", "hf:", libraries=("torch", "transformers"), extra="hub"
+    PYTORCH, "hf.opening:open_transformers", "hf:", libraries=("torch", "transformers"), extra="hub"
 )
 SAVED_MODEL = SourceKind(TENSORFLOW, "saved_models:from_saved_model")
 _PYTORCH_FILES = (".pt2", ".pt", ".pth", ".ts", ".torchscript", ".ckpt", ".bin", ".safetensors")

@@ -11,13 +11,23 @@ from convert.precision import PRECISIONS, USUAL_FP16_SHARE
 from convert.recipe import values
 from convert.recipe.option import Group, Option, Scope
 from convert.recipe.source_spec import PYTORCH, TENSORFLOW, SourceSpec, parse_source
-from convert.recipe.tables import Preprocessing, Tolerances, parse_preprocessing, parse_tolerances
+from convert.recipe.tables import (
+    Preprocessing,
+    Tolerances,
+    parse_changed_steps,
+    parse_preprocessing,
+    parse_tolerances,
+)
 
 RECIPE_FORMAT = 1
 DEFAULT_OPSET = 17
 REFERENCE_PROVIDER = "migraphx-ref"
 PROVIDERS = ("auto", "cpu", "migraphx", "rocm", "cuda", REFERENCE_PROVIDER)
-TASKS = ("classification", "segmentation", "detection", "features")  # each is a module in convert.tasks
+# Each is a module in convert.tasks.
+TASKS = (
+    *("classification", "segmentation", "detection", "features", "embedding"),
+    *("reranking", "token-classification", "question-answering", "transcription"),
+)
 
 _CONVERT = ("export", "optimize")
 _COMPARE = (*_CONVERT, "validate")
@@ -67,8 +77,11 @@ class Recipe:
     batch: int | None = _input(None, values.count, "--batch N: The batch size.  [default: 1]")
     set: Mapping[str, Any] = _input({}, values.constants, "--set NAME=VALUE: Turn an input into a constant.")
     preprocessing: Preprocessing | None = _input(None, parse_preprocessing)
+    preprocess: Mapping[str, Any] = Group(Scope.MODEL, (*_COMPARE, "run"))(
+        {}, parse_changed_steps, "--preprocess KEY=VALUE: Change a step for pictures, such as mean=0.5."
+    )
     samples: Path | None = _reference(
-        None, values.path, "--samples PATH: Your own images, .npy or .npz files.", also=("bench",)
+        None, values.path, "--samples PATH: Your own pictures, texts, sounds or arrays.", also=("bench",)
     )
     task: str | None = _reference(
         None, values.choice(*TASKS), f"--task TASK: What the outputs are: {', '.join(TASKS)}.", also=("run",)
@@ -127,6 +140,11 @@ class Recipe:
     def source_spec(self) -> SourceSpec:
         return parse_source(self.source)
 
+    def picture_steps(self, own: Preprocessing) -> Preprocessing:
+        """`own` are the source's. The recipe's table replaces them, and --preprocess changes either."""
+        steps = self.preprocessing or own
+        return steps.changed(self.preprocess) if self.preprocess else steps
+
     def to_json(self) -> dict[str, Any]:
         return {"format": RECIPE_FORMAT} | {key: _plain(value) for key, value in vars(self).items()}
 
@@ -157,7 +175,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Tolerances):
         return value.to_json()
     if isinstance(value, Preprocessing):
-        return _plain(vars(value))
+        return _plain(value.to_json())
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     return str(value) if isinstance(value, Path | InputSpec) else value

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from convert.checks.verdict import current_validations
+from convert.checks.verdict import current_validations, preprocessing_failures
 from convert.report.summary import (
     Section,
     basis_of,
     conversion_sections,
     parity_sections,
     placement_section,
+    preprocessing_sections,
     validation_sections,
 )
 from convert.results.batch import JobResult
@@ -65,6 +66,14 @@ def _conversion(name: str, manifest: Manifest) -> Suite:
     ]
     checks += [
         each for entry in current_validations(manifest) for each in _parity(entry.parity, "validation")
+    ]
+    is_waived = not preprocessing_failures(manifest, manifest.recipe.get("allow_warnings") or ())
+    checks += [
+        Check(
+            f"preprocessing of {it.title.lower()}", it.passed, it.lines, it.lines[1], is_waived, it.lines[2:]
+        )
+        for it in preprocessing_sections(manifest)
+        if it.passed is not None
     ]
     seconds = sum(stage.seconds or 0 for stage in manifest.stages if not stage.cached)
     sections, is_random = conversion_sections(manifest), manifest.weights.random

@@ -4,14 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from convert.checks.verdict import current_validations
+from convert.checks.verdict import current_validations, preprocessing_failures
 from convert.graph.input_spec import Port, format_shape
 from convert.results.conversion import ValidationResult
 from convert.results.manifest import GraphRecord, Manifest, Nms, Validation
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult, Live
+from convert.results.serving import PreprocessingCheck
 from convert.results.stages import ENOUGH_TO_HOLD_OUT, Fp16Record, Rewrites
 from convert.system.units import format_bytes, format_share
+from convert.targets.reasons import Hazard
 
 RANDOM_WEIGHTS = "RANDOM: this tests only the conversion, and the model must not be deployed"
 NOT_ON_A_GPU = "not run on an AMD GPU"
@@ -38,6 +40,7 @@ def conversion_sections(manifest: Manifest) -> list[Section]:
     return [
         Section("Model", None, [model, f"{_ports(graph.inputs)} → {_ports(graph.outputs)}"]),
         Section("Weights", None, [RANDOM_WEIGHTS if weights.random else weights.source.partition("@")[0]]),
+        *preprocessing_sections(manifest),
         *_layout(graph.layout_transposes, is_nchw=bool(manifest.recipe.get("nchw"))),
         *_suppression(manifest.nms),
         *_rewrites(graph.rewrites),
@@ -55,6 +58,35 @@ def validation_sections(result: ValidationResult) -> list[Section]:
     lines = [*result.earlier_failures, "A replay cannot undo that. The bundle's report.html has the fix."]
     earlier = [Section("Bundle", False, lines)] if result.earlier_failures else []
     return [*weights, *earlier, *parity_sections(result.parity), *_notes(result.parity.notes)]
+
+
+def preprocessing_sections(manifest: Manifest) -> list[Section]:
+    failures, sections = preprocessing_failures(manifest, manifest.recipe.get("allow_warnings") or ()), []
+    for check in manifest.preprocessing:
+        lines = [check.steps, _comparison(check), *check.notes]
+        if check in failures:
+            own = "Set the steps with --preprocess KEY=VALUE" if check.kind == "picture" else "Feed it arrays"
+            lines.append(
+                f"{own}, or accept the difference with --allow-warning {Hazard.PREPROCESSING_DIFFERS}."
+            )
+        elif not check.passed:
+            lines.append("This does not fail the bundle, because of --allow-warning.")
+        is_judged = check.basis == "library" or not check.passed
+        sections.append(Section(f"{check.kind.capitalize()}s", check.passed if is_judged else None, lines))
+    return sections
+
+
+def _comparison(check: PreprocessingCheck) -> str:
+    origin = {"library": "", "stated": "as stated; ", "assumed": "assumed; "}[check.basis]
+    if check.error is None or check.limit is None:
+        return f"{origin}not compared with {check.library or 'a library'}"
+    figure = {
+        "picture": f"{check.error:.2f} levels of 255 apart (limit {check.limit:g})",
+        "text": f"other tokens for {check.error:.0%} of the texts" if check.error else "the same tokens",
+        "sound": f"error {check.error:.1e} (limit {check.limit:g})",
+    }[check.kind]
+    verb = "differs from" if check.error > check.limit else "checked against"
+    return f"{origin}{verb} {check.library}: {figure}"
 
 
 def parity_sections(parity: ParityResult) -> list[Section]:

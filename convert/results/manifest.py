@@ -9,6 +9,7 @@ from convert.errors import BadInputError
 from convert.graph.input_spec import Port
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
+from convert.results.serving import Head, PreprocessingCheck, SoundSteps, TextSteps
 from convert.results.stages import Fp16Record, Rewrites
 from convert.system.progress import StageRecord
 from convert.version import SCHEMA
@@ -95,6 +96,10 @@ class Manifest:
     target: str
     nms: Nms | None
     labels: list[str] | None = None
+    preprocessing: list[PreprocessingCheck] = field(default_factory=list)
+    text: TextSteps | None = None
+    sound: SoundSteps | None = None
+    head: Head = field(default_factory=Head)
     weights: Weights
     exporter: str | None
     notes: list[str]

@@ -1,7 +1,7 @@
 """Which providers a command runs on. One that was asked for starts, or the command stops."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,9 @@ class Backend:
         }
 
 
+Start = Callable[[Recipe, tuple[str, ...]], Backend]
+
+
 def _for_reference(model: Path, feeds: Sequence[Arrays]) -> dict[str, Any]:
     """The child has nothing to read ONNX with, and MIGraphX does not name its outputs."""
     from convert.graph.skeleton import read_skeleton
@@ -93,7 +96,7 @@ def _for_reference(model: Path, feeds: Sequence[Arrays]) -> dict[str, Any]:
     return {"reference": {"outputs": outputs, "shapes": shapes}}
 
 
-def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
+def choose_backend(settings: Recipe, *, described: bool = False, start: Start | None = None) -> Backend:
     """`auto` takes every AMD provider that is installed, and the CPU only when there is none.
 
     This interpreter's own CPU is taken on trust, and has no facts, unless it is to be `described`.
@@ -106,7 +109,7 @@ def choose_backend(settings: Recipe, *, described: bool = False) -> Backend:
     must_ask = (
         described or settings.runtime or (wanted and is_likely) or settings.provider == REFERENCE_PROVIDER
     )
-    backend = start_providers(settings, wanted) if must_ask else Backend(settings)
+    backend = (start or start_providers)(settings, wanted) if must_ask else Backend(settings)
     if not backend.providers and (settings.require_gpu or (wanted and settings.provider != "auto")):
         raise _not_installed(backend, wanted, "A GPU is required, but the" if settings.require_gpu else "The")
     if not backend.providers and settings.device:

@@ -16,8 +16,8 @@ from convert.system.folders import files_in
 from convert.system.hashing import digest_of, sha256_of
 
 _TOOLS = re.compile(
-    r"(h5py|keras|ml_dtypes|numpy|onnx|pillow|protobuf|safetensors|sentencepiece|tensorflow|tf2onnx|tf_keras"
-    r"|timm|tokenizers|torch|transformers).*\.(dist|egg)-info",
+    r"(h5py|keras|ml_dtypes|numpy|onnx|pillow|protobuf|safetensors|sentence_transformers|sentencepiece"
+    r"|soundfile|soxr|tensorflow|tf2onnx|tf_keras|timm|tokenizers|torch|transformers).*\.(dist|egg)-info",
     re.IGNORECASE,
 )
 # A checkout of one of these can change without a new version.
@@ -37,7 +37,7 @@ def tools() -> str | None:
             return None
     package, code = Path(__file__).parent.parent, hashlib.sha256()
     for path in sorted(package.rglob("*")):
-        if path.suffix in (".py", ".json", ".jpg", ".css"):
+        if path.suffix in (".py", ".json", ".jpg", ".flac", ".css"):
             code.update(path.read_bytes())
     installed = [path.name for entry in sys.path if entry for path in sorted(Path(entry).glob("*-info"))]
     return digest_of(

@@ -10,6 +10,7 @@ from convert.data.samples import Sample
 from convert.graph.input_spec import InputSpec
 from convert.recipe.tables import Preprocessing
 from convert.results.manifest import Nms, Weights
+from convert.results.serving import Head, PreprocessingCheck, SoundSteps, TextSteps
 from convert.system.arrays import Arrays
 
 SEED = 0
@@ -26,6 +27,11 @@ class Provenance:
     nms: Nms | None = None
     channels_last: bool = False  # its graph may then transpose around each convolution
     versions: dict[str, str] = field(default_factory=dict)
+    checks: list[PreprocessingCheck] = field(default_factory=list)
+    text: TextSteps | None = None
+    sound: SoundSteps | None = None
+    head: Head = field(default_factory=Head)
+    files: dict[str, str] = field(default_factory=dict)  # for the bundle: the content of each, by its name
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,17 @@ import colorsys
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from convert.results.run import Box, Found
-from convert.tasks.task import Decoded
+from convert.results.run import Answer, Box, Found
 
 _MASK_OPACITY = 140
 _GOLDEN_RATIO = 0.618  # as a step of hue, it keeps neighbouring classes far apart
 _MOST_IN_LEGEND = 8
 
 
-def drawn(picture: Image.Image, decoded: Decoded, window: Box) -> Image.Image:
+def drawn(picture: Image.Image, decoded: Answer) -> Image.Image:
     canvas = picture.convert("RGB")
-    if decoded.mask is not None:
-        _paint(canvas, decoded.mask, window)
+    if decoded.mask is not None and decoded.mask_box:
+        _paint(canvas, decoded.mask, decoded.mask_box)
     pen, size = ImageDraw.Draw(canvas), max(12, max(canvas.size) // 50)
     font = ImageFont.load_default(size)
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from convert.results.parity import PIXELS, TOP_1
+from convert.results.run import Answer
 from convert.system.arrays import Arrays
 from convert.tasks import classification, segmentation
 from convert.tasks.scores import says_features, says_scores
-from convert.tasks.task import Classes, Decoded, Decoding, Task
+from convert.tasks.task import Classes, Decoding, Task
 
 
 def classes(name: str, outputs: Arrays) -> Classes | None:
@@ -20,7 +21,7 @@ def classes(name: str, outputs: Arrays) -> Classes | None:
     return Classes(-1, TOP_1) if is_scores else None
 
 
-def decode(outputs: Arrays, decoding: Decoding) -> Decoded | None:
+def decode(outputs: Arrays, decoding: Decoding) -> Answer | None:
     planes = segmentation.planes_of(outputs)
     return (segmentation if planes is not None and _is_mask(planes) else classification).decode(
         outputs, decoding
@@ -32,4 +33,5 @@ def _is_mask(planes: np.ndarray) -> bool:
     return 3 != len(planes) < min(planes.shape[1:])
 
 
-TASK = Task(classes, decode, ranked=lambda outputs, by_graph: by_graph)
+_NEEDS = "they are not the usual form of classes, a mask or boxes. Name what they are with --task"
+TASK = Task(classes, decode, lambda outputs, by_graph: by_graph, _NEEDS)

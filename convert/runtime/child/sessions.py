@@ -102,8 +102,10 @@ def plugin_module() -> str | None:
 def open_session(ort: Any, request: dict[str, Any]) -> Any:
     """With the optimisations of a server, unless `basic` asks for only those that precede placement."""
     options = ort.SessionOptions()
-    options.log_severity_level = 0  # no other source of the placement is in every release
-    options.logid = request["log_id"]
+    options.log_severity_level = 0 if "log_id" in request else 3  # the verbose log names every node's place
+    options.logid = request.get("log_id", "")
+    if request.get("profile"):
+        options.enable_profiling, options.profile_file_prefix = True, request["profile"]
     if request.get("basic"):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     version = tuple(int(part) for part in re.findall(r"\d+", ort.__version__)[:2])

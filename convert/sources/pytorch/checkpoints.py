@@ -67,14 +67,14 @@ def fetch_from_torchvision(weights: Any) -> Path:
     return path
 
 
-def fetch_from_hub(reference: str) -> Path:
-    if cached := pinned_file(reference, _HUB_FILE):
+def fetch_from_hub(reference: str, name: str = _HUB_FILE) -> Path:
+    if cached := pinned_file(reference, name):
         return cached
     model = find_on_hub(reference, (_HUB_FILE,), _ALTERNATIVES)
     try:
-        return model.download(_HUB_FILE)
+        return model.download(name)
     except Exception as error:
-        raise cannot_fetch(f"{_HUB_FILE} of {reference}", error, _ALTERNATIVES) from error
+        raise cannot_fetch(f"{name} of {reference}", error, _ALTERNATIVES) from error
 
 
 def weights_on_hub(recipe: Recipe) -> list[str]:

@@ -13,19 +13,7 @@ from torchvision.ops import clip_boxes_to_image
 
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
-from convert.recipe.tables import Preprocessing
 from convert.results.manifest import Nms
-
-
-def detector_preprocessing(name: str) -> Preprocessing:
-    """A detector's weights do not state it: the model's own first step, which is cut off, does."""
-    with torch.device("meta"):
-        model = detection.__dict__[name](weights_backbone=None)
-    steps = model.transform
-    side = steps.min_size[-1]
-    if not is_one_stage(model):
-        return Preprocessing(side, side, mean=(0.0,), std=(1.0,), stretch=True)
-    return Preprocessing(side, side, mean=tuple(steps.image_mean), std=tuple(steps.image_std), stretch=True)
 
 
 def is_one_stage(model: torch.nn.Module) -> bool:

@@ -11,7 +11,7 @@ from convert.recipe.tables import Preprocessing
 
 FRAMES = ("image1", "image2")
 FRAME_SIZE = (384, 512)
-FRAME_STEPS = Preprocessing(FRAME_SIZE[0], FRAME_SIZE[0], mean=(0.5,), std=(0.5,), stretch=True)
+FRAME_STEPS = Preprocessing(FRAME_SIZE[0], FRAME_SIZE[0], mean=(0.5,), std=(0.5,), mode="stretch")
 _MOTION = (3, 7)
 
 

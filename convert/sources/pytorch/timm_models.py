@@ -1,5 +1,6 @@
 """`timm:NAME`, with the input size and the normalisation of its weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import timm
@@ -14,6 +15,7 @@ from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources.model_files import checked_hash
+from convert.sources.picture_steps import CHECKPOINT, Transform, checked_steps
 from convert.sources.pytorch import checkpoints
 from convert.sources.pytorch.exportable import Exportable
 from convert.sources.pytorch.random_weights import condition, seeded
@@ -30,10 +32,12 @@ def open_timm(recipe: Recipe) -> Source:
         fix = did_you_mean(name, {*timm.list_models(), *timm.list_pretrained()}) or "See timm.list_models()."
         raise BadInputError(f"timm has no model {name!r}.", fix)
     channels, height, width = published.input_size
-    steps = recipe.preprocessing or Preprocessing(
-        int(height / published.crop_pct), height, published.interpolation, published.mean, published.std
+    own = transform_of(published)
+    is_published = recipe.weights in (None, "DEFAULT", "random")
+    steps, check = checked_steps(recipe, own if is_published else replace(own, doubt=CHECKPOINT))
+    size = (
+        (steps.crop, steps.crop) if recipe.preprocessing or "crop" in recipe.preprocess else (height, width)
     )
-    size = (steps.crop, steps.crop) if recipe.preprocessing else (height, width)
     inputs = _inputs(recipe, recipe.arguments.get("in_chans", channels), size)
     samples = Dataset(inputs, recipe.samples, [Images(steps)]).for_parity()
     with seeded():
@@ -52,8 +56,22 @@ def open_timm(recipe: Recipe) -> Source:
         else checkpoints.weights_on_hub(recipe)
     )
     return model.as_source(
-        samples, Provenance(weights, steps, _labels(recipe, module)), task=task, origins=origins
+        samples,
+        Provenance(weights, steps, _labels(recipe, module), checks=[check]),
+        task=task,
+        origins=origins,
     )
+
+
+def transform_of(published: Any) -> Transform:
+    keys = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
+    library = timm.data.create_transform(**{key: getattr(published, key) for key in keys})
+    height, mean, std = published.input_size[1], tuple(published.mean), tuple(published.std)
+    mode = published.crop_mode if published.crop_mode in ("squash", "border") else "crop"
+    fill = tuple(float(round(255 * each)) for each in mean) if mode == "border" else (0.0,)
+    resize = int(height / published.crop_pct)
+    steps = Preprocessing(resize, height, published.interpolation, mean, std, mode, fill=fill)
+    return Transform("timm's transform", steps, lambda picture: library(picture).numpy())
 
 
 def _labels(recipe: Recipe, module: Any) -> list[str] | None:

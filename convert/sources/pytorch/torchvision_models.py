@@ -17,12 +17,14 @@ from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources.model_files import checked_hash
+from convert.sources.picture_steps import checked_steps
 from convert.sources.pytorch import checkpoints
 from convert.sources.pytorch.default_init import DefaultsPutOff, draw_remaining_defaults
-from convert.sources.pytorch.detectors import OneStage, TwoStage, detector_preprocessing, is_one_stage
+from convert.sources.pytorch.detectors import OneStage, TwoStage, is_one_stage
 from convert.sources.pytorch.exportable import Exportable
-from convert.sources.pytorch.optical_flow import FRAME_SIZE, FRAME_STEPS, FRAMES, FinalFlow, in_motion
+from convert.sources.pytorch.optical_flow import FRAME_SIZE, FRAMES, FinalFlow, in_motion
 from convert.sources.pytorch.random_weights import batch_norms_of, condition, seeded
+from convert.sources.pytorch.torchvision_transforms import transform_of
 from convert.sources.source import RANDOM_WEIGHTS, Provenance, Source
 
 _INCEPTION_FAMILY = ("inception_v3", "googlenet")
@@ -44,8 +46,8 @@ def model_tasks() -> dict[str, str]:
 def open_torchvision(recipe: Recipe) -> Source:
     name, task = recipe.source, _task_of(recipe.source)
     published = _published_weights(name, recipe.weights)
-    own_steps = _preprocessing(name, task, published)
-    steps = recipe.preprocessing or own_steps
+    own = transform_of(recipe, task, published)
+    steps, check = checked_steps(recipe, own)
     inputs = _inputs(recipe, task, steps)
     samples = _samples(inputs, steps, recipe.samples)
 
@@ -56,7 +58,7 @@ def open_torchvision(recipe: Recipe) -> Source:
             module, weights = _with_published_weights(recipe, published)
         elif recipe.weights == "random":
             module, weights = _build(recipe, arguments), RANDOM_WEIGHTS
-            _condition(module, task, own_steps)
+            _condition(module, task, own.steps)
         else:
             module, weights = _with_checkpoint(recipe, arguments)
             if name in _INCEPTION_FAMILY and "transform_input" not in recipe.arguments:
@@ -68,7 +70,7 @@ def open_torchvision(recipe: Recipe) -> Source:
     module = _as_exported(module, task, inputs[0])
     model = Exportable(module, inputs, by_keyword=False, outputs=recipe.outputs)
     nms = module.suppression if isinstance(module, OneStage) else None
-    provenance = Provenance(weights, steps, _labels(recipe, published), nms)
+    provenance = Provenance(weights, steps, _labels(recipe, published), nms, checks=[check])
     origins = (
         [str(checkpoints.torchvision_file(published))] if published else checkpoints.weights_on_hub(recipe)
     )
@@ -133,19 +135,6 @@ def _published_weights(name: str, stated: str | None) -> Any:
         f"{name} has no weights called {wanted!r}.",
         did_you_mean(wanted, [*members, "random"])
         or f"Use {', '.join(members)}, hf:ORG/NAME, a file, or random.",
-    )
-
-
-def _preprocessing(name: str, task: str, published: Any) -> Preprocessing:
-    if task == "detection":
-        return detector_preprocessing(name)
-    if task == _FLOW:
-        return FRAME_STEPS
-    transform = (published or models.get_model_weights(name).DEFAULT).transforms()
-    resize = transform.resize_size[0]
-    crop = getattr(transform, "crop_size", [resize])[0]
-    return Preprocessing(
-        resize, crop, transform.interpolation.value, tuple(transform.mean), tuple(transform.std)
     )
 
 

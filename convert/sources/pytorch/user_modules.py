@@ -12,6 +12,7 @@ from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources import user_code
+from convert.sources.picture_steps import with_checked_steps
 from convert.sources.pytorch.checkpoints import load_strictly, open_checkpoint, weights_on_hub
 from convert.sources.pytorch.embeddings import embedding_ranges
 from convert.sources.pytorch.exportable import Exportable
@@ -43,8 +44,9 @@ def open_module(
     ):
         module.float()
     check_input_size(inputs)
-    samples, notes = samples_for(recipe, inputs, {} if recipe.samples else embedding_ranges(model, inputs))
-    notes += ["The model's half-precision weights were converted to FP32 for the parity check."] * is_half
+    recipe, checks = with_checked_steps(recipe, inputs)
+    samples = samples_for(recipe, inputs, {} if recipe.samples else embedding_ranges(model, inputs))
+    notes = ["The model's half-precision weights were converted to FP32 for the parity check."] * is_half
     if recipe.weights == "random":
         weights = RANDOM_WEIGHTS
         with seeded():
@@ -53,7 +55,7 @@ def open_module(
             condition(module, lambda: model.calibrate(samples))
     return model.as_source(
         samples,
-        Provenance(weights, recipe.preprocessing),
+        Provenance(weights, recipe.preprocessing, checks=checks),
         task=None,
         origins=weights_on_hub(recipe),
         notes=notes,

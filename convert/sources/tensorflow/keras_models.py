@@ -6,6 +6,7 @@ import socket
 import sys
 import zipfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ import h5py
 import keras
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
+from convert.data.geometry import fitted_pixels
 from convert.data.input_shapes import static_inputs
 from convert.errors import BadInputError, brief, did_you_mean
 from convert.graph.input_spec import Port
@@ -24,13 +27,14 @@ from convert.results.manifest import Weights
 from convert.sources import user_code
 from convert.sources.hub import ANSWER_SECONDS, cannot_fetch
 from convert.sources.model_files import checked_hash, has_own_weights, untrusted
+from convert.sources.picture_steps import CHECKPOINT, Transform, measured_colours
 from convert.sources.source import RANDOM_WEIGHTS, SEED
 from convert.sources.tensorflow.keras_random import condition
 from convert.sources.tensorflow.model import LoadedModel, from_function, port_of
 from convert.system.arrays import Arrays
 
 _CODE_LAYER = re.compile(r'"class_name": *"(Lambda|TFSMLayer|TorchModuleWrapper)"')
-_CHANNELS = 3
+_NO_RESIZING = "Keras states how to normalise a picture, but not how to scale it, so that was assumed."
 
 
 def from_application(recipe: Recipe) -> LoadedModel:
@@ -61,7 +65,8 @@ def from_application(recipe: Recipe) -> LoadedModel:
     model = _from_network(
         network, recipe, weights, sole_input=recipe.inputs[0].name if recipe.inputs else "input"
     )
-    model.preprocessing = _preprocessing(sys.modules[known[name].__module__], model.inputs[0].shape[1])
+    own = _transform(sys.modules[known[name].__module__], model.inputs[0].shape[1])
+    model.transform = own if is_published or recipe.weights == "random" else replace(own, doubt=CHECKPOINT)
     return model
 
 
@@ -194,12 +199,11 @@ def _config_of(path: Path) -> str:
         return str(file.attrs.get("model_config", ""))
 
 
-def _preprocessing(family: Any, side: int) -> Preprocessing:
-    """Read off the family's own function, by what it makes of black and of each pure colour."""
-    black, *colours = family.preprocess_input(
-        np.vstack([np.zeros(_CHANNELS), 255 * np.eye(_CHANNELS)])[None, None]
-    )[0, 0]
-    gains = np.array(colours) - black
-    std = 1 / gains.sum(axis=0)
-    mean, std = (tuple(float(f"{each:.7g}") + 0.0 for each in side) for side in (-black * std, std))
-    return Preprocessing(side * 256 // 224, side, "bilinear", mean, std, bgr=bool(gains[0, 2]))
+def _transform(family: Any, side: int) -> Transform:
+    steps = Preprocessing(side * 256 // 224, side)
+
+    def apply(picture: Image.Image) -> np.ndarray:
+        pixels = fitted_pixels(picture, (side, side), steps).astype(np.float32)
+        return family.preprocess_input(pixels[None])[0].transpose(2, 0, 1)
+
+    return Transform("Keras's preprocess_input", measured_colours(steps, apply), apply, _NO_RESIZING)

@@ -11,9 +11,9 @@ import tensorflow as tf
 from convert.data.synthetic import lengths_by_name
 from convert.errors import BadInputError, brief
 from convert.graph.input_spec import InputSpec, Port
-from convert.recipe.tables import Preprocessing
 from convert.results.manifest import Weights
 from convert.sources.named_outputs import named_outputs
+from convert.sources.picture_steps import Transform
 from convert.sources.tensorflow.conversion import function_to_onnx
 from convert.system.arrays import Arrays
 
@@ -28,7 +28,7 @@ class LoadedModel:
     run: Callable[[Arrays], Arrays]
     # Is given the samples, on which random weights are calibrated.
     prepare: Callable[[Sequence[Arrays]], Weights]
-    preprocessing: Preprocessing | None = None
+    transform: Transform | None = None
     task: str | None = None
     integer_ranges: Mapping[str, range] = field(default_factory=dict)
     owner: object = None  # a traced function holds its variables only weakly

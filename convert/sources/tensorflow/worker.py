@@ -16,6 +16,7 @@ from convert.graph.input_spec import InputSpec
 from convert.graph.signature import set_shape
 from convert.recipe.source_spec import SAVED_MODEL
 from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.sources.picture_steps import with_checked_steps
 from convert.sources.source import Provenance, Source
 from convert.system.arrays import Arrays
 
@@ -44,16 +45,16 @@ def convert_and_run(recipe: Recipe, path: Path) -> tuple[Source, list[Arrays]] |
         return None
     moved = _moved(recipe, model)
     inputs = [_channels_first(spec) if spec.name in moved else spec for spec in model.inputs]
-    steps = recipe.preprocessing or model.preprocessing
-    samples, notes = samples_for(
-        dataclasses.replace(recipe, preprocessing=steps), inputs, model.integer_ranges
-    )
+    recipe, checks = with_checked_steps(recipe, inputs, model.transform)
+    samples = samples_for(recipe, inputs, model.integer_ranges)
     feeds = [own_feed(recipe, model, sample.feed) for sample in samples]
     versions = {name: importlib.metadata.version(name) for name in ("keras", "tf2onnx")}
-    provenance = Provenance(model.prepare(feeds), steps, channels_last=True, versions=versions)
+    provenance = Provenance(
+        model.prepare(feeds), recipe.preprocessing, channels_last=True, versions=versions, checks=checks
+    )
     # Before it is run: a graph that reads or writes files has no ONNX form, and stops here.
     _write(model.export(recipe.opset or DEFAULT_OPSET, moved), inputs, path)
-    source = Source(framework_name(), provenance, inputs, model.task, samples, list, {}, (), notes)
+    source = Source(framework_name(), provenance, inputs, model.task, samples, list, {}, ())
     return source, list(map(model.run, feeds))
 
 

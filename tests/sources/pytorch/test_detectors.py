@@ -6,8 +6,9 @@ import convert
 from convert.graph.input_spec import InputSpec
 from convert.recipe.load import find_recipe, with_options
 from convert.sources.opening import open_source
-from convert.sources.pytorch.detectors import OneStage, detector_preprocessing
+from convert.sources.pytorch.detectors import OneStage
 from convert.sources.pytorch.random_weights import condition, seeded
+from convert.sources.pytorch.torchvision_transforms import detector_transform
 from convert.tasks.nms import suppressed
 
 SSDLITE, RETINANET = "ssdlite320_mobilenet_v3_large", "retinanet_resnet50_fpn"
@@ -21,7 +22,7 @@ def test_the_recorded_nms_gives_torchvisions_own_detections(name, side):
         images = torch.rand(2, 3, side, side)
         condition(model, lambda: model(images), bare_head=True)
         want = model(images[:1])[0]
-        steps, cut = detector_preprocessing(name), OneStage(model, InputSpec("input", (1, 3, side, side)))
+        steps, cut = detector_transform(name).steps, OneStage(model, InputSpec("input", (1, 3, side, side)))
         mean, std = (torch.tensor(each)[:, None, None] for each in (steps.mean, steps.std))
         outputs = cut((images[:1] - mean) / std)
     boxes, scores = outputs["boxes"][0], outputs["scores"][0]
@@ -34,7 +35,7 @@ def test_the_recorded_nms_gives_torchvisions_own_detections(name, side):
 @pytest.mark.parametrize("name", [SSDLITE, RETINANET])
 def test_a_recipe_agrees_with_the_model(name):
     recipe = find_recipe(name)
-    assert recipe.preprocessing == detector_preprocessing(name)
+    assert recipe.preprocessing == detector_transform(name).steps
     assert recipe.weights == models.get_model_weights(name).DEFAULT.name
 
 
@@ -58,9 +59,9 @@ def test_a_two_stage_detector_exports_and_the_audit_fails_it(workdir):
 
 
 def test_rtdetr_with_random_weights_needs_no_download(monkeypatch):
-    from convert.sources.pytorch import transformers_models
+    from convert.sources.pytorch.hf import loading
 
-    monkeypatch.delattr(transformers_models, "find_on_hub")
+    monkeypatch.delattr(loading, "find_on_hub")
     source = open_source(
         with_options(find_recipe("rtdetr"), {"weights": "random", "inputs": ["pixel_values:1x3x160x160"]}),
         None,
