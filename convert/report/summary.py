@@ -64,6 +64,8 @@ def preprocessing_sections(manifest: Manifest) -> list[Section]:
     failures, sections = preprocessing_failures(manifest, manifest.recipe.get("allow_warnings") or ()), []
     for check in manifest.preprocessing:
         lines = [check.steps, _comparison(check), *check.notes]
+        if check.padding_error is not None and not check.notes:
+            lines.append(f"padding moves the outputs by {check.padding_error:.1e} of their scale")
         if check in failures:
             own = "Set the steps with --preprocess KEY=VALUE" if check.kind == "picture" else "Feed it arrays"
             lines.append(

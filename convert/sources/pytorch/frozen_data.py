@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 _READS = frozenset(
     {
@@ -42,6 +43,7 @@ class FrozenData(torch.overrides.TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor], places: list[str]) -> None:
         super().__init__()
         self._places = places
+        self._results = WeakIdKeyDictionary()
         self._follows = {_traced(each).unique(): _VALUES for each in inputs}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -55,11 +57,20 @@ class FrozenData(torch.overrides.TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         if writes and args and torch.is_tensor(args[0]) and self._follows_any(args[1:]):
-            # The trace does not show that a write to a view changes the whole.
-            whole = args[0] if args[0]._base is None else args[0]._base
-            if not isinstance(whole, torch.nn.Parameter):
-                self._follows[_traced(whole).unique()] = self._follows_any([whole]) | _VALUES
+            self._note_write(args[0])
+        if torch.is_tensor(result):
+            self._results[result] = None
         return result
+
+    def _note_write(self, target: torch.Tensor) -> None:
+        """The trace does not show that a write to a view changes the whole, and its other views."""
+        whole = target if target._base is None else target._base
+        views = [each for each in self._results if each is whole or each._base is whole]
+        # A Linear layer's result is a view of a tensor that the trace has not seen, and must not be asked of.
+        for each in (
+            [] if isinstance(whole, torch.nn.Parameter) else [*views, *[whole] * (not whole.requires_grad)]
+        ):
+            self._follows[_traced(each).unique()] = self._follows_any([each]) | _VALUES
 
     def _follows_any(self, arguments: Sequence[Any]) -> int:
         found = 0

@@ -27,8 +27,10 @@ FREEZE = [
     "x = x / x.data.abs().max().clamp(min=20)",
     "y = torch.zeros(1, 16); y[:, :8] = x[:, :8]; x = x / 255 if y.max() > 20 else x",
     "y = torch.zeros(1, 16); y[0].copy_(x[0]); x = x / 255 if y.max() > 20 else x",
+    "y = super().forward(torch.ones(1, 2, 16)); y[0, 0] = x[0, :10]; x = x / 255 if y.max() > 20 else x",
 ]
 HARMLESS = [
+    "y = super().forward(x[None]); y[x[None, :, :10] > 1] = 0; x = x + y.sum()",
     "x = torch.as_tensor(x) * torch.as_tensor([x.shape[1] > 8]) * self.bias.data[0]",
     "x = x * 2 if x.shape[1] > 8 and len(x) == 1 and int(x.numel()) else x",
     "x = x * 2 if torch.ones_like(x).sum() > 3 and self.bias.abs().max().item() < 9 else x",

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from convert.sources.pytorch.hf.sounds import ctc_of, sounds_of
 from convert.sources.pytorch.hf.texts import texts_of
 from convert.sources.pytorch.random_weights import condition, seeded
 from convert.sources.source import Provenance, Source
+from convert.system.arrays import Arrays
 
 # By the end of the architecture's name; the first that fits.
 _TASKS = {
@@ -80,7 +82,9 @@ def open_transformers(recipe: Recipe) -> Source:
     provenance = Provenance(weights, labels=labels or None, head=head)
     for each in modalities:
         padded = each.padded if len(modalities) == 1 else None
-        check = with_padding_measured(each.check, padded, model.run) if padded else each.check
+        check = (
+            with_padding_measured(each.check, padded, partial(_run_on_these, model)) if padded else each.check
+        )
         provenance = replace(
             provenance,
             preprocessing=each.pictures or provenance.preprocessing,
@@ -132,6 +136,12 @@ def _does_without(model: Exportable, absent: Sequence[torch.Tensor], sample: Sam
     return sound == model.output_names
 
 
+def _run_on_these(model: Exportable, feed: Arrays) -> Arrays:
+    """The feed may lack an optional input."""
+    inputs = [spec for spec in model.inputs if spec.name in feed]
+    return Exportable(model.model, inputs, by_keyword=True, outputs=model.outputs).run(feed)
+
+
 def _head_of(config: Any, task: str | None) -> tuple[list[str], Head]:
     names = {} if task in ("features", "embedding") else config.id2label or {}
     labels = [str(names.get(index, index)) for index in range(max(names, default=-1) + 1)]
@@ -145,7 +155,10 @@ def _head_of(config: Any, task: str | None) -> tuple[list[str], Head]:
 def _with_stated_shapes(inputs: list[InputSpec], recipe: Recipe) -> list[InputSpec]:
     by_name = {spec.name: spec for spec in inputs}
     for stated in recipe.inputs:
-        own = inputs[0] if stated.name == SOLE_INPUT and len(inputs) == 1 else by_name.get(stated.name)
+        is_sole = (
+            stated.name == SOLE_INPUT and len(by_name.keys() - {"attention_mask", "token_type_ids"}) == 1
+        )
+        own = inputs[0] if is_sole else by_name.get(stated.name)
         if own is None:
             fix = did_you_mean(stated.name, by_name) or f"Its inputs are {', '.join(by_name)}."
             raise BadInputError(f"{recipe.source} has no input {stated.name!r}.", fix)

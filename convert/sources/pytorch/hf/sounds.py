@@ -18,6 +18,7 @@ from convert.graph.input_spec import InputSpec
 from convert.results.serving import Head, PreprocessingCheck, SoundSteps
 from convert.sources.pytorch.hf.loading import Repository
 from convert.sources.pytorch.hf.modality import Modality, Padded, batch_of, stated_length
+from convert.sources.pytorch.hf.sound_masks import ignore_padding
 from convert.system.arrays import Arrays
 
 DEFAULT_SECONDS = 10
@@ -31,30 +32,29 @@ def sounds_of(repository: Repository, module: Any) -> Modality:
     accepted, name = inspect.signature(module.forward).parameters, module.main_input_name
     steps, tables = steps_of(library)
 
-    def extract(wave: np.ndarray) -> Arrays:
+    def alone(wave: np.ndarray) -> Arrays:
         features = library(wave, sampling_rate=steps.rate, return_tensors="np")
-        return {key: np.asarray(value[0]) for key, value in features.items() if key in accepted}
+        return {key: np.asarray(value[0]) for key, value in features.items() if key in (name, _MASK)}
 
-    full, half = (extract(np.sin(np.arange(steps.longest // part, dtype=np.float32))) for part in (1, 2))
+    def extract(wave: np.ndarray) -> Arrays:
+        return {_MASK: np.ones(len((row := alone(wave))[name]), np.int64), **row}
+
+    full, half = (alone(np.sin(np.arange(steps.longest // part, dtype=np.float32))) for part in (1, 2))
     if name not in full:
         cause = f"The feature extractor of {recipe.source} does not give the model's input, {name}."
         raise BadInputError(cause, "Save the model's own feature extractor beside it.")
     is_fixed, usual = full[name].shape == half[name].shape, len(full[name])
-    length = usual if is_fixed else stated_length(recipe, list(full)) or usual
+    length = usual if is_fixed else stated_length(recipe, [name, _MASK]) or usual
     steps = replace(steps, longest=_longest(steps, length, usual))
-    # A model that was trained without a mask must not get one, and a fixed spectrogram needs none.
-    names = [name, *[_MASK] * (_MASK in full and not is_fixed)]
-    inputs = [
-        InputSpec(
-            key, (batch_of(recipe), length, *full[key].shape[1:]), "int64" if key == _MASK else "float32"
-        )
-        for key in names
-    ]
+    inputs = [InputSpec(name, (batch_of(recipe), length, *full[name].shape[1:]), "float32")]
+    if _MASK in accepted and not is_fixed:  # the library pads a fixed spectrogram too
+        inputs.append(InputSpec(_MASK, inputs[0].shape[:2], "int64"))
+        ignore_padding(module)
     sounds, speech = Sounds(steps, extract), read_sound(SPEECH[0], steps).wave
     speech = speech[: max(1, steps.longest * 3 // 4)]
     what = f"{len(speech) / steps.rate:.1f} s of speech padded to {steps.longest / steps.rate:g} s"
-    bare = {spec.name: extract(speech)[spec.name].astype(spec.dtype) for spec in inputs}
-    padded = None if is_fixed else Padded(what, sounds.padded(bare, inputs), bare)
+    bare = {it.name: row.astype(it.dtype) for it in inputs if (row := alone(speech).get(it.name)) is not None}
+    padded = None if is_fixed else Padded(what, sounds.padded(extract(speech), inputs), bare)
     check = PreprocessingCheck("sound", _described(steps), "library", type(library).__name__)
     if tables is None and full[name].ndim > 1:
         note = "Its features cannot be recorded, so the bundle takes only arrays."
