@@ -8,6 +8,7 @@ from PIL import Image
 from convert.recipe.tables import Preprocessing
 
 Size = tuple[int, int]  # width and height
+_Neighbours = list[tuple[np.ndarray, np.ndarray]]
 _MOST_WASTE = 16  # times the input's area: of a longer picture, only the part that is kept is scaled
 
 
@@ -79,17 +80,30 @@ def _scaled_part(
     image: Image.Image, fit: Fit, kept: tuple[int, int, int, int], steps: Preprocessing
 ) -> np.ndarray:
     if not steps.antialias:
-        rows = _interpolated(np.atleast_3d(np.asarray(image)), fit.scaled[1], range(kept[1], kept[3]))
-        return _interpolated(rows.swapaxes(0, 1), fit.scaled[0], range(kept[0], kept[2])).swapaxes(0, 1)
+        pixels = np.atleast_3d(np.asarray(image))
+        across = _neighbours(image.width, fit.scaled[0], range(kept[0], kept[2]))
+        down = _neighbours(image.height, fit.scaled[1], range(kept[1], kept[3]))
+        return (_in_fixed_point if steps.mode == "letterbox" else _in_floats)(pixels, across, down)
     resampling = Image.Resampling[steps.interpolation.upper()]
     if np.prod(fit.scaled) <= _MOST_WASTE * np.prod(fit.size):
         return np.asarray(image.resize(fit.scaled, resampling).crop(kept))
     return np.asarray(image.resize((kept[2] - kept[0], kept[3] - kept[1]), resampling, fit.unscaled(kept)))
 
 
-def _interpolated(values: np.ndarray, length: int, kept: range) -> np.ndarray:
-    """Along the first axis, between the two nearest pixels, as OpenCV does. Pillow always antialiases."""
-    places = ((np.array(kept) + 0.5) * len(values) / length - 0.5).clip(0, len(values) - 1)
-    low = places.astype(int)
-    share = (places - low)[:, None, None]
-    return values[low] * (1 - share) + values[np.minimum(low + 1, len(values) - 1)] * share
+def _neighbours(have: int, length: int, kept: range) -> _Neighbours:
+    """The two nearest pixels along one side, each with its weight. Pillow always antialiases."""
+    places = ((np.array(kept) + 0.5) * have / length - 0.5).astype(np.float32)
+    low, share = np.floor(places).astype(int), (places % 1)[:, None]
+    return [(low.clip(0, have - 1), 1 - share), ((low + 1).clip(0, have - 1), share)]
+
+
+def _in_floats(pixels: np.ndarray, across: _Neighbours, down: _Neighbours) -> np.ndarray:
+    rows = np.add(*(pixels[at] * share[:, None] for at, share in down))
+    return np.add(*(rows[:, at] * share for at, share in across))
+
+
+def _in_fixed_point(pixels: np.ndarray, across: _Neighbours, down: _Neighbours) -> np.ndarray:
+    """To the last bit as OpenCV scales, with which the detectors that letterbox are run."""
+    across, down = ([(at, np.rint(it * 2048).astype(int)) for at, it in side] for side in (across, down))
+    rows = ((np.add(*(pixels[at][:, x] * it for x, it in across)), weight) for at, weight in down)
+    return (np.add(*(((row >> 4) * weight[:, None]) >> 16 for row, weight in rows)) + 2) >> 2

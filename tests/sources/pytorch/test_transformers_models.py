@@ -7,46 +7,14 @@ import torch
 import transformers
 
 import convert
-
-WORDS = [
-    "[PAD]",
-    "[UNK]",
-    "[CLS]",
-    "[SEP]",
-    "[MASK]",
-    "the",
-    "of",
-    "which",
-    "film",
-    "is",
-    "slow",
-    "to",
-    "night",
-    "water",
-    "and",
-    "from",
-    "rain",
-    "river",
-    "was",
-]
-SIZES = {
-    "hidden_size": 16,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-    "intermediate_size": 32,
-    "initializer_range": 0.3,
-}
+from tests.serving import tiny_models
+from tests.serving.tiny_models import SIZES, WORDS
 
 
 @pytest.fixture(scope="module")
 def bert(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bert")
-    torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=len(WORDS), max_position_embeddings=32, num_labels=3, **SIZES)
-    transformers.BertForSequenceClassification(config).save_pretrained(folder)
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained(
-        folder
-    )
+    tiny_models.bert(folder, "BertForSequenceClassification", num_labels=3, initializer_range=0.3)
     return folder
 
 
@@ -82,7 +50,7 @@ def test_own_text_and_length(bert, workdir):
 
 def test_a_vision_model_gets_its_processors_size_and_normalisation(workdir):
     torch.manual_seed(0)
-    config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=5, **SIZES)
+    config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=5, initializer_range=0.3, **SIZES)
     transformers.ViTForImageClassification(config).save_pretrained("vit")
     transformers.ViTImageProcessor(size=32, image_mean=[0.1, 0.2, 0.3]).save_pretrained("vit")
     result = convert.export("hf:./vit", weights="random", simplify=False)
