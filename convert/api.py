@@ -175,13 +175,16 @@ def bench(
     progress: Progress | None = None,
     **options: Any,
 ) -> list[BenchResult]:
-    """Time bundles or ONNX files on each provider and, with `framework`, a bundle's source too."""
+    """Time bundles or ONNX files on each provider and, with `framework`, a bundle's source too.
+
+    There is one result for each graph.
+    """
     from convert.commands.bench import Bench, Effort, bench_backends
     from convert.recipe.load import settings_from
 
     settings = settings_from(options)
     timer = Bench(settings, bench_backends(settings, providers), Effort(runs, warmup, seconds), framework)
-    return [timer.measure(_text(model), Timeline(progress)) for model in models]
+    return [each for model in models for each in timer.measure(_text(model), Timeline(progress))]
 
 
 @_command

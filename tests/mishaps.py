@@ -64,7 +64,7 @@ def in_fork(work, *arguments):
 
 def whole_bundle():
     assert (PLACE / "report.html").read_text().endswith("</html>\n")
-    return sha256_of(Bundle(PLACE).model)
+    return sha256_of(Bundle(PLACE).graphs[0].model)
 
 
 def main(mishap, steps, source, old):

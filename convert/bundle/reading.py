@@ -13,7 +13,7 @@ from convert.bundle import layout
 from convert.errors import BadInputError, ConvertError
 from convert.recipe.load import stored_recipe
 from convert.recipe.types import Recipe
-from convert.results.manifest import Manifest
+from convert.results.manifest import GraphRecord, Manifest
 from convert.system.arrays import Arrays, load_arrays, load_numbered
 from convert.system.hashing import sha256_of
 
@@ -25,8 +25,8 @@ class Bundle:
     @staticmethod
     def at(path: Path) -> "Bundle | None":
         """None for a bare ONNX file. A bundle's own model stands for the bundle."""
-        if path.name == layout.MODEL and layout.is_bundle(path.parent):
-            return Bundle(path.parent)
+        if folder := layout.bundle_of(path):
+            return Bundle(folder)
         return Bundle(path) if (path / layout.MANIFEST).exists() else None
 
     @cached_property
@@ -47,10 +47,8 @@ class Bundle:
     def files(self) -> dict[str, Path]:
         """Those that the manifest lists, once each has been checked against its hash."""
         recorded = self.manifest.files
-        paths = {
-            name: self.folder / name
-            for name in sorted({self.manifest.graph.model, layout.INPUTS, layout.REFERENCE, *recorded})
-        }
+        needed = (name for graph in self.graphs for name in graph.needed_files)
+        paths = {name: self.folder / name for name in sorted({*needed, *recorded})}
         for name, path in paths.items():
             is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts
             with suppress(OSError, ValueError):
@@ -67,34 +65,20 @@ class Bundle:
             )
         return paths
 
-    @property
-    def model(self) -> Path:
-        return self.files[self.manifest.graph.model]
-
     @cached_property
-    def feeds(self) -> list[Arrays]:
-        stacked = load_arrays(self.files[layout.INPUTS])
-        if any(len(array) != len(self.manifest.graph.parity.samples) for array in stacked.values()):
-            cause = (
-                f"The bundle {self.folder} is damaged: its manifest does not list the samples that it holds."
-            )
-            raise BadInputError(cause, "Export it again.")
-        return [
-            dict(zip(stacked, map(np.asarray, rows), strict=True))
-            for rows in zip(*stacked.values(), strict=True)
-        ]
+    def graphs(self) -> list["BundledGraph"]:
+        return [BundledGraph(self, record) for record in self.manifest.graphs]
 
-    @cached_property
-    def reference(self) -> list[Arrays]:
-        return load_numbered(self.files[layout.REFERENCE], len(self.feeds))
+    def graphs_at(self, path: Path) -> list["BundledGraph"]:
+        """The one whose file the path names, and else all of them."""
+        return [it for it in self.graphs if self.folder / it.record.model == path] or self.graphs
 
-    @cached_property
-    def selections(self) -> list[Arrays]:
-        return (
-            load_numbered(self.files[layout.SELECTIONS], len(self.feeds))
-            if layout.SELECTIONS in self.files
-            else []
-        )
+    def graph_at(self, path: Path) -> "BundledGraph":
+        """For a command that takes one graph."""
+        if (graphs := self.graphs_at(path))[1:]:
+            fix = f"Name one of their files, such as {self.folder / graphs[0].record.model}"
+            raise BadInputError(f"The bundle {self.folder} holds {len(graphs)} graphs.", fix)
+        return graphs[0]
 
     @property
     def fingerprint(self) -> str | None:
@@ -106,3 +90,47 @@ class Bundle:
 
     def recipe(self, keys: Collection[str]) -> Recipe:
         return stored_recipe(self.manifest.recipe, keys)
+
+
+@dataclass(frozen=True)
+class BundledGraph:
+    bundle: Bundle
+    record: GraphRecord
+
+    @property
+    def model(self) -> Path:
+        return self.bundle.files[self.record.model]
+
+    @property
+    def further_samples(self) -> list[dict[str, Any]]:
+        """As the manifest lists them."""
+        parity = self.record.parity.on_cpu or self.record.parity
+        return parity.further.samples if parity.further else []
+
+    @property
+    def needed_files(self) -> list[str]:
+        prefixes = ["", *[layout.FURTHER] * bool(self.further_samples)]
+        kinds = (prefix + kind for prefix in prefixes for kind in (layout.INPUTS, layout.REFERENCE))
+        return [self.record.model, *(layout.arrays_file(self.record.model, kind) for kind in kinds)]
+
+    @property
+    def feeds(self) -> list[Arrays]:
+        stacked = load_arrays(self.bundle.files[layout.arrays_file(self.record.model, layout.INPUTS)])
+        if any(len(array) != len(self.record.parity.samples) for array in stacked.values()):
+            raise self._damaged()
+        return [
+            dict(zip(stacked, map(np.asarray, rows), strict=True))
+            for rows in zip(*stacked.values(), strict=True)
+        ]
+
+    def numbered(self, kind: str, count: int) -> list[Arrays]:
+        """The arrays of each sample in one of its other files. Empty where it has no such file."""
+        file = self.bundle.files.get(layout.arrays_file(self.record.model, kind))
+        try:
+            return load_numbered(file, count) if file else []
+        except IndexError:
+            raise self._damaged() from None
+
+    def _damaged(self) -> BadInputError:
+        cause = "its manifest does not list the samples that it holds"
+        return BadInputError(f"The bundle {self.bundle.folder} is damaged: {cause}.", "Export it again.")

@@ -23,6 +23,7 @@ from convert.system.processes import scratch_folder
 _DESKTOP_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
 Json = dict[str, Any]
+Checked = tuple[Sequence[Arrays], Sequence[Arrays], Sequence[Arrays]]  # feeds, outputs and selections
 Render = Callable[[Manifest], str]
 
 
@@ -69,14 +70,17 @@ def amend(folder: Path, change: Callable[[Bundle], Json], render: Render) -> Non
             (staged / name).replace(folder / name)
 
 
-def write_samples(
-    staged: Path, feeds: Sequence[Arrays], reference: Sequence[Arrays], selections: Sequence[Arrays] = ()
-) -> None:
-    """Inputs are stacked by name, as --samples reads them. Outputs can differ in shape, so each has a key."""
-    save_arrays(staged / layout.INPUTS, {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]})
-    save_numbered(staged / layout.REFERENCE, reference)
-    if selections:
-        save_numbered(staged / layout.SELECTIONS, selections)
+def write_samples(staged: Path, model: str, checked: Checked, further: Checked | None) -> None:
+    """Inputs are stacked by name, as --samples reads them. Other arrays can differ in shape."""
+    feeds, compress = checked[0], model != layout.MODEL
+    stacked = {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}
+    save_arrays(staged / layout.arrays_file(model, layout.INPUTS), stacked, compress=compress)
+    kinds = layout.INPUTS, layout.REFERENCE, layout.SELECTIONS
+    files = [*zip(kinds[1:], checked[1:], strict=True)]
+    files += zip((layout.FURTHER + kind for kind in kinds), further or (), strict=False)
+    for kind, samples in files:
+        if samples:
+            save_numbered(staged / layout.arrays_file(model, kind), samples, compress=compress)
 
 
 def write_manifest(staged: Path, stored: Json, render: Render) -> Json:

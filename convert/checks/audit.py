@@ -1,14 +1,15 @@
 """Audit a file: read it, predict its placement, and judge that."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from convert.bundle.layout import model_file
 from convert.checks.placement import placement_failures, summarise
+from convert.graph.input_spec import InputSpec, Port
 from convert.graph.skeleton import read_skeleton
 from convert.placement.predict import predict
-from convert.recipe.types import Recipe
+from convert.recipe.types import OPEN_BATCH_ROWS, Recipe
 from convert.results.placement import AuditResult, Prediction
 from convert.targets.reasons import Hazard
 from convert.targets.registry import TARGETS, Target
@@ -23,6 +24,24 @@ def audit_targets(
         yield judged(
             predict(skeleton, file, target, settings.inputs, rewritten=rewritten), path, target, settings
         )
+
+
+def with_each_batch(found: AuditResult, inputs: Sequence[Port], target: Target) -> AuditResult:
+    """MIGraphX compiles an open batch for the size that it is fed, and many faults depend on the sizes."""
+    warnings = dict.fromkeys(found.warnings)
+    for rows in (1, OPEN_BATCH_ROWS):
+        shapes = {it.name: tuple(n if isinstance(n, int) else rows for n in it.shape or ()) for it in inputs}
+        sized = Recipe(inputs=tuple(InputSpec(*each) for each in shapes.items()))
+        (pinned,) = audit_targets(found.model, [target], sized, rewritten=True)
+        if pinned.outcome == "fails" and found.outcome != "fails":
+            return pinned
+        known = {(each.code, each.node) for each in warnings}
+        warnings |= {
+            it: None
+            for it in pinned.warnings
+            if it.changes_results and it.node and (it.code, it.node) not in known
+        }
+    return dataclasses.replace(found, warnings=tuple(warnings))
 
 
 def judged(prediction: Prediction, path: str | Path, target: Target, settings: Recipe) -> AuditResult:

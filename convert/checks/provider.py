@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.checks.checker import Checker, Comparison, parity_result
+from convert.checks.further import Further, only_differences
 from convert.checks.live_audit import placement_of_run
 from convert.checks.placement import off_gpu_failures
 from convert.data.samples import Sample
@@ -15,6 +16,7 @@ from convert.precision import PRECISIONS
 from convert.recipe.tables import Tolerances
 from convert.results.parity import Basis, Diagnosis, ParityFailure, ParityResult
 from convert.results.placement import AuditResult
+from convert.runtime.child_process import ChildResult
 from convert.runtime.cpu import RunError
 from convert.runtime.execution import Waiting, execute
 from convert.runtime.providers import Backend, with_idle_gpu_notes
@@ -44,23 +46,28 @@ class ProviderCheck:
     checker: Checker
     backend: Backend
     waiting: Waiting
+    further: Further | None = None
 
     @property
     def described(self) -> str:
         return f"{self.backend.name}, in {self.backend.software}"
 
     def beside(self, on_cpu: ParityResult) -> ParityResult:
-        there = with_idle_gpu_notes(
-            dataclasses.replace(_on_provider(self, on_cpu), on_cpu=on_cpu), self.backend
-        )
+        feeds = [each.feed for each in self.checker.reference.samples]
+        there = _on_provider(self, on_cpu, execute(self.backend, self.file, feeds, waiting=self.waiting))
+        if self.further and on_cpu.further and there.passed:
+            answer = self.further.execute(self.backend, self.file, self.waiting)
+            check = dataclasses.replace(self, checker=self.further.checker(self.checker))
+            there = there.and_further(only_differences(_compared(check, on_cpu.further, answer)))
+        there = with_idle_gpu_notes(dataclasses.replace(there, on_cpu=on_cpu), self.backend)
         # A provider may leave nodes to the CPU, which hides FP16 overflow: its pass alone is not enough.
         return (
             there if on_cpu.passed else dataclasses.replace(there, passed=False, diagnosis=on_cpu.diagnosis)
         )
 
 
-def _on_provider(check: ProviderCheck, on_cpu: ParityResult) -> ParityResult:
-    model, file, checker, backend = check.model, check.file, check.checker, check.backend
+def _compared(check: ProviderCheck, on_cpu: ParityResult, answer: ChildResult) -> ParityResult:
+    model, checker, backend = check.model, check.checker, check.backend
 
     def run_variant(variant: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
         answer = execute(backend, variant.save(), [each.feed for each in samples], waiting=check.waiting)
@@ -68,7 +75,6 @@ def _on_provider(check: ProviderCheck, on_cpu: ParityResult) -> ParityResult:
             raise RunError(answer.error)
         return answer.outputs
 
-    answer = execute(backend, file, [each.feed for each in checker.reference.samples], waiting=check.waiting)
     is_coarse = backend.is_reference and on_cpu.fp16_emulated
     if answer.error:
         detail = f"The {backend.name} provider failed: {answer.error}"
@@ -87,9 +93,13 @@ def _on_provider(check: ProviderCheck, on_cpu: ParityResult) -> ParityResult:
         checker, comparison, backend.name, basis, blamed if comparison.differences else None
     )
     facts = {key: answer.facts.get(key) for key in ("options", "load_seconds", "compiled_before")}
-    result = dataclasses.replace(
+    return dataclasses.replace(
         result, runtime=backend.to_json() | facts, notes=[*result.notes, *[_COARSE] * is_coarse]
     )
+
+
+def _on_provider(check: ProviderCheck, on_cpu: ParityResult, answer: ChildResult) -> ParityResult:
+    file, backend, result = check.file, check.backend, _compared(check, on_cpu, answer)
     if not backend.providers or (answer.error and not answer.placement):
         return result
     audit = placement_of_run(file, backend, dataclasses.replace(answer, error=None), check.waiting)

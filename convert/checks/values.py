@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from convert.checks.audit import audit_targets, judged
+from convert.checks.audit import audit_targets, judged, with_each_batch
 from convert.data.samples import Sample
 from convert.graph.editable import from_editable, present, to_editable
+from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
 from convert.parity.integers import bounded_integers, peak_of
@@ -38,6 +39,8 @@ def audit_with_values(
     kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
     measured = _value_warnings(model, found, target, samples, formulas=file is not None)
     found = dataclasses.replace(found, warnings=(*kept, *measured))
+    if recipe.dynamic_batch:
+        found = with_each_batch(found, inputs_of(model.proto), target)
     return judged(found, found.model, target, recipe)
 
 

@@ -3,18 +3,22 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from convert.checks.placement import placement_failures
+from convert.graph.input_spec import BATCH
 from convert.recipe.types import Recipe
 from convert.results.manifest import Manifest, Validation
 from convert.results.parity import ParityResult
 from convert.results.serving import PreprocessingCheck
+from convert.results.sizes import PaddingCheck
 from convert.targets.reasons import Hazard
 
 
 def failed_checks(manifest: Manifest) -> list[str]:
+    allowed = manifest.recipe.get("allow_warnings") or ()
     failed = {
         "placement": manifest.is_placement_gated and not all(each.audit.passed for each in manifest.graphs),
         "parity": not all(each.parity.passed for each in manifest.graphs),
-        "preprocessing": bool(preprocessing_failures(manifest, manifest.recipe.get("allow_warnings") or ())),
+        "preprocessing": bool(preprocessing_failures(manifest, allowed)),
+        "padding": bool(padding_failures(manifest, allowed)),
         "validation": not all(each.passed for each in current_validations(manifest)),
     }
     return [name for name, has_failed in failed.items() if has_failed]
@@ -26,6 +30,18 @@ def preprocessing_failures(manifest: Manifest, allowed: Collection[str]) -> list
         if Hazard.PREPROCESSING_DIFFERS in allowed
         else [it for it in manifest.preprocessing if not it.passed]
     )
+
+
+def padding_failures(manifest: Manifest, allowed: Collection[str]) -> list[PaddingCheck]:
+    return [
+        it
+        for it in (manifest.sizes.checks if manifest.sizes else ())
+        if it.changes and hazard_of(it) not in allowed
+    ]
+
+
+def hazard_of(check: PaddingCheck) -> Hazard:
+    return Hazard.ROWS_LEAK if check.axis == BATCH else Hazard.PADDING_CHANGES_RESULTS
 
 
 def current_validations(manifest: Manifest) -> list[Validation]:
@@ -59,16 +75,16 @@ def _is_as_strict(later: Validation, earlier: Validation) -> bool:
 
 def failures_at_export(manifest: Manifest, settings: Recipe) -> list[str]:
     """What a replay cannot undo. The placement is judged again, with the allowances of the `settings`."""
-    graph = manifest.graph
-    placement = placement_failures(graph.audit, settings.allow_cpu, settings.allow_warnings)
-    return [
+    lines = [
         *(
             f"Its placement failed on {graph.audit.target}: {line}"
-            for line in placement
+            for graph in manifest.worst_first
+            for line in placement_failures(graph.audit, settings.allow_cpu, settings.allow_warnings)
             if settings.placement_gate
         ),
         *(
             f"Its parity failed: {each.code}: {each.detail}"
+            for graph in manifest.worst_first
             for run in graph.parity.runs
             for each in run.failures
         ),
@@ -76,7 +92,12 @@ def failures_at_export(manifest: Manifest, settings: Recipe) -> list[str]:
             f"Its steps for a {each.kind} are not those of {each.library}."
             for each in preprocessing_failures(manifest, settings.allow_warnings)
         ),
+        *(
+            f"Padding its {each.axis} from {each.real} to {each.padded} changes {each.changes[0]}."
+            for each in padding_failures(manifest, settings.allow_warnings)
+        ),
     ]
+    return list(dict.fromkeys(lines))
 
 
 def parity_runs(manifest: Manifest) -> list[ParityResult]:

@@ -51,8 +51,9 @@ def command(
         for model in models:
             with out.catching([model]):  # one bad file must not stop the rest
                 with quietly(out.verbose) as progress:
-                    results.append(bench.measure(model, Timeline(progress)))
-                out.add(results[-1])
+                    results += (measured := bench.measure(model, Timeline(progress)))
+                for each in measured:
+                    out.add(each)
         if results and form == "markdown" and not out.as_json:
             click.echo(bench_markdown(results), nl=False)
         elif results and not out.as_json:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convert.bundle.layout import MODEL, is_bundle, model_file
+from convert.bundle.layout import bundle_of
 from convert.checks.audit import audit_targets
 from convert.checks.placement import check_warning_codes
 from convert.errors import BadInputError
@@ -30,7 +30,7 @@ def predictor(
     check_warning_codes(settings.allow_warnings)
 
     def audits_of(model: str) -> list[AuditResult]:
-        if not (folder := _bundle_at(model)):
+        if not (folder := bundle_of(Path(model))):
             return list(audit_targets(model, chosen, settings))
         from convert.checks.bundle_audit import (
             audit_bundle,  # a bare file does not wait for the manifest's types
@@ -41,16 +41,10 @@ def predictor(
     return audits_of
 
 
-def _bundle_at(model: str) -> Path | None:
-    """The bundle that a folder, or a model within one, stands for."""
-    file = model_file(Path(model))
-    return file.parent if file.name == MODEL and is_bundle(file.parent) else None
-
-
 def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResult]:
     """Starts the provider."""
     from convert.bundle.reading import Bundle
-    from convert.checks.bundle_audit import with_allowances
+    from convert.checks.bundle_audit import graph_files, with_allowances, worst_of
     from convert.checks.live_audit import audit_live
     from convert.runtime.providers import AMD_PROVIDERS, choose_backend
 
@@ -70,11 +64,12 @@ def observer(options: Mapping[str, Any]) -> Callable[[str, Timeline], AuditResul
     backend = choose_backend(dataclasses.replace(settings, require_gpu=True))
 
     def observe(model: str, timeline: Timeline) -> AuditResult:
-        own = (
-            with_allowances(backend.settings, Bundle(folder))
-            if (folder := _bundle_at(model))
-            else backend.settings
+        if not (folder := bundle_of(Path(model))):
+            return audit_live(model, backend, timeline)
+        own = dataclasses.replace(
+            backend, settings=with_allowances(backend.settings, bundle := Bundle(folder))
         )
-        return audit_live(model, dataclasses.replace(backend, settings=own), timeline)
+        files = graph_files(bundle, model).items()
+        return worst_of({name: audit_live(file, own, timeline) for name, (file, _) in files}, model)
 
     return observe

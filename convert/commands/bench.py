@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from convert.bundle.reading import Bundle
+from convert.bundle.reading import Bundle, BundledGraph
 from convert.data.dataset import samples_for
 from convert.data.input_shapes import static_inputs
 from convert.data.integer_ranges import integer_ranges
+from convert.data.padding import cycled
 from convert.errors import BadInputError, ConvertError
+from convert.graph.input_spec import BATCH
 from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of
 from convert.graph.skeleton import read_skeleton
@@ -56,15 +58,24 @@ class Bench:
     with_framework: bool
     first: BenchResult | None = None
 
-    def measure(self, path: str, timeline: Timeline) -> BenchResult:
-        file = bundle.model if (bundle := Bundle.at(Path(path))) else Path(path)
+    def measure(self, path: str, timeline: Timeline) -> list[BenchResult]:
+        """One result for each graph."""
+        if not (bundle := Bundle.at(Path(path))):
+            return [self._measured(path, None, timeline)]
+        graphs = bundle.graphs_at(Path(path))
+        return [self._measured(str(it.model) if graphs[1:] else path, it, timeline) for it in graphs]
+
+    def _measured(self, path: str, graph: BundledGraph | None, timeline: Timeline) -> BenchResult:
+        file, bundle = (graph.model, graph.bundle) if graph else (Path(path), None)
         proto = read_skeleton(file).model
         inputs = static_inputs(inputs_of(proto), self.settings)
         feed = (
-            bundle.feeds[0]
-            if bundle
+            graph.feeds[0]
+            if graph
             else samples_for(self.settings, inputs, integer_ranges(proto.graph))[0].feed
         )
+        if bundle and (sizes := bundle.manifest.sizes) and sizes.has_open_batch:
+            feed = cycled(feed, sizes.inputs, {BATCH: self.settings.batch or 1})
         batch = next((spec.shape[0] for spec in inputs if len(spec.shape) > 1), 1)
         precision = precision_of(proto).name
         notes: list[str] = []
@@ -82,7 +93,9 @@ class Bench:
             notes.append(
                 "MIGraphX's reference kernels are not made for speed: their time says nothing of a GPU."
             )
-        if self.with_framework and bundle and bundle.manifest.exporter:
+        if self.with_framework and bundle and bundle.manifest.generation:
+            notes.append("The source framework was not timed, since it has no such graphs.")
+        elif self.with_framework and bundle and bundle.manifest.exporter:
             try:
                 timings += self._in_framework(bundle, feed, batch, timeline)
             except ConvertError as error:

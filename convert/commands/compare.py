@@ -1,7 +1,6 @@
 """`validate --against`: compare two ONNX files, or two bundles."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from convert.bundle.layout import model_file
-from convert.bundle.reading import Bundle
+from convert.bundle.reading import Bundle, BundledGraph
 from convert.checks.checker import Checker, check_on_cpu
 from convert.checks.diagnosis import diagnose_pair
+from convert.checks.provider import ProviderCheck
 from convert.checks.signature import check_same_inputs, with_signature_checked
 from convert.commands.validate import samples_of, with_provider
 from convert.data.samples import Sample, batch_from, distinct
@@ -22,7 +22,7 @@ from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel
 from convert.parity.traits import traits_of
 from convert.passes.pin import pin_inputs
-from convert.pipeline.original import original_of_file
+from convert.pipeline.onnx_originals import OnnxFile
 from convert.recipe.load import with_options
 from convert.recipe.types import Recipe
 from convert.results.conversion import ValidationResult
@@ -56,7 +56,8 @@ class _Pair:
 
     def run(self, recipe: Recipe, samples: Sequence[Sample]) -> _Run:
         """Raises BadInputError when the reference does not run, and RunError when the model does not."""
-        original, _ = original_of_file(self.other, self.other_path, recipe, self.evaluator, samples)
+        file = OnnxFile(self.other, self.other_path, recipe, self.evaluator)
+        original, _ = file.original(*file.opened(samples))
         shapes = {port.name: port.as_spec() for port in inputs_of(original.model.proto)}
         model = pin_inputs(self.model, [shapes[port.name] for port in inputs_of(self.model.proto)]).model
         # Either file may be the one that draws.
@@ -73,7 +74,7 @@ def validate_pair(
 ) -> ValidationResult:
     bundles = list(filter(None, map(_intact_bundle, (against, path))))
     path, against = model_file(path), model_file(against)
-    tasks = (each.recipe(["task"]).task for each in bundles)
+    tasks = (each.bundle.recipe(["task"]).task for each in bundles)
     recipe = with_options(Recipe(path.stem, str(path), task=next(filter(None, tasks), None)), options)
     evaluator = Evaluator(cpu_beside(backend := choose_backend(recipe)))
     with scratch_folder() as scratch:
@@ -94,21 +95,26 @@ def validate_pair(
         if run.on_cpu.passed and not recipe.batch and not recipe.set:
             run = _with_several_rows(pair, recipe, run)
         on_cpu = with_signature_checked(run.on_cpu, model.proto, other.proto)
-        parity = with_provider(on_cpu, run.model, path, run.checker, backend, Timeline(progress))
+        timeline = Timeline(progress)
+        parity = with_provider(
+            on_cpu, ProviderCheck(run.model, path, run.checker, backend, timeline.waiting), timeline
+        )
         if parity is not on_cpu:
             parity = replace(parity, notes=list(dict.fromkeys([*on_cpu.notes, *parity.notes])))
         return ValidationResult(parity.passed, path, has_random_weights(model), _with_notes(parity, *notes))
 
 
-def _intact_bundle(path: Path) -> Bundle | None:
+def _intact_bundle(path: Path) -> BundledGraph | None:
     """A model that has been edited in its bundle's folder is compared as any other file."""
-    with suppress(BadInputError):
-        if (bundle := Bundle.at(path)) and bundle.files:
-            return bundle
-    return None
+    try:
+        if not (bundle := Bundle.at(path)) or not bundle.files:
+            return None
+    except BadInputError:
+        return None
+    return bundle.graph_at(path)
 
 
-def _held_samples(bundles: Sequence[Bundle], ports: Sequence[Port]) -> list[Sample]:
+def _held_samples(bundles: Sequence[BundledGraph], ports: Sequence[Port]) -> list[Sample]:
     """Those of both bundles. Where one has real ones, the other's synthetic ones would only add noise."""
     found = [
         sample

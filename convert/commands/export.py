@@ -74,9 +74,9 @@ def carry_out(plan: Plan, progress: Progress | None = None) -> ConversionResult:
 def _from_cache(cache: Cache, key: str, plan: Plan, timeline: Timeline) -> ConversionResult | None:
     if (stored := cache.fetch(key)) is None:
         return None
-    graph = (manifest := Manifest.from_json(stored)).graph
-    shapes = [port.shape or () for port in graph.inputs]
-    folder = folder_for(plan.recipe, graph.precision, shapes, random=manifest.weights.random)
+    graphs = (manifest := Manifest.from_json(stored)).graphs
+    shapes = [port.shape or () for graph in graphs for port in graph.inputs]
+    folder = folder_for(plan.recipe, manifest.precision, shapes, random=manifest.weights.random)
     check_destination(folder)
     with staging_folder(folder) as staged:
         # Another run may have replaced the entry in between.
@@ -87,6 +87,6 @@ def _from_cache(cache: Cache, key: str, plan: Plan, timeline: Timeline) -> Conve
             manifest,
             recipe=manifest.recipe | plan.recipe.within(Scope.MACHINE, Scope.OUTPUT),
             stages=timeline.stages,
-            graphs=[replace(graph, parity=with_idle_gpu_notes(graph.parity, plan.backend))],
+            graphs=[replace(it, parity=with_idle_gpu_notes(it.parity, plan.backend)) for it in graphs],
         )
         return publish_bundle(staged, manifest, folder)

@@ -1,6 +1,6 @@
 """`validate BUNDLE`: replay a bundle, and record the result in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,14 +8,16 @@ from typing import Any
 
 import msgspec
 
-from convert.bundle.reading import Bundle
+from convert.bundle.layout import FURTHER, INPUTS, REFERENCE, SELECTIONS
+from convert.bundle.reading import Bundle, BundledGraph
 from convert.bundle.writing import amend
 from convert.checks.checker import Checker, check_on_cpu
+from convert.checks.further import Further, Graphs
 from convert.checks.provider import ProviderCheck
 from convert.checks.verdict import failures_at_export, standing
 from convert.data.samples import Sample
 from convert.errors import BadInputError
-from convert.graph.store import StoredModel, load_model
+from convert.graph.store import load_model
 from convert.parity.measure import Reference
 from convert.parity.traits import traits_of
 from convert.recipe.load import with_options
@@ -28,6 +30,7 @@ from convert.runtime.evaluate import Evaluator
 from convert.runtime.exact_kernels import has_inexact_kernels
 from convert.runtime.providers import Backend, choose_backend, with_idle_gpu_notes
 from convert.sources.onnx_file import check_file_loads
+from convert.system.arrays import Arrays
 from convert.system.processes import scratch_folder
 from convert.system.progress import Progress, Timeline
 from convert.version import __version__
@@ -51,25 +54,17 @@ def validate_bundle(
             "A bundle is replayed on its own inputs.", "To use others, compare two files with --against."
         )
     bundle = Bundle(folder)
-    file, stored, samples = bundle.model, bundle.manifest.graph.parity, samples_of(bundle)
+    files = {each.record.name: each.model for each in bundle.graphs}
     recipe = with_options(bundle.recipe(_STORED_SETTINGS), options)
-    cpu = cpu_beside(backend := choose_backend(recipe))
+    backend, timeline = choose_backend(recipe), Timeline(progress)
     with scratch_folder() as scratch:
-        check_file_loads(model := load_model(file, scratch), file, cpu)
-        name = f"{stored.reference}, as stored"
-        reference = Reference(
-            samples, bundle.reference, traits_of(model), recipe.task, bundle.selections, name
-        )
-        checker = Checker(reference, recipe.tolerances, Evaluator(cpu))
-        on_cpu = check_on_cpu(model, checker, lambda _: _REPLAY)
-        if not on_cpu.passed and has_inexact_kernels(model.proto):
-            # An earlier release took the reference from the CPU provider's own kernels.
-            plain = replace(checker, evaluator=Evaluator(cpu, exact=False))
-            on_cpu = max(on_cpu, check_on_cpu(model, plain, lambda _: _REPLAY), key=lambda each: each.passed)
-        parity = with_provider(on_cpu, model, file, checker, backend, Timeline(progress))
+        graphs = {name: (load_model(file, scratch), file) for name, file in files.items()}
+        results = [(it, _replayed(it, graphs, backend, timeline)) for it in bundle.graphs]
+    results.sort(key=lambda each: each[1].badness, reverse=True)
+    worst, parity = results[0]
     allowances = Allowances(recipe.tolerances.agreement, recipe.allow_cpu, recipe.placement_gate)
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    entry = Validation(now, __version__, parity.passed, parity, allowances)
+    entry = Validation(now, __version__, parity.passed, parity, allowances, worst.record.name)
     notes = [
         f"The validation of {each.time} on {each.parity.provider} failed, at a limit of "
         f"{each.parity.tolerance:g}. That stands until one as strict passes there."
@@ -80,29 +75,52 @@ def validate_bundle(
         notes.append(f"The result is not added to the bundle: {problem}.")
     earlier, is_random = tuple(failures_at_export(bundle.manifest, recipe)), bundle.manifest.weights.random
     parity = replace(parity, notes=[*parity.notes, *notes])
+    each = {graph.record.name: result for graph, result in results} if results[1:] else {}
     return ValidationResult(
-        parity.passed and not earlier, file, is_random, parity, record and not problem, earlier
+        parity.passed and not earlier, worst.model, is_random, parity, record and not problem, earlier, each
     )
 
 
-def samples_of(bundle: Bundle) -> list[Sample]:
+def _replayed(graph: BundledGraph, graphs: Graphs, backend: Backend, timeline: Timeline) -> ParityResult:
+    recipe, cpu, stored = backend.settings, cpu_beside(backend), graph.record.parity
+    model, file = graphs[graph.record.name]
+    check_file_loads(model, file, cpu)
+    arrays = (graph.numbered(kind, len(stored.samples)) for kind in (REFERENCE, SELECTIONS))
+    name = f"{stored.reference}, as stored"
+    reference = Reference(samples_of(graph), next(arrays), traits_of(model), recipe.task, next(arrays), name)
+    checker = Checker(reference, recipe.tolerances, Evaluator(cpu))
+    on_cpu = check_on_cpu(model, checker, lambda _: _REPLAY)
+    if not on_cpu.passed and has_inexact_kernels(model.proto):
+        # An earlier release took the reference from the CPU provider's own kernels.
+        plain = replace(checker, evaluator=Evaluator(cpu, exact=False))
+        on_cpu = max(on_cpu, check_on_cpu(model, plain, lambda _: _REPLAY), key=lambda each: each.passed)
+    further = None
+    if listed := graph.further_samples:
+        feeds, *rest = (
+            graph.numbered(FURTHER + kind, len(listed)) for kind in (INPUTS, REFERENCE, SELECTIONS)
+        )
+        more = reference.with_samples(_samples(listed, feeds), *rest)
+        further = Further(more, graph.bundle.manifest.generation, graphs)
+        on_cpu = on_cpu.and_further(further.on_cpu(model, checker))
+    return with_provider(
+        on_cpu, ProviderCheck(model, file, checker, backend, timeline.waiting, further), timeline
+    )
+
+
+def samples_of(graph: BundledGraph) -> list[Sample]:
+    return _samples(graph.record.parity.samples, graph.feeds)
+
+
+def _samples(listed: Sequence[Mapping[str, Any]], feeds: Sequence[Arrays]) -> list[Sample]:
     return [
         Sample(each["name"], each["kind"], feed, each.get("nan_only", False))
-        for each, feed in zip(bundle.manifest.graph.parity.samples, bundle.feeds, strict=True)
+        for each, feed in zip(listed, feeds, strict=True)
     ]
 
 
-def with_provider(
-    on_cpu: ParityResult,
-    model: StoredModel,
-    file: Path,
-    checker: Checker,
-    backend: Backend,
-    timeline: Timeline,
-) -> ParityResult:
-    if backend.is_own_cpu:
-        return with_idle_gpu_notes(on_cpu, backend)
-    check = ProviderCheck(model, file, checker, backend, timeline.waiting)
+def with_provider(on_cpu: ParityResult, check: ProviderCheck, timeline: Timeline) -> ParityResult:
+    if check.backend.is_own_cpu:
+        return with_idle_gpu_notes(on_cpu, check.backend)
     with timeline.stage("provider") as changes:
         parity = check.beside(on_cpu)
         changes.append(check.described)

@@ -9,7 +9,7 @@ from typing import IO, TypeVar
 import numpy as np
 
 from convert.errors import BadInputError, brief, did_you_mean
-from convert.graph.input_spec import InputSpec, format_shape
+from convert.graph.input_spec import BATCH, InputSpec, format_shape
 from convert.system.archives import check_inflation
 from convert.system.arrays import Arrays
 
@@ -29,9 +29,29 @@ def read_array_file(
             f"for the input {spec}.",
             "Give a part of them.",
         )
+    arrays = read_arrays(file, inputs)
+    return _split(file, _at_these_sizes(arrays, inputs) if any(it.axes for it in inputs) else arrays, inputs)
+
+
+def read_arrays(file: Path, inputs: Sequence[InputSpec]) -> Arrays:
     check_inflation(file)
+    names = [spec.name for spec in inputs]
     arrays = _read(file, names, lambda stream: np.lib.format.read_array(stream, allow_pickle=False))
-    return _split(file, {spec.name: as_type(file, arrays[spec.name], spec) for spec in inputs}, inputs)
+    return {spec.name: as_type(file, arrays[spec.name], spec) for spec in inputs}
+
+
+def _at_these_sizes(arrays: Arrays, inputs: Sequence[InputSpec]) -> Arrays:
+    """Along an axis that varies, an array is cut or repeated. Batches of any size become rows."""
+    are_rows = all(spec.axes[:1] == (BATCH,) for spec in inputs)
+    fitted = {}
+    for spec in inputs:
+        array, rank = arrays[spec.name], len(spec.shape)
+        for at, axis in enumerate(spec.axes):
+            if axis and array.size and array.ndim >= rank - at and not (are_rows and axis == BATCH):
+                array = array.take(np.arange(spec.shape[at]), at - rank, mode="wrap")
+        is_stack = are_rows and array.ndim == rank + 1 and array.size
+        fitted[spec.name] = array.reshape(-1, *array.shape[2:]) if is_stack else array
+    return fitted
 
 
 def cannot_feed(file: Path, inputs: Sequence[InputSpec]) -> BadInputError:

@@ -17,6 +17,7 @@ from convert.data.samples import Sample, SampleKind, batch_from, distinct, zeros
 from convert.data.synthetic import synthetic_samples
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
+from convert.recipe.batch_axis import batched
 from convert.recipe.types import Recipe
 from convert.system.arrays import Arrays
 from convert.system.folders import files_in
@@ -52,7 +53,7 @@ class Dataset:
 
     @property
     def batch(self) -> int:
-        return max([1, *(spec.shape[0] for spec in self.inputs if spec.shape)])
+        return next((spec.shape[0] for spec in self.inputs if spec.name in batched(self.inputs)), 1)
 
     def __iter__(self) -> Iterator[Sample]:
         if self.path:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from convert.data.array_files import ARRAY_SUFFIXES, array_shapes
+from convert.data.axes import at_largest, batch_places, places_in
 from convert.data.dataset import check_input_size, sample_files
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.input_spec import DTYPES, SOLE_INPUT, InputSpec, Port
@@ -44,14 +45,19 @@ def static_inputs(
     fed = [name for name in names if name not in recipe.set]
     seen = {**(usual or {}), **(_array_shapes(recipe.samples, fed) if is_open and recipe.samples else {})}
     seen |= {name: np.shape(value) for name, value in recipe.set.items()}
+    ports = [it if it.shape is not None else _with_rank(it, stated, seen) for it in ports]
+    places, rows = places_in(recipe, ports, stated), batch_places(ports, stated)
+    known = {place: recipe.varying[axis][-1] for place, axis in places.items()}
+    known |= dict.fromkeys(rows, recipe.batch) if recipe.batch else {}
     inputs = [
         InputSpec(
-            port.name,
-            stated[port.name].shape if port.name in stated else _shape(port, recipe.batch, symbols, seen),
-            port.dtype,
+            it.name,
+            stated[it.name].shape if it.name in stated else _shape(it, known, symbols, seen),
+            it.dtype,
         )
-        for port in ports
+        for it in ports
     ]
+    inputs = at_largest(recipe, inputs, places)
     if recipe.batch and not any(spec.shape[:1] == (recipe.batch,) for spec in inputs):
         raise BadInputError(
             f"--batch {recipe.batch} cannot be honoured: "
@@ -81,20 +87,23 @@ def _check_fits(spec: InputSpec, port: Port) -> None:
         )
 
 
+def _with_rank(port: Port, stated: Mapping[str, InputSpec], seen: Mapping[str, tuple[int, ...]]) -> Port:
+    shape = stated[port.name].shape if port.name in stated else seen.get(port.name, (1, 1))
+    return Port(port.name, port.dtype, (None,) * len(shape))
+
+
 def _shape(
     port: Port,
-    batch: int | None,
+    known: Mapping[tuple[str, int], int],
     symbols: Mapping[str | int | None, int],
     seen: Mapping[str, tuple[int, ...]],
 ) -> tuple[int, ...]:
     sample = seen.get(port.name)
-    if port.shape is None and sample is not None:
-        return sample
     sizes: list[int | None] = []
-    for axis, size in enumerate(port.shape if port.shape is not None else (None, None)):
+    for axis, size in enumerate(port.shape or ()):
         from_end = len(port.shape or ()) - axis
         from_sample = sample[-from_end] if sample and len(sample) >= from_end else None
-        fallback = (batch or from_sample or 1) if axis == 0 else from_sample
+        fallback = known.get((port.name, axis)) or from_sample or (1 if axis == 0 else None)
         sizes.append(size if isinstance(size, int) else symbols.get(size, fallback))
     if None in sizes:
         example = "x".join("N" if size is None else str(size) for size in sizes)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -74,3 +74,7 @@ def zeros_like(like: Sample) -> Sample:
         for name, array in like.feed.items()
     }
     return Sample("zeros", "zeros", feed)
+
+
+def with_shapes_of(feed: Arrays, inputs: Sequence[InputSpec]) -> list[InputSpec]:
+    return [replace(spec, shape=feed[spec.name].shape) for spec in inputs]

@@ -126,3 +126,7 @@ class Tokenizer:
             text[: own[count][0]] if len(own) > count else text
             for text, own, count in zip(texts, spans, most, strict=True)
         )
+
+
+def detokenizer(definition: str) -> Callable[[list[int]], str]:
+    return require("tokenizers", "text").Tokenizer.from_str(definition).decode

@@ -1,7 +1,8 @@
 """`NAME:1x3x224x224[:DTYPE]`, the way users state an input, and the port that a model declares."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from convert.errors import BadInputError
 
@@ -11,6 +12,8 @@ DTYPES = (
 )
 # Stands for the input of a model that has only one, whatever its name.
 SOLE_INPUT = "input"
+BATCH = "batch"
+Axes = tuple[str | None, ...]  # the name of each axis of an input whose size varies
 _ALIASES = {"fp16": "float16", "half": "float16", "fp32": "float32", "float": "float32", "long": "int64"}
 _SHAPE = re.compile(r"[0-9]{1,10}([x×,][0-9]{1,10})*", re.IGNORECASE)
 _FORM = "Write NAME:1x3x224x224 or NAME:1x128:int64, with every size 1 or more."
@@ -21,6 +24,17 @@ class InputSpec:
     name: str
     shape: tuple[int, ...]
     dtype: str | None = None
+    axes: Axes = field(default=(), compare=False)
+
+    def sized(self, sizes: Mapping[str, int]) -> "InputSpec":
+        named = zip(self.shape, self.axes or [None] * len(self.shape), strict=True)
+        return replace(self, shape=tuple(sizes.get(axis or "", size) for size, axis in named))
+
+    def declared(self, has_open_batch: bool) -> "Port":
+        """As a graph states it."""
+        named = zip(self.shape, self.axes or [None] * len(self.shape), strict=True)
+        shape = tuple(BATCH if has_open_batch and axis == BATCH else size for size, axis in named)
+        return Port(self.name, self.dtype or "", shape)
 
     def __str__(self) -> str:
         return ":".join(filter(None, [self.name, format_shape(self.shape), self.dtype]))

@@ -14,7 +14,7 @@ def outputs_of(model: onnx.ModelProto) -> list[Port]:
     return [_port(value) for value in model.graph.output]
 
 
-def set_shape(value: onnx.ValueInfoProto, shape: tuple[int, ...]) -> None:
+def set_shape(value: onnx.ValueInfoProto, shape: tuple[int | str | None, ...] | None) -> None:
     value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
 
 

@@ -6,7 +6,7 @@ model share one set of weights, and protobuf's 2 GB limit plays no part until th
 
 import math
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -83,12 +83,16 @@ def append_bytes(file: BinaryIO, data: bytes | np.ndarray) -> tuple[int, int]:
 
 def move_to_file(tensor: TensorProto, data: bytes | np.ndarray, file: BinaryIO) -> None:
     offset, length = append_bytes(file, data)
+    refer_to(tensor, [("location", Path(file.name).name), ("offset", str(offset)), ("length", str(length))])
+
+
+def refer_to(tensor: TensorProto, entries: Iterable[tuple[str, str]]) -> None:
     for field in ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
         tensor.ClearField(field)
     tensor.data_location = TensorProto.EXTERNAL
     del tensor.external_data[:]
-    for key, value in (("location", Path(file.name).name), ("offset", offset), ("length", length)):
-        tensor.external_data.add(key=key, value=str(value))
+    for key, value in entries:
+        tensor.external_data.add(key=key, value=value)
 
 
 def move_inline(tensor: TensorProto, folder: Path) -> None:

@@ -1,7 +1,9 @@
 """Writing a finished model, and checking that a model is valid."""
 
 import copy
+import hashlib
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,20 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from convert.errors import brief
-from convert.graph.store import StoredModel, byte_size, external_bytes, is_external, move_inline, move_to_file
+from convert.graph.store import (
+    StoredModel,
+    byte_size,
+    external_bytes,
+    is_external,
+    move_inline,
+    move_to_file,
+    refer_to,
+)
 from convert.graph.walk import all_tensors
 from convert.graph.wire import field_header, place_of_field
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf's limit, less room for the fields' own headers
+_LEAST_SHARED_BYTES = 1 << 10
 _COMPARED_AT_ONCE = 1 << 20
 _DATA_FIELDS: tuple[Any, ...] = ("raw_data", "external_data", "data_location")
 
@@ -32,6 +43,35 @@ def write_model(model: StoredModel, path: Path, *, single_file_limit: int = SING
         for tensor in filter(is_external, all_tensors(proto)):
             move_to_file(tensor, external_bytes(tensor, model.folder), file)
     path.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def write_sharing_weights(models: Mapping[Path, StoredModel], weights: Path) -> None:
+    """Each graph goes to its own file, and each distinct tensor once into the one beside them."""
+    places: dict[bytes, onnx.TensorProto] = {}
+    with weights.open("wb") as file:
+        for path, model in models.items():
+            proto = model.copy().proto
+            for tensor in filter(_is_shared, all_tensors(proto)):
+                data = _bytes_of(tensor, model.folder)
+                if first := places.get(key := hashlib.sha256(data.data).digest()):
+                    refer_to(tensor, [(entry.key, entry.value) for entry in first.external_data])
+                else:
+                    move_to_file(places.setdefault(key, tensor), data, file)
+            path.write_bytes(proto.SerializeToString(deterministic=True))
+    if not places:
+        weights.unlink()
+
+
+def _is_shared(tensor: onnx.TensorProto) -> bool:
+    """Shape inference cannot read a file, and needs integers and a few floats, such as scales."""
+    is_float = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+    return is_external(tensor) or (is_float and byte_size(tensor) >= _LEAST_SHARED_BYTES)
+
+
+def _bytes_of(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
+    if is_external(tensor):
+        return external_bytes(tensor, folder)
+    return np.frombuffer(tensor.raw_data or onnx.numpy_helper.to_array(tensor).tobytes(), np.uint8)
 
 
 def _write_single_file(proto: onnx.ModelProto, folder: Path, path: Path) -> None:
@@ -74,15 +114,12 @@ def holds_model(path: Path, model: StoredModel) -> bool:
     except (DecodeError, ValueError):  # an empty file cannot be mapped
         return False
     for theirs, ours in zip(all_tensors(written), all_tensors(stored), strict=False):
-        if is_external(ours):
-            data = (
-                external_bytes(theirs, path.parent)
-                if is_external(theirs)
-                else np.frombuffer(theirs.raw_data, np.uint8)
-            )
-            if not _same_bytes(data, external_bytes(ours, model.folder)):
+        if is_external(ours) or is_external(theirs):
+            if not _same_bytes(_bytes_of(theirs, path.parent), _bytes_of(ours, model.folder)):
                 return False
-            for tensor, field in itertools.product((theirs, ours), _DATA_FIELDS):
+            for tensor, field in itertools.product(
+                (theirs, ours), (*_DATA_FIELDS, "float_data", "int32_data")
+            ):
                 tensor.ClearField(field)
     return written.SerializeToString(deterministic=True) == stored.SerializeToString(deterministic=True)
 

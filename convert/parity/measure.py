@@ -32,6 +32,11 @@ class Reference:
     selections: Sequence[Arrays] = ()
     name: str = ""  # of what computed it
 
+    def with_samples(
+        self, samples: Sequence[Sample], outputs: Sequence[Arrays], selections: Sequence[Arrays] = ()
+    ) -> "Reference":
+        return replace(self, samples=samples, outputs=outputs, selections=selections)
+
     def only(self, indices: Sequence[int]) -> "Reference":
         """With these of its samples."""
         lists = {"samples": self.samples, "outputs": self.outputs, "selections": self.selections}

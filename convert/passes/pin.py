@@ -8,7 +8,7 @@ import onnx.version_converter
 
 from convert.errors import ConversionError, brief
 from convert.graph.editable import with_inferred_types
-from convert.graph.input_spec import InputSpec
+from convert.graph.input_spec import InputSpec, Port
 from convert.graph.ir_version import oldest_ir_version
 from convert.graph.signature import inputs_of, outputs_of, set_shape
 from convert.graph.store import StoredModel
@@ -36,13 +36,13 @@ def pin(model: StoredModel, opset: int) -> PassResult:
     )
 
 
-def pin_inputs(model: StoredModel, inputs: Sequence[InputSpec]) -> PassResult:
+def pin_inputs(model: StoredModel, inputs: Sequence[InputSpec | Port]) -> PassResult:
     """Give the inputs these shapes, and the outputs the shapes that follow from them."""
     shapes = {spec.name: spec.shape for spec in inputs}
     changes = [
         f"{port} → {spec}"
         for port, spec in zip(inputs_of(model.proto), inputs, strict=True)
-        if not port.is_static
+        if port.shape != spec.shape
     ]
     pinned = model.copy()
     graph = pinned.proto.graph
@@ -74,7 +74,7 @@ def pin_values(model: StoredModel, constants: Mapping[str, np.ndarray]) -> Store
     return pinned
 
 
-def pin_outputs(model: StoredModel, shapes: Mapping[str, tuple[int, ...]]) -> StoredModel:
+def pin_outputs(model: StoredModel, shapes: Mapping[str, tuple[int | str | None, ...]]) -> StoredModel:
     """State the shapes that were seen, where an exporter left them open or ONNX infers them wrongly."""
     pinned = model.copy()
     for value in pinned.proto.graph.output:

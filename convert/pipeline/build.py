@@ -1,32 +1,34 @@
 """One conversion: the original graph, the stages, and the bundle."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from convert.bundle.layout import MODEL
-from convert.bundle.writing import check_destination, hashing_and_flushing, staging_folder, write_samples
+from convert.bundle.writing import check_destination, hashing_and_flushing, staging_folder
 from convert.checks.checker import Checker
 from convert.checks.diagnosis import Step
 from convert.checks.labels import check_labels
 from convert.errors import ConversionError, require
 from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of
-from convert.graph.store import StoredModel, named_by_content
+from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
-from convert.graph.write import holds_model, write_model
+from convert.graph.write import holds_model
 from convert.passes.simplify.simplifier import Simplifier
-from convert.pipeline.caching import fetch_original, store_original
+from convert.pipeline.caching import fetch_originals, store_originals
 from convert.pipeline.exporting import EXPORT_FIX, load_and_export
+from convert.pipeline.graph_files import write_graphs
 from convert.pipeline.manifest import build_manifest
-from convert.pipeline.original import Original, original_of_file
+from convert.pipeline.onnx_originals import load_file
+from convert.pipeline.original import Original
 from convert.pipeline.plan import Plan, folder_for
 from convert.pipeline.publishing import publish_bundle
 from convert.pipeline.runner import run_stages
-from convert.pipeline.stage import Context, Entries, Stage
+from convert.pipeline.stage import Context, Draft, Entries, Stage
 from convert.pipeline.stages import STAGES
+from convert.precision import coarsest
 from convert.results.conversion import ConversionResult
 from convert.runtime.evaluate import Evaluator
-from convert.sources.onnx_file import open_onnx
 from convert.system.processes import scratch_folder
 from convert.system.progress import Timeline
 
@@ -38,66 +40,60 @@ def build(plan: Plan, timeline: Timeline) -> ConversionResult:
     with scratch_folder() as scratch, Simplifier(scratch) as simplifier:
         if plan.recipe.simplify:
             simplifier.warm_up()
-        original, plan = _original(plan, scratch, evaluator, timeline)
+        originals, plan = _originals(plan, scratch, evaluator, timeline)
         if plan.labels:
-            check_labels(plan.labels, plan.recipe.labels, original.reference.outputs, original.reference.task)
-        checker = Checker(original.reference, plan.recipe.tolerances, evaluator)
-        history = (Step("export", original.model, EXPORT_FIX),) if original.exporter else ()
-        context = Context(
-            plan, original, checker, simplifier, timeline.waiting, Entries(notes=original.notes), history
-        )
-        model, context = run_stages(
-            [each for each in stages if not each.is_check], original.model, context, timeline
-        )
-        return _write_and_check(model, [each for each in stages if each.is_check], context, timeline)
+            reference = originals[0].reference
+            check_labels(plan.labels, plan.recipe.labels, reference.outputs, reference.task)
+        drafts = []
+        for original in originals:
+            checker = Checker(original.reference, plan.recipe.tolerances, evaluator)
+            history = (Step("export", original.model, EXPORT_FIX),) if original.exporter else ()
+            entries = Entries(notes=original.notes)
+            context = Context(plan, original, checker, simplifier, timeline.waiting, entries, history)
+            drafts.append(Draft(original.model, context))
+        made = run_stages([each for each in stages if not each.is_check], drafts, timeline)
+        return _write_and_check(made, [each for each in stages if each.is_check], timeline)
 
 
-def _original(plan: Plan, scratch: Path, evaluator: Evaluator, timeline: Timeline) -> tuple[Original, Plan]:
+def _originals(
+    plan: Plan, scratch: Path, evaluator: Evaluator, timeline: Timeline
+) -> tuple[list[Original], Plan]:
     """The plan comes back with the keys that only loading reveals."""
-    recipe, keys = plan.recipe, plan.keys
-    if keys.cache and keys.export and (cached := fetch_original(keys.cache, keys.export, scratch, timeline)):
+    keys = plan.keys
+    if keys.cache and keys.export and (cached := fetch_originals(keys.cache, keys.export, scratch, timeline)):
         return cached, plan
-    if keys.is_onnx:
-        with timeline.stage("load") as changes:
-            model, notes = open_onnx(path := Path(recipe.source), scratch, evaluator.cpu)
-            original, changes[:] = original_of_file(named_by_content(model), path, recipe, evaluator)
-        original = replace(original, notes=[*notes, *original.notes])
-    else:
-        original = load_and_export(recipe, scratch, evaluator, timeline)
-    keys = keys.after_loading(original.origins)
+    originals = (load_file if keys.is_onnx else load_and_export)(plan.recipe, scratch, evaluator, timeline)
+    keys = keys.after_loading(originals[0].origins)
     # A wrong export is not cached: to say where it goes wrong, the framework has to be at hand.
-    keys = keys if original.is_faithful else replace(keys, export=None)
+    keys = keys if all(each.is_faithful for each in originals) else replace(keys, export=None)
     if keys.cache and keys.export:
-        store_original(keys.cache, keys.export, original, timeline.stages)
-    return original, replace(plan, keys=keys)
+        store_originals(keys.cache, keys.export, originals, timeline.stages)
+    return originals, replace(plan, keys=keys)
 
 
-def _write_and_check(
-    model: StoredModel, checks: list[Stage], context: Context, timeline: Timeline
-) -> ConversionResult:
-    plan, reference = context.plan, context.original.reference
-    precision = precision_of(model.proto).name
-    shapes = [port.shape or () for port in inputs_of(model.proto)]
-    folder = folder_for(plan.recipe, precision, shapes, random=context.original.provenance.weights.random)
+def _write_and_check(drafts: Sequence[Draft], checks: list[Stage], timeline: Timeline) -> ConversionResult:
+    plan, provenance = drafts[0].context.plan, drafts[0].context.original.provenance
+    precision = coarsest(*(precision_of(each.model.proto) for each in drafts)).name
+    shapes = [port.shape or () for each in drafts for port in inputs_of(each.model.proto)]
+    folder = folder_for(plan.recipe, precision, shapes, random=provenance.weights.random)
     check_destination(folder)
     with staging_folder(folder) as staged:
-        write_samples(
-            staged, [sample.feed for sample in reference.samples], reference.outputs, reference.selections
-        )
-        for name, content in context.original.provenance.files.items():
+        drafts = write_graphs(staged, drafts)
+        for name, content in provenance.files.items():
             (staged / name).write_text(content, encoding="utf-8")
-        write_model(model, file := staged / MODEL)
         with hashing_and_flushing(staged) as files:
-            _check_honoured(file, model, context)
-            _, context = run_stages(checks, model, replace(context, file=file), timeline)
-        manifest = build_manifest(model, precision, context, files.result(), timeline.stages)
+            for each in drafts:
+                _check_honoured(each.model, each.context)
+            drafts = run_stages(checks, drafts, timeline)
+        manifest = build_manifest(drafts, files.result(), timeline.stages)
         if manifest.fingerprint and plan.keys.cache:
             plan.keys.cache.store(manifest.fingerprint, manifest.to_json(), staged.iterdir())
         return publish_bundle(staged, manifest, folder)
 
 
-def _check_honoured(file: Path, model: StoredModel, context: Context) -> None:
-    opset, target = context.entries.opset, context.plan.target
+def _check_honoured(model: StoredModel, context: Context) -> None:
+    opset, target, file = context.entries.opset, context.plan.target, context.file
+    assert file is not None
     # What is checked must be what is shipped.
     if not holds_model(file, model):
         raise ConversionError(

@@ -1,20 +1,20 @@
 """How an original graph and a stage's result are stored in the cache."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 import onnx
 
-from convert.checks.checker import Checker
 from convert.checks.diagnosis import trace_of
 from convert.data.samples import Sample, SampleKind, digest_of_arrays
 from convert.graph.store import StoredModel, data_files
 from convert.parity.measure import Reference
 from convert.parity.traits import Traits
 from convert.pipeline.original import Original
-from convert.pipeline.stage import Entries, Stage, StageResult
+from convert.pipeline.stage import Context, Entries, Stage, StageResult
 from convert.sources import cache_inputs
 from convert.sources.source import Provenance
 from convert.system.arrays import load_numbered, save_numbered
@@ -23,7 +23,7 @@ from convert.system.hashing import digest_of
 from convert.system.processes import scratch_folder
 from convert.system.progress import StageRecord, Timeline
 
-_ARRAY_FILES = ("feeds.npz", "expected.npz", "outputs.npz", "selections.npz")
+_ARRAY_FILES = ("feeds", "expected", "selections")
 
 
 @dataclass(frozen=True)
@@ -34,21 +34,36 @@ class _CachedStage:
 
 
 @dataclass(frozen=True)
-class _CachedOriginal:
-    model: str
-    records: list[StageRecord]
-    notes: list[str]
-    provenance: Provenance
-    exporter: str | None
+class _CachedReference:
     samples: list[tuple[str, SampleKind, bool]]
-    reference: tuple[Traits, str | None, str]
+    traits: Traits
+    task: str | None
+    name: str
 
 
-def stage_key(stage: Stage, model: StoredModel, checker: Checker) -> str:
+@dataclass(frozen=True)
+class _CachedOriginal:
+    name: str
+    model: str
+    notes: list[str]
+    exporter: str | None
+    reference: _CachedReference
+    further: _CachedReference | None
+
+
+@dataclass(frozen=True)
+class _CachedExport:
+    records: list[StageRecord]
+    provenance: Provenance
+    originals: list[_CachedOriginal]
+
+
+def stage_key(stage: Stage, model: StoredModel, context: Context) -> str:
     """It holds the very graph and reference that go in."""
-    reference = checker.reference
+    reference = (checker := context.checker).reference
     return digest_of(
         [stage.name, stage.settings, cache_inputs.tools()],
+        [context.original.name, msgspec.to_builtins(context.shared)],
         hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest(),
         [(each.name, each.kind, each.nan_only, each.digest) for each in reference.samples],
         [digest_of_arrays(each) for each in (*reference.outputs, *reference.selections)],
@@ -72,41 +87,55 @@ def fetch_stage(cache: Cache, key: str, scratch: Path, timeline: Timeline) -> St
     return StageResult(_model(scratch / cached.model), cached.record.changes, cached.entries)
 
 
-def store_original(cache: Cache, key: str, original: Original, records: list[StageRecord]) -> None:
-    reference, file = original.reference, original.model.save()
-    samples = [(each.name, each.kind, each.nan_only) for each in reference.samples]
-    rest = reference.traits, reference.task, reference.name
-    cached = _CachedOriginal(
-        file.name, records, list(original.notes), original.provenance, original.exporter, samples, rest
-    )
-    arrays = (
-        [each.feed for each in reference.samples],
-        reference.outputs,
-        original.outputs,
-        reference.selections,
-    )
+def store_originals(
+    cache: Cache, key: str, originals: Sequence[Original], records: list[StageRecord]
+) -> None:
+    cached, files = [], set()
     with scratch_folder() as folder:
-        for name, each in zip(_ARRAY_FILES, arrays, strict=True):
-            save_numbered(folder / name, each)
-        cache.store(key, msgspec.to_builtins(cached), [file, *folder.iterdir(), *data_files(original.model)])
+        for at, it in enumerate(originals):
+            files |= {file := it.model.save(), *data_files(it.model)}
+            save_numbered(folder / f"{at}.outputs.npz", it.outputs)
+            own = _saved(it.reference, folder / str(at))
+            further = _saved(it.further, folder / f"{at}.further") if it.further else None
+            cached.append(_CachedOriginal(it.name, file.name, list(it.notes), it.exporter, own, further))
+        whole = _CachedExport(records, originals[0].provenance, cached)
+        cache.store(key, msgspec.to_builtins(whole), [*files, *folder.iterdir()])
 
 
-def fetch_original(cache: Cache, key: str, scratch: Path, timeline: Timeline) -> Original | None:
+def fetch_originals(cache: Cache, key: str, scratch: Path, timeline: Timeline) -> list[Original]:
     if (data := cache.fetch(key, scratch)) is None:
-        return None
-    cached = msgspec.convert(data, _CachedOriginal)
+        return []
+    cached, originals = msgspec.convert(data, _CachedExport), []
     timeline.add_cached(cached.records)
-    feeds, expected, outputs, selections = (
-        load_numbered(scratch / name, len(cached.samples)) for name in _ARRAY_FILES
+    for at, it in enumerate(cached.originals):
+        model, reference = _model(scratch / it.model), _loaded(it.reference, scratch / str(at))
+        outputs = load_numbered(scratch / f"{at}.outputs.npz", len(reference.samples))
+        further = _loaded(it.further, scratch / f"{at}.further") if it.further else None
+        trace = None if it.exporter else trace_of(model)
+        original = Original(model, outputs, reference, cached.provenance, it.notes, it.exporter, trace)
+        originals.append(replace(original, name=it.name, further=further))
+    return originals
+
+
+def _saved(reference: Reference, stem: Path) -> _CachedReference:
+    arrays = [each.feed for each in reference.samples], reference.outputs, reference.selections
+    for kind, each in zip(_ARRAY_FILES, arrays, strict=True):
+        save_numbered(Path(f"{stem}.{kind}.npz"), each)
+    samples = [(each.name, each.kind, each.nan_only) for each in reference.samples]
+    return _CachedReference(samples, reference.traits, reference.task, reference.name)
+
+
+def _loaded(cached: _CachedReference, stem: Path) -> Reference:
+    feeds, expected, selections = (
+        load_numbered(Path(f"{stem}.{kind}.npz"), len(cached.samples)) for kind in _ARRAY_FILES
     )
     samples = [
         Sample(name, kind, feed, nan_only)
         for (name, kind, nan_only), feed in zip(cached.samples, feeds, strict=True)
     ]
-    (traits, task, name), model = cached.reference, _model(scratch / cached.model)
-    reference = Reference(samples, expected, traits, task, list(filter(None, selections)), name)
-    original = Original(model, outputs, reference, cached.provenance, cached.notes, cached.exporter)
-    return original if cached.exporter else replace(original, trace=trace_of(model))
+    return Reference(
+        samples, expected, cached.traits, cached.task, list(filter(None, selections)), cached.name
+    )
 
 
 def _model(file: Path) -> StoredModel:

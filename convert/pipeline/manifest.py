@@ -2,14 +2,16 @@
 
 import importlib.metadata
 import platform
+from collections.abc import Sequence
 from dataclasses import replace
 
 from convert.bundle.layout import MODEL
 from convert.checks.verdict import failed_checks
+from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of, outputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes, opset_of
-from convert.pipeline.stage import Context
+from convert.pipeline.stage import Draft
 from convert.results.manifest import Edges, FileRecord, GraphRecord, Manifest, Size
 from convert.system.progress import StageRecord
 from convert.version import __version__
@@ -19,35 +21,10 @@ _LIBRARIES = ("numpy", "onnx", "onnx-ir", "onnxconverter_common", "onnxscript", 
 
 
 def build_manifest(
-    model: StoredModel,
-    precision: str,
-    context: Context,
-    files: dict[str, FileRecord],
-    stages: list[StageRecord],
+    drafts: Sequence[Draft], files: dict[str, FileRecord], stages: list[StageRecord]
 ) -> Manifest:
-    plan, original, entries, source = (
-        context.plan,
-        context.original,
-        context.entries,
-        context.original.provenance,
-    )
-    assert entries.audit and entries.parity
-    size = sum(file.bytes for name, file in files.items() if name.startswith(MODEL))
-    graph = GraphRecord(
-        model=MODEL,
-        opset=opset_of(model.proto),
-        ir_version=model.proto.ir_version,
-        precision=precision,
-        inputs=inputs_of(model.proto),
-        outputs=outputs_of(model.proto),
-        layout_transposes=_layout_transposes(model) if source.channels_last else None,
-        size=Size(size, entries.fp32_bytes or model.size),
-        rewrites=entries.rewrites,
-        fp16=entries.fp16,
-        parity=entries.parity,
-        audit=entries.audit,
-        edges=Edges(_reads(model)),
-    )
+    context, entries = drafts[0].context, [each.context.entries for each in drafts]
+    plan, original, source = context.plan, context.original, context.original.provenance
     versions = {"convert": __version__, "python": platform.python_version()}
     versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
     manifest = Manifest(
@@ -60,20 +37,52 @@ def build_manifest(
         text=source.text,
         sound=source.sound,
         head=source.head,
+        sizes=source.sizes,
+        generation=source.generation,
         weights=source.weights,
         exporter=original.exporter,
-        notes=list(entries.notes),
+        notes=list(dict.fromkeys(note for each in entries for note in each.notes)),
         recipe=replace(
             plan.recipe, preprocessing=source.preprocessing, task=original.reference.task
         ).to_json(),
         versions=versions | {"onnxruntime": context.checker.evaluator.cpu.version} | source.versions,
         files=files,
         stages=stages,
-        graphs=[graph],
+        graphs=[_record(each, files, is_alone=not drafts[1:]) for each in drafts],
     )
     if failed_checks(manifest):
         return manifest
-    return replace(manifest, passed=True, fingerprint=plan.bundle_key if entries.is_repeatable else None)
+    is_repeatable = all(each.is_repeatable for each in entries)
+    return replace(manifest, passed=True, fingerprint=plan.bundle_key if is_repeatable else None)
+
+
+def _record(draft: Draft, files: dict[str, FileRecord], *, is_alone: bool) -> GraphRecord:
+    model, entries, original, file = (
+        draft.model,
+        draft.context.entries,
+        draft.context.original,
+        draft.context.file,
+    )
+    assert entries.audit and entries.parity and file
+    size = (
+        sum(each.bytes for name, each in files.items() if name.startswith(MODEL)) if is_alone else model.size
+    )
+    return GraphRecord(
+        name="" if is_alone else original.name,
+        model=file.name,
+        opset=opset_of(model.proto),
+        ir_version=model.proto.ir_version,
+        precision=precision_of(model.proto).name,
+        inputs=inputs_of(model.proto),
+        outputs=outputs_of(model.proto),
+        layout_transposes=_layout_transposes(model) if original.provenance.channels_last else None,
+        size=Size(size, entries.fp32_bytes or model.size),
+        rewrites=entries.rewrites,
+        fp16=entries.fp16,
+        parity=entries.parity,
+        audit=entries.audit,
+        edges=Edges(_reads(model)),
+    )
 
 
 def _reads(model: StoredModel) -> list[list[int]]:

@@ -11,6 +11,7 @@ from convert.bundle.writing import check_destination
 from convert.checks.placement import check_warning_codes
 from convert.data.labels import read_labels
 from convert.errors import BadInputError
+from convert.graph.input_spec import BATCH
 from convert.pipeline.cache_keys import CacheKeys, cache_keys_of
 from convert.precision import PRECISIONS, Precision, coarsest
 from convert.recipe.types import DEFAULT_OPSET, Recipe
@@ -74,5 +75,5 @@ def folder_for(recipe: Recipe, precision: str, shapes: Sequence[Sequence[Any]], 
     """`precision` is the file's. A model that has stayed in FP32 still goes where FP16 was expected."""
     precision = coarsest(PRECISIONS[precision], PRECISIONS[recipe.precision]).name
     leading = {shape[0] for shape in shapes if len(shape) > 1}
-    batch = recipe.batch or (int(leading.pop()) if len(leading) == 1 else 1)
+    batch = recipe.batch or (int(leading.pop()) if len(leading) == 1 and BATCH not in recipe.varying else 1)
     return recipe.output or default_folder(recipe.name, precision, batch, random=random)

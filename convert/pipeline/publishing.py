@@ -24,11 +24,13 @@ def publish_bundle(staged: Path, manifest: Manifest, folder: Path) -> Conversion
 def _replacement_notes(manifest: Manifest, folder: Path) -> list[str]:
     """A folder's name does not show the shapes, so a server may still count on the old ones."""
     try:
-        before = Bundle(folder).manifest.graph.inputs
+        before = Bundle(folder).manifest
     except BadInputError:
         return []
-    note = (
-        f"This has replaced a bundle for other inputs, {', '.join(map(str, before))}. To keep both, use -o."
+    old, new = (
+        [{it.name: it.shape for it in each.inputs} for each in side.graphs] for side in (before, manifest)
     )
-    old, new = ({port.name: port.shape for port in ports} for ports in (before, manifest.graph.inputs))
-    return [note] * (old != new)
+    names = [each.name for each in before.graphs] if before.graphs[1:] else map(str, before.graph.inputs)
+    return [f"This has replaced a bundle for other inputs, {', '.join(names)}. To keep both, use -o."] * (
+        old != new
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 from convert.checks.checker import Checker
 from convert.checks.diagnosis import Step
+from convert.checks.further import Further
 from convert.graph.store import StoredModel
 from convert.passes.postconditions import Change
 from convert.passes.simplify.simplifier import Simplifier
@@ -14,7 +15,7 @@ from convert.pipeline.original import Original
 from convert.pipeline.plan import Plan
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
-from convert.results.stages import Fp16Record, Rewrites
+from convert.results.stages import Fp16Record, KeptNode, Rewrites
 from convert.runtime.cpu import RunError
 from convert.runtime.evaluate import Scan
 from convert.runtime.execution import Waiting
@@ -31,6 +32,7 @@ class Entries:
     rewrites: Rewrites | None = None
     fp32_bytes: int | None = None
     fp16: Fp16Record | None = None
+    shared: Sequence[KeptNode] | None = None  # what every graph of the bundle is to keep in FP32 too
     audit: AuditResult | None = None
     parity: ParityResult | None = None
 
@@ -61,7 +63,9 @@ class Context:
     waiting: Waiting
     entries: Entries  # of the stages so far
     history: tuple[Step, ...]
-    file: Path | None = None  # the model as it ships; only a check gets it
+    shared: Sequence[KeptNode] = ()  # what this stage has chosen for the bundle's other graphs
+    file: Path | None = None  # the model as it ships; only a check gets it, and the next
+    further: Further | None = None
 
     def changed_results(self, candidate: StoredModel) -> str | None:
         """Against the original graph, so that a pass is not blamed for the exporter's fault."""
@@ -72,6 +76,14 @@ class Context:
         except RunError as error:
             return error.cause
         return f"it changed the output {faults[0].output}: {faults[0].detail}" if faults else None
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One of a bundle's graphs, on its way through the stages."""
+
+    model: StoredModel
+    context: Context
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError
+from convert.graph.input_spec import BATCH
 from convert.precision import PRECISIONS
+from convert.recipe.batch_axis import batched
+from convert.recipe.buckets import check_count
 from convert.recipe.source_spec import TRANSFORMERS, parse_source
 from convert.recipe.tables import Tolerances
 from convert.recipe.types import OPTIONS, RECIPE_FORMAT, Recipe
 from convert.recipe.values import parse_table
 from convert.system.text_files import read_text
 
+_BATCH_KEYS = ("batch", "dynamic_batch", "buckets")
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the recipes inside the package; a checkout has them beside it.
 BUILT_IN = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
@@ -95,7 +99,7 @@ def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[
         values["tolerances"] = Tolerances({**(base or Recipe()).tolerances.stated, **limits})
     else:
         values.pop("tolerances", None)
-    for key in values.keys() & {"set", "preprocess"} if base else ():
+    for key in values.keys() & {"set", "preprocess", "buckets"} if base else ():
         values[key] = {**getattr(base, key), **values[key]}
     return values
 
@@ -110,13 +114,22 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
         is_torchvisions = values["weights"].upper().startswith(("DEFAULT", "IMAGENET", "COCO"))
         if is_torchvisions or (was_published and values["weights"] != "random"):
             values.setdefault("preprocessing", None)
+    stated = parse_options({key: options[key] for key in _BATCH_KEYS if options.get(key) is not None})
+    if stated.get("batch") or stated.get("dynamic_batch") or BATCH in stated.get("buckets", ()):
+        # Any of the three replaces the recipe's choice among them.
+        buckets = {axis: each for axis, each in recipe.buckets.items() if axis != BATCH}
+        values = (
+            {"batch": None, "dynamic_batch": False}
+            | values
+            | {"buckets": buckets | stated.get("buckets", {})}
+        )
     batch = values.get("batch", recipe.batch)
     if "inputs" in values:
         values.setdefault("batch", None)
     elif batch:
         values["inputs"] = tuple(
-            dataclasses.replace(spec, shape=(batch, *spec.shape[1:])) if spec.shape else spec
-            for spec in recipe.inputs
+            dataclasses.replace(it, shape=(batch, *it.shape[1:])) if it.name in batched(recipe.inputs) else it
+            for it in recipe.inputs
         )
     return _consistent(dataclasses.replace(recipe, **values))
 
@@ -149,10 +162,18 @@ def _consistent(recipe: Recipe) -> Recipe:
     for spec in recipe.inputs:
         if names.count(spec.name) > 1:
             raise BadInputError(f"The input {spec.name!r} is given twice.", "State each input once.")
-        if recipe.batch and spec.shape[:1] not in ((), (recipe.batch,)):
+        if recipe.batch and spec.name in batched(recipe.inputs) and spec.shape[0] != recipe.batch:
             raise BadInputError(
                 f"Batch {recipe.batch} contradicts the input {spec}.", "State only one of them."
             )
+    ways = {
+        "--batch": recipe.batch,
+        "--dynamic-batch": recipe.dynamic_batch,
+        "--buckets batch": BATCH in recipe.buckets,
+    }
+    if len(given := [flag for flag, is_given in ways.items() if is_given]) > 1:
+        raise BadInputError(f"{given[0]} contradicts {given[1]}.", "State only one of them.")
+    check_count(recipe.buckets)
     if recipe.fp16_mode == "plain" and recipe.keep_fp32:
         raise BadInputError("--keep-fp32 does not apply to --fp16-mode plain.", "Leave out one of them.")
     return recipe

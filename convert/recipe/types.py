@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convert.graph.input_spec import InputSpec
+from convert.graph.input_spec import BATCH, InputSpec
 from convert.precision import PRECISIONS, USUAL_FP16_SHARE
 from convert.recipe import values
+from convert.recipe.buckets import parse_buckets
 from convert.recipe.option import Group, Option, Scope
 from convert.recipe.source_spec import PYTORCH, TENSORFLOW, SourceSpec, parse_source
 from convert.recipe.tables import (
@@ -26,8 +27,9 @@ PROVIDERS = ("auto", "cpu", "migraphx", "rocm", "cuda", REFERENCE_PROVIDER)
 # Each is a module in convert.tasks.
 TASKS = (
     *("classification", "segmentation", "detection", "features", "embedding"),
-    *("reranking", "token-classification", "question-answering", "transcription"),
+    *("reranking", "token-classification", "question-answering", "transcription", "generation"),
 )
+OPEN_BATCH_ROWS = 2  # in the samples of a model whose batch stays open
 
 _CONVERT = ("export", "optimize")
 _COMPARE = (*_CONVERT, "validate")
@@ -36,6 +38,7 @@ _source, _input = Group(Scope.MODEL, ("export",)), Group(Scope.MODEL, _FEED)
 _tensorflow, _pytorch = Group(Scope.MODEL, ("export",), TENSORFLOW), Group(Scope.EXPORT, ("export",), PYTORCH)
 _export, _reference = Group(Scope.EXPORT, ()), Group(Scope.EXPORT, _COMPARE)
 _graph, _gate = Group(Scope.BUNDLE, _CONVERT), Group(Scope.BUNDLE, _COMPARE)
+_sizes = Group(Scope.MODEL, _CONVERT)
 _machine, _output = Group(Scope.MACHINE, (*_FEED, "audit")), Group(Scope.OUTPUT, ())
 
 
@@ -75,6 +78,16 @@ class Recipe:
         (), values.input_specs, "--input NAME:1x3x224x224[:DTYPE]: An input's static shape.", also=("audit",)
     )
     batch: int | None = _input(None, values.count, "--batch N: The batch size.  [default: 1]")
+    buckets: Mapping[str, tuple[int, ...]] = _sizes(
+        {}, parse_buckets, "--buckets AXIS=N,N: A graph for each size of batch, length, height or width."
+    )
+    dynamic_batch: bool = _sizes(False, values.flag, "--dynamic-batch: Leave the batch axis open.")
+    max_length: int | None = _source(
+        None, values.count, "--max-length N: For generation: the tokens that the cache holds."
+    )
+    max_new_tokens: int | None = _output(
+        None, values.count, "--max-new-tokens N: Where generation stops.", also=("run",)
+    )
     set: Mapping[str, Any] = _input({}, values.constants, "--set NAME=VALUE: Turn an input into a constant.")
     preprocessing: Preprocessing | None = _input(None, parse_preprocessing)
     preprocess: Mapping[str, Any] = Group(Scope.MODEL, (*_COMPARE, "run"))(
@@ -139,6 +152,11 @@ class Recipe:
     @property
     def source_spec(self) -> SourceSpec:
         return parse_source(self.source)
+
+    @property
+    def varying(self) -> dict[str, tuple[int, ...]]:
+        """The sizes at which each axis is exported."""
+        return ({BATCH: (OPEN_BATCH_ROWS,)} if self.dynamic_batch else {}) | dict(self.buckets)
 
     def picture_steps(self, own: Preprocessing) -> Preprocessing:
         """`own` are the source's. The recipe's table replaces them, and --preprocess changes either."""

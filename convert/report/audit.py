@@ -51,6 +51,13 @@ def _print_lines(out: Console, lines: Iterator[Line]) -> None:
 
 def _report(audit: AuditResult, allowed: Collection[str], everything: bool) -> Iterator[Line]:
     yield 0, Text(printable(audit.summary), "bold green" if audit.passed else "bold red")
+    if audit.graphs:
+        yield 0, Text(printable(f"That is {audit.graphs[0].name}, the worst of the bundle's graphs:"))
+        for graph in audit.graphs:
+            yield (
+                2,
+                Text(printable(f"{'pass' if graph.passed else 'FAIL'}  {graph.outcome:<5}  {graph.name}")),
+            )
     yield from _section("Causes", [_cause(cause) for cause in audit.causes], everything)
     yield from _section("Also on the CPU", _dragged(audit.dragged), everything)
     yield from _section(

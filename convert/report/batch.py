@@ -63,12 +63,12 @@ def _row(job: JobResult, manifest: Manifest | None) -> list[str]:
     if manifest is None:
         return [job.name, _mark(job), "", "", "", "", _time(job)]
     # What was seen on a GPU outranks the rest, and a failure outranks a pass.
-    runs = [manifest.graph.parity, *(entry.parity for entry in current_validations(manifest))]
+    runs = [manifest.parity, *(entry.parity for entry in current_validations(manifest))]
     parity = max(reversed(runs), key=lambda run: (not run.passed, run.basis == "observed"))
-    seen, predicted = parity.placement, manifest.graph.audit.outcome
+    seen, predicted = parity.placement, manifest.audit.outcome
     placement = f"{seen['outcome']} (observed)" if seen else f"{predicted} (predicted)"
     errors = [output.relative_error for output in parity.outputs if output.measure != "elements"]
-    error, size = f"{max(errors):.1e}" if errors else "", format_bytes(manifest.graph.size.bytes)
+    error, size = f"{max(errors):.1e}" if errors else "", format_bytes(manifest.model_bytes)
     return [job.name, _mark(job), placement, basis_of(parity), error, size, _time(job)]
 
 

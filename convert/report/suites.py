@@ -1,13 +1,14 @@
 """Any command's result as a model and its checks: what the JUnit and the Markdown report share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from convert.checks.verdict import current_validations, preprocessing_failures
+from convert.checks.verdict import current_validations, padding_failures, preprocessing_failures
 from convert.report.summary import (
     Section,
     basis_of,
     conversion_sections,
+    padding_sections,
     parity_sections,
     placement_section,
     preprocessing_sections,
@@ -61,8 +62,14 @@ def suite_of(result: AuditResult | ConversionResult | ValidationResult | JobResu
 
 def _conversion(name: str, manifest: Manifest) -> Suite:
     checks = [
-        _placement(manifest.graph.audit, gated=manifest.is_placement_gated),
-        *_parity(manifest.graph.parity),
+        replace(each, name=f"{graph.name}: {each.name}") if graph.name else each
+        for graph in manifest.worst_first
+        for each in (_placement(graph.audit, gated=manifest.is_placement_gated), *_parity(graph.parity))
+    ]
+    is_waived = not padding_failures(manifest, manifest.recipe.get("allow_warnings") or ())
+    checks += [
+        Check("padding", bool(it.passed), it.lines, it.lines[1], is_waived, it.lines[-1:])
+        for it in padding_sections(manifest)
     ]
     checks += [
         each for entry in current_validations(manifest) for each in _parity(entry.parity, "validation")
@@ -96,5 +103,6 @@ def _parity(parity: ParityResult, title: str = "parity") -> list[Check]:
         )
         failure = next((f"{each.code}: {each.detail}" for each in run.failures), "")
         said = advice if failure else []
-        checks.append(Check(f"{title} ({where})", not failure, [*section.lines, *said], failure, advice=said))
+        name = title if section.title == "Parity" else f"{title} over {section.title.lower()}"
+        checks.append(Check(f"{name} ({where})", not failure, [*section.lines, *said], failure, advice=said))
     return checks

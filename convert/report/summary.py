@@ -1,22 +1,32 @@
 """The sentences that the terminal and the HTML report share."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from convert.checks.verdict import current_validations, preprocessing_failures
-from convert.graph.input_spec import Port, format_shape
+from convert.checks.verdict import current_validations, hazard_of, padding_failures, preprocessing_failures
+from convert.graph.input_spec import BATCH, Port, format_shape
 from convert.results.conversion import ValidationResult
-from convert.results.manifest import GraphRecord, Manifest, Nms, Validation
-from convert.results.parity import ParityResult
+from convert.results.generation import Generation
+from convert.results.manifest import Manifest, Nms, Validation
+from convert.results.parity import ELEMENTS, ParityResult
 from convert.results.placement import AuditResult, Live
 from convert.results.serving import PreprocessingCheck
+from convert.results.sizes import BATCH_OF
 from convert.results.stages import ENOUGH_TO_HOLD_OUT, Fp16Record, Rewrites
 from convert.system.units import format_bytes, format_share
 from convert.targets.reasons import Hazard
 
 RANDOM_WEIGHTS = "RANDOM: this tests only the conversion, and the model must not be deployed"
 NOT_ON_A_GPU = "not run on an AMD GPU"
+_MARKS = {True: "pass", False: "FAIL"}
+_STEPS = "Steps"
+_CACHE = re.compile(r"(past|present|cross)\.\d+\.(key|value)\b")
+_PADDING_FIXES = {
+    Hazard.PADDING_CHANGES_RESULTS: "Give the model a mask, feed it only the buckets' own sizes, or",
+    Hazard.ROWS_LEAK: "A row's answer depends on the other rows. Keep the batch at 1, or",
+}
 _BASES = {
     "cpu": "run on the CPU, not on an AMD GPU",
     "emulated": "FP16 emulated on the CPU, not run on an AMD GPU",
@@ -36,20 +46,29 @@ class Section:
 
 def conversion_sections(manifest: Manifest) -> list[Section]:
     weights, graph = manifest.weights, manifest.graph
-    model = f"{manifest.name}, {graph.precision.upper()}, opset {graph.opset}, IR {graph.ir_version}"
+    model = f"{manifest.name}, {manifest.precision.upper()}, opset {graph.opset}, IR {graph.ir_version}"
     return [
         Section("Model", None, [model, f"{_ports(graph.inputs)} → {_ports(graph.outputs)}"]),
+        *_graphs(manifest),
         Section("Weights", None, [RANDOM_WEIGHTS if weights.random else weights.source.partition("@")[0]]),
         *preprocessing_sections(manifest),
+        *padding_sections(manifest),
+        *_generation(manifest.generation),
         *_layout(graph.layout_transposes, is_nchw=bool(manifest.recipe.get("nchw"))),
         *_suppression(manifest.nms),
         *_rewrites(graph.rewrites),
-        placement_section(graph.audit, gated=manifest.is_placement_gated),
-        *parity_sections(graph.parity),
+        placement_section(manifest.audit, gated=manifest.is_placement_gated),
+        *parity_sections(manifest.parity),
+        *(
+            it
+            for each in manifest.graphs
+            if each.parity is not manifest.parity
+            for it in _further(each.parity)
+        ),
         *map(_validation, current_validations(manifest)),
         *_search(graph.fp16),
-        Section("Size", None, [_size(graph)]),
-        *_notes([*manifest.notes, *graph.parity.notes]),
+        Section("Size", None, [_size(manifest)]),
+        *_notes([*manifest.notes, *manifest.parity.notes]),
     ]
 
 
@@ -57,7 +76,67 @@ def validation_sections(result: ValidationResult) -> list[Section]:
     weights = [Section("Weights", None, [RANDOM_WEIGHTS])] if result.random_weights else []
     lines = [*result.earlier_failures, "A replay cannot undo that. The bundle's report.html has the fix."]
     earlier = [Section("Bundle", False, lines)] if result.earlier_failures else []
+    each = [f"{_MARKS[it.passed]}  {name}: {_worst_error(it)}" for name, it in result.graphs.items()]
+    earlier += (
+        [Section("Graphs", None, ["the worst, which the figures below are of, comes first", *each])]
+        if each
+        else []
+    )
     return [*weights, *earlier, *parity_sections(result.parity), *_notes(result.parity.notes)]
+
+
+def _graphs(manifest: Manifest) -> list[Section]:
+    lines = [
+        f"{_MARKS[it.parity.passed and it.audit.passed]}  {it.name}: {it.audit.outcome} (predicted), "
+        f"{_worst_error(it.parity)}"
+        for it in manifest.worst_first
+    ]
+    opening = (
+        f"{len(lines)}, each of them checked; the worst comes first, and the worst results are shown below"
+    )
+    return [Section("Graphs", None, [opening, *lines])] if lines[1:] else []
+
+
+def _worst_error(parity: ParityResult) -> str:
+    errors = [it.relative_error for run in parity.runs for it in run.outputs if it.measure != ELEMENTS]
+    return f"error {max(errors):.1e}" if errors else "no figures"
+
+
+def _further(parity: ParityResult) -> list[Section]:
+    """Of a graph that is not the worst: the check that only this one has."""
+    return [it for it in parity_sections(parity) if it.title == _STEPS]
+
+
+def _generation(rules: Generation | None) -> list[Section]:
+    if not rules:
+        return []
+    line = f"greedy, with a cache of {rules.cache_length:,} tokens; there is no sampling and no beam search"
+    return [Section("Generation", None, [line])]
+
+
+def padding_sections(manifest: Manifest) -> list[Section]:
+    if not (checks := manifest.sizes.checks if manifest.sizes else []):
+        return []
+    lines = []
+    for check in sorted(checks, key=lambda each: (not each.changes, -each.error)):
+        what = f"{check.axis} {check.real} {'within' if check.axis == BATCH else 'padded to'} {check.padded}"
+        if check.real is None:
+            lines.append(
+                f"{check.axis} {check.padded}: the source takes no smaller size, so nor does the bundle"
+            )
+        else:
+            lines += [
+                f"{what}: {it}"
+                for it in check.changes or [f"error {check.error:.1e} (limit {check.limit:g})"]
+            ]
+    failures = padding_failures(manifest, manifest.recipe.get("allow_warnings") or ())
+    lines += [
+        f"{_PADDING_FIXES[code]} accept it with --allow-warning {code}."
+        for code in dict.fromkeys(map(hazard_of, failures))
+    ]
+    passed = not any(each.changes for each in checks)
+    lines += ["This does not fail the bundle, because of --allow-warning."] * (not passed and not failures)
+    return [Section("Padding", passed, ["the source with padding, against itself without", *lines])]
 
 
 def preprocessing_sections(manifest: Manifest) -> list[Section]:
@@ -92,10 +171,22 @@ def _comparison(check: PreprocessingCheck) -> str:
 
 
 def parity_sections(parity: ParityResult) -> list[Section]:
-    sections = [Section("Parity", not run.failures, _parity_lines(run)) for run in parity.runs]
+    further = [run.further for run in parity.runs]
+    sections = [
+        Section(
+            _title(run) if any(run is it for it in further) else "Parity",
+            not run.failures,
+            _parity_lines(run),
+        )
+        for run in parity.runs
+    ]
     if diagnosis := parity.diagnosis:
         sections += [Section("Cause", None, [diagnosis.detail]), Section("Fix", None, [diagnosis.fix])]
     return sections
+
+
+def _title(further: ParityResult) -> str:
+    return "Batches" if further.samples[0]["name"].startswith(BATCH_OF) else _STEPS
 
 
 def live_lines(audit: AuditResult, live: Live) -> list[str]:
@@ -138,9 +229,17 @@ def runtime_text(runtime: dict[str, Any]) -> str:
 
 def _validation(entry: Validation) -> Section:
     parity = entry.parity
-    shown = parity if parity.failures or entry.passed else parity.runs[-1]
+    shown = next((run for run in parity.runs if run.failures), parity)
     advice = [parity.diagnosis.fix] if parity.diagnosis else []
-    return Section("Validation", entry.passed, [entry.time, *_parity_lines(shown), *advice])
+    return Section(
+        "Validation",
+        entry.passed,
+        [
+            f"{entry.time}, of its worst graph, {entry.graph}" if entry.graph else entry.time,
+            *_parity_lines(shown),
+            *advice,
+        ],
+    )
 
 
 def _layout(count: int | None, *, is_nchw: bool) -> list[Section]:
@@ -205,7 +304,9 @@ def _parity_lines(parity: ParityResult) -> list[str]:
         *([_seen_placement(parity.placement)] if parity.placement else []),
         f"against {parity.reference}, on {counts}",
     ]
-    for output in parity.outputs:
+    cache = [each for each in parity.outputs if _CACHE.match(each.name)]
+    cache.sort(key=lambda each: each.relative_error)
+    for output in (*(each for each in parity.outputs if not _CACHE.match(each.name)), *cache[-1:]):
         if any(sample.mismatch and not sample.measure for sample in output.samples):
             continue  # it has no figures; a failure below says why
         figures = (
@@ -220,7 +321,8 @@ def _parity_lines(parity: ParityResult) -> list[str]:
         if output.agreement is not None:
             measure = "values" if output.measure == "elements" else output.measure
             figures.append(f"{measure} agreement {format_share(output.agreement)}")
-        lines.append(f"{output.name}: {', '.join(figures)}")
+        worst = f", the worst of the cache's {len(cache)} tensors" if _CACHE.match(output.name) else ""
+        lines.append(f"{output.name}{worst}: {', '.join(figures)}")
     for failure in parity.failures:
         lines.append(": ".join(filter(None, [failure.code, failure.output, failure.detail])))
     return lines
@@ -250,9 +352,11 @@ def _search(fp16: Fp16Record | None) -> list[Section]:
     return [Section("Search", None, [line])]
 
 
-def _size(graph: GraphRecord) -> str:
-    size, fp16 = graph.size, graph.fp16
+def _size(manifest: Manifest) -> str:
+    size, fp16 = manifest.graph.size, manifest.graph.fp16
     text = format_bytes(size.bytes)
+    if manifest.graphs[1:]:
+        text = f"{format_bytes(manifest.model_bytes)} for all graphs; {manifest.graph.name} alone is {text}"
     if fp16:
         text += f", {size.bytes / size.fp32_bytes:.0%} of FP32's {format_bytes(size.fp32_bytes)}"
         if reasons := Counter(node.reason for node in fp16.kept):
@@ -261,9 +365,9 @@ def _size(graph: GraphRecord) -> str:
 
 
 def _ports(ports: list[Port]) -> str:
-    return ", ".join(
-        f"{it.name} {'?' if it.shape is None else format_shape(it.shape)} {it.dtype}" for it in ports
-    )
+    listed = [f"{it.name} {'?' if it.shape is None else format_shape(it.shape)} {it.dtype}" for it in ports]
+    own = [text for text in listed if not _CACHE.match(text)]
+    return ", ".join([*own, *[f"{len(listed) - len(own)} tensors of the cache"] * (own != listed)])
 
 
 def _notes(notes: list[str]) -> list[Section]:

@@ -1,6 +1,6 @@
 """What `export`, `optimize` and `validate` return. Each field has the same name in the JSON."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ class ConversionResult:
     bundle: Path
     """The folder that was written. It ends in `.failed` when a check failed."""
     model: Path
+    """Of several graphs, the worst."""
     opset: int
     precision: str
     audit: AuditResult
@@ -24,16 +25,16 @@ class ConversionResult:
     """As stored in the bundle, where `model` is relative to the bundle."""
 
     def to_json(self) -> dict[str, Any]:
-        model = str(self.model)
-        return self.manifest | {"model": model, "audit": self.manifest["audit"] | {"model": model}}
+        audit = self.manifest["audit"] | {"model": self.audit.model}
+        return self.manifest | {"model": str(self.model), "audit": audit}
 
 
 def conversion_result(stored: dict[str, Any], folder: Path) -> ConversionResult:
     """`stored` is the content of the manifest's file."""
     graph = (manifest := Manifest.from_json(stored, folder)).graph
-    audit = replace(graph.audit, model=str(model := folder / graph.model))
+    model, audit = folder / graph.model, replace(manifest.audit, model=str(folder / manifest.audit.model))
     return ConversionResult(
-        manifest.passed, folder, model, graph.opset, graph.precision, audit, graph.parity, stored
+        manifest.passed, folder, model, graph.opset, manifest.precision, audit, manifest.parity, stored
     )
 
 
@@ -47,6 +48,8 @@ class ValidationResult:
     """The result was added to the bundle's manifest."""
     earlier_failures: tuple[str, ...] = ()
     """The checks that the bundle failed when it was made. They fail this validation too."""
+    graphs: dict[str, ParityResult] = field(default_factory=dict)
+    """For a bundle of several graphs: the result of each, the worst first. `parity` is that one's."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -57,4 +60,5 @@ class ValidationResult:
             "recorded": self.recorded,
             "earlier_failures": list(self.earlier_failures),
             "parity": self.parity.to_json(),
+            "graphs": [{"name": name, "parity": each.to_json()} for name, each in self.graphs.items()],
         }

@@ -7,14 +7,18 @@ import msgspec
 
 from convert.errors import BadInputError
 from convert.graph.input_spec import Port
+from convert.precision import PRECISIONS, coarsest
+from convert.results.generation import Generation
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
 from convert.results.serving import Head, PreprocessingCheck, SoundSteps, TextSteps
+from convert.results.sizes import Sizes
 from convert.results.stages import Fp16Record, Rewrites
 from convert.system.progress import StageRecord
 from convert.version import SCHEMA
 
-BUNDLE_FORMAT = 1
+ONE_GRAPH, SEVERAL_GRAPHS = 1, 2  # the bundle formats
+_OF_THE_WORST = ("model", "opset", "ir_version", "inputs", "outputs")
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Validation:
     passed: bool
     parity: ParityResult
     allowances: Allowances = Allowances()
+    graph: str = ""  # of several, the worst, whose `parity` this is
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Edges:
 
 @dataclass(frozen=True, kw_only=True)
 class GraphRecord:
+    name: str = ""  # among several
     model: str  # its file within the bundle
     opset: int
     ir_version: int
@@ -88,6 +94,11 @@ class GraphRecord:
     audit: AuditResult
     edges: Edges  # `graph` in the JSON
 
+    def to_json(self) -> dict[str, Any]:
+        fields = vars(self) | {"audit": self.audit.to_json()}
+        fields["graph"] = fields.pop("edges")
+        return msgspec.to_builtins(fields)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
@@ -100,6 +111,8 @@ class Manifest:
     text: TextSteps | None = None
     sound: SoundSteps | None = None
     head: Head = field(default_factory=Head)
+    sizes: Sizes | None = None
+    generation: Generation | None = None
     weights: Weights
     exporter: str | None
     notes: list[str]
@@ -113,31 +126,74 @@ class Manifest:
 
     @property
     def graph(self) -> GraphRecord:
-        """Format 1 holds one."""
-        (only,) = self.graphs
-        return only
+        """The only one, or the worst."""
+        return self.worst_first[0]
+
+    @property
+    def worst_first(self) -> list[GraphRecord]:
+        def badness(graph: GraphRecord) -> tuple[object, ...]:
+            (misplaced, *placement), (differs, error) = graph.audit.badness, graph.parity.badness
+            return differs + (misplaced and self.is_placement_gated), placement, error
+
+        return sorted(self.graphs, key=badness, reverse=True)
+
+    @property
+    def audit(self) -> AuditResult:
+        return max((each.audit for each in self.worst_first), key=lambda each: each.badness)
+
+    @property
+    def parity(self) -> ParityResult:
+        return max((each.parity for each in self.graphs), key=lambda each: each.badness)
+
+    @property
+    def precision(self) -> str:
+        return coarsest(*(PRECISIONS[each.precision] for each in self.graphs)).name
+
+    @property
+    def model_bytes(self) -> int:
+        """Of all graphs and their weights."""
+        return sum(file.bytes for name, file in self.files.items() if name.endswith((".onnx", ".data")))
 
     @property
     def is_placement_gated(self) -> bool:
         return bool(self.recipe.get("placement_gate", True))
 
     def to_json(self) -> dict[str, Any]:
-        """In format 1, where the one graph's fields stand at the top."""
-        own = {key: value for key, value in vars(self).items() if key != "graphs"}
-        fields = own | vars(self.graph) | {"audit": self.graph.audit.to_json()}
-        fields["graph"] = fields.pop("edges")
-        return {"schema": SCHEMA, "bundle_format": BUNDLE_FORMAT, **msgspec.to_builtins(fields)}
+        """One graph's fields stand at the top. Of several, the worst results do."""
+        own = msgspec.to_builtins({key: value for key, value in vars(self).items() if key != "graphs"})
+        if not self.graphs[1:]:
+            return {
+                "schema": SCHEMA,
+                "bundle_format": ONE_GRAPH,
+                **own,
+                **self.graph.to_json(),
+                "name": self.name,
+            }
+        worst = {key: getattr(self.graph, key) for key in _OF_THE_WORST}
+        worst |= {"precision": self.precision, "size": {"bytes": self.model_bytes}}
+        worst |= {"parity": self.parity, "audit": self.audit.to_json()}
+        graphs = [each.to_json() for each in self.graphs]
+        return {
+            "schema": SCHEMA,
+            "bundle_format": SEVERAL_GRAPHS,
+            **own,
+            **msgspec.to_builtins(worst),
+            "graphs": graphs,
+        }
 
     @staticmethod
     def from_json(data: dict[str, Any], origin: object = "The bundle") -> "Manifest":
         """Opens every released format. A new format adds its migration here."""
-        if (version := data.get("bundle_format")) != BUNDLE_FORMAT:
-            fix = f"This release reads format {BUNDLE_FORMAT}; upgrade convert."
+        if (version := data.get("bundle_format")) not in (ONE_GRAPH, SEVERAL_GRAPHS):
+            fix = f"This release reads formats {ONE_GRAPH} and {SEVERAL_GRAPHS}; upgrade convert."
             raise BadInputError(f"{origin} has bundle format {version}.", fix)
+        graphs = [data | {"name": ""}] if version == ONE_GRAPH else data.get("graphs") or None
+        if isinstance(graphs, list):
+            graphs = [it | {"edges": it.get("graph", {})} if isinstance(it, dict) else it for it in graphs]
         try:
-            return msgspec.convert(data | {"graphs": [data | {"edges": data.get("graph", {})}]}, Manifest)
+            return msgspec.convert(data | {"graphs": graphs}, Manifest)
         except msgspec.ValidationError as error:
-            cause = str(error).replace(".graphs[0]", "")
+            cause = str(error).replace(".graphs[0]", "") if version == ONE_GRAPH else error
             raise BadInputError(
                 f"The manifest of {origin} is damaged: {cause}.", "Export the bundle again."
             ) from error

@@ -1,6 +1,6 @@
 """What a parity check measures and concludes. Each field has the same name in the JSON."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 Basis = Literal["cpu", "emulated", "reference", "observed"]
@@ -116,11 +116,28 @@ class ParityResult:
     """For a run on a provider or under --runtime: the versions, the GPU and the provider's options."""
     placement: dict[str, Any] | None = None
     """For a run on a GPU: where the provider put the nodes."""
+    further: "ParityResult | None" = None
+    """The same check at other batch sizes, or over many steps of generation. It must pass too."""
 
     @property
     def runs(self) -> list["ParityResult"]:
-        """This one, and the CPU's if that is another."""
-        return [self, *([self.on_cpu] if self.on_cpu else [])]
+        """This one, and those that it holds."""
+        return [self, *(run for each in (self.further, self.on_cpu) if each for run in each.runs)]
+
+    @property
+    def badness(self) -> tuple[bool, float]:
+        """For choosing the worst of several."""
+        errors = (
+            it.relative_error / (it.tolerance or 1)
+            for run in self.runs
+            for it in run.outputs
+            if it.measure != ELEMENTS
+        )
+        return not self.passed, max(errors, default=0.0)
+
+    def and_further(self, further: "ParityResult") -> "ParityResult":
+        diagnosis = self.diagnosis or further.diagnosis
+        return replace(self, passed=self.passed and further.passed, diagnosis=diagnosis, further=further)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

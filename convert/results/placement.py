@@ -1,7 +1,7 @@
 """What an audit returns. Each field has the same name in the JSON."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from convert.version import SCHEMA
 
@@ -104,6 +104,13 @@ class Live:
 
 
 @dataclass(frozen=True)
+class GraphVerdict:
+    name: str
+    outcome: Outcome
+    passed: bool
+
+
+@dataclass(frozen=True)
 class AuditResult(Prediction):
     """A prediction for one model and one target, and the placement check's verdict on it."""
 
@@ -119,15 +126,22 @@ class AuditResult(Prediction):
     """One line for each reason why the check failed, with what to do. Empty when it passed."""
     live: Live | None = None
     """Only beside an observed placement."""
+    graphs: tuple[GraphVerdict, ...] = ()
+    """For a bundle of several graphs: the verdict on each, the worst first. All else is of that one."""
 
     @property
     def passed(self) -> bool:
         return not self.failures
 
+    @property
+    def badness(self) -> tuple[bool, int, float]:
+        """For choosing the worst of several."""
+        return not self.passed, get_args(Outcome).index(self.outcome), -self.gpu_compute_share
+
     def to_json(self) -> dict[str, Any]:
         lists = {
             key: [dict(vars(each)) for each in vars(self)[key]]
-            for key in ("causes", "dragged", "warnings", "nodes")
+            for key in ("causes", "dragged", "warnings", "nodes", "graphs")
         }
         live = self.live and vars(self.live) | {"differences": list(map(asdict, self.live.differences))}
         head = {"schema": SCHEMA, "model": self.model, "target": self.target, "passed": self.passed}

@@ -48,6 +48,8 @@ class Answer:
     """A reranker's raw score, or the probability of an answer."""
     entities: list[Entity] | None = None
     text: str | None = None
+    tokens: list[int] | None = None
+    """Those that were generated."""
     notes: list[str] = field(default_factory=list)
 
 

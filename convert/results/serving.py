@@ -32,6 +32,7 @@ class TextSteps:
 
     pairs: Pairs
     prompt: str = ""  # goes in front of every text
+    is_cut_by_library: bool = False  # a longer text is, at the same length
 
 
 @dataclass(frozen=True)

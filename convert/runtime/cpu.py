@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from convert.errors import ConversionError, require
+from convert.graph.signature import inputs_of
+from convert.graph.skeleton import read_skeleton
 from convert.graph.store import StoredModel
-from convert.runtime.child.sessions import open_literally, run_session
+from convert.results.generation import STEP, Generation
+from convert.runtime.child.generation import generate
+from convert.runtime.child.sessions import advancing, open_literally, run_session
 from convert.runtime.child_process import ChildResult, ask_child, without_paths
 from convert.runtime.providers import Backend
 from convert.system.arrays import Arrays
@@ -38,6 +42,17 @@ class Cpu:
                 raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
             yield outputs
 
+    def generate(
+        self, graphs: Mapping[str, StoredModel], rules: Generation, feeds: Sequence[Feed]
+    ) -> list[Arrays]:
+        files = {name: each.save() for name, each in graphs.items()}
+        steps = {name: advancing(_session(file)) for name, file in files.items()}
+        inputs = {name: _inputs(file) for name, file in files.items()}
+        try:
+            return [generate(steps, inputs, dataclasses.asdict(rules), feed) for feed in feeds]
+        except Exception as error:
+            raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
+
     def output_types(self, model: StoredModel) -> dict[str, tuple[str, list[Any]]]:
         return {port.name: (port.type, port.shape) for port in _session(model.save()).get_outputs()}
 
@@ -57,15 +72,23 @@ class ChildCpu(Cpu):
         return str(self._backend.facts["version"])
 
     def run(self, model: StoredModel, feeds: Iterable[Feed]) -> Iterator[Arrays]:
-        return iter(self._ask(model, list(feeds)).outputs)
+        return iter(self._ask(self._backend.request("run", model.save()), list(feeds)).outputs)
+
+    def generate(
+        self, graphs: Mapping[str, StoredModel], rules: Generation, feeds: Sequence[Feed]
+    ) -> list[Arrays]:
+        files = {name: each.save() for name, each in graphs.items()}
+        return self._ask(generation_request(self._backend, files, rules), feeds).outputs
 
     def output_types(self, model: StoredModel) -> dict[str, tuple[str, list[Any]]]:
-        return self._ask(model, []).facts["types"]
+        return self._ask(self._backend.request("run", model.save()), []).facts["types"]
 
-    def _ask(self, model: StoredModel, feeds: Sequence[Feed]) -> ChildResult:
-        request = self._backend.request("run", model.save()) | {"literal": True}
+    def _ask(self, request: dict[str, Any], feeds: Sequence[Feed]) -> ChildResult:
         result = ask_child(
-            self._backend.python, request, feeds, seconds=self._backend.settings.provider_timeout
+            self._backend.python,
+            request | {"literal": True},
+            feeds,
+            seconds=self._backend.settings.provider_timeout,
         )
         if result.error:
             raise RunError(f"ONNX Runtime {self.version} cannot run the model: {result.error}")
@@ -79,6 +102,18 @@ def cpu_beside(backend: Backend) -> Cpu:
     """An install that has no ONNX Runtime uses that of --runtime."""
     is_there = backend.settings.runtime and "version" in backend.facts
     return ChildCpu(backend) if is_there and not importlib.util.find_spec("onnxruntime") else OWN_CPU
+
+
+def generation_request(backend: Backend, files: Mapping[str, Path], rules: Generation) -> dict[str, Any]:
+    return backend.request("generate", files[STEP]) | {
+        "graphs": {name: backend.request("generate", file) for name, file in files.items()},
+        "inputs": {name: _inputs(file) for name, file in files.items()},
+        "rules": dataclasses.asdict(rules),
+    }
+
+
+def _inputs(file: Path) -> dict[str, Any]:
+    return {port.name: (port.shape, port.dtype) for port in inputs_of(read_skeleton(file).model)}
 
 
 def _session(path: Path) -> Any:

@@ -27,24 +27,30 @@ class Evaluator:
     cpu: Cpu = OWN_CPU
     exact: bool = True
     scan: Scan | None = None  # given when a later stage will ask for peaks
-    _last_outputs: dict[str, list[Arrays]] = field(default_factory=dict, init=False)
+    # By the inputs' shapes, since the graphs of a bundle take turns.
+    _last_outputs: dict[str, tuple[str, list[Arrays]]] = field(default_factory=dict, init=False)
     _peaks: dict[str, Peaks] = field(default_factory=dict, init=False)
 
     def outputs(
         self, model: StoredModel, samples: Sequence[Sample], *, may_be_final: bool = False
     ) -> list[Arrays]:
         """For a graph that may reach that later stage as it is, this one run gives the peaks too."""
-        if (key := _computation_of(model, samples)) not in self._last_outputs:
-            self._last_outputs.clear()
+        key = _computation_of(model, samples)
+        shapes = str([{name: array.shape for name, array in each.feed.items()} for each in samples[:1]])
+        if self._last_outputs.get(shapes, ("",))[0] != key:
+            self._last_outputs.pop(shapes, None)
             if self.scan and may_be_final:
-                self._last_outputs[key], self._peaks[key] = self.scan(model, samples)
+                outputs, self._peaks[key] = self.scan(model, samples)
             else:
-                self._last_outputs[key] = evaluate(model, samples, self.cpu, exact=self.exact)
-        return self._last_outputs[key]
+                outputs = evaluate(model, samples, self.cpu, exact=self.exact)
+            self._last_outputs[shapes] = key, outputs
+        return self._last_outputs[shapes][1]
 
     def peaks(self, model: StoredModel, samples: Sequence[Sample]) -> Peaks:
         assert self.scan is not None
-        return self._peaks.get(_computation_of(model, samples)) or self.scan(model, samples)[1]
+        if (key := _computation_of(model, samples)) not in self._peaks:
+            self._peaks[key] = self.scan(model, samples)[1]
+        return self._peaks[key]
 
 
 def evaluate(

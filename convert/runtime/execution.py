@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from convert.graph.skeleton import files_of
+from convert.results.generation import Generation
 from convert.runtime.child.options import SINGLE_PROGRAM
 from convert.runtime.child_process import ChildResult, ask_child
+from convert.runtime.cpu import generation_request
 from convert.runtime.providers import Backend
 from convert.system.arrays import Arrays
 from convert.system.cache import open_cache
@@ -31,7 +33,13 @@ def execute(
 ) -> ChildResult:
     """Without feeds it only loads the model. With `basic`, the placement names the file's own nodes."""
     request = backend.request("run", model, feeds) | {"basic": basic}
-    if "migraphx" not in backend.providers or not backend.settings.cache or not backend.facts.get("gfx"):
+    has_one_size = len({str([array.shape for array in feed.values()]) for feed in feeds}) < 2
+    if not (
+        "migraphx" in backend.providers
+        and backend.settings.cache
+        and backend.facts.get("gfx")
+        and has_one_size
+    ):
         return _ask(backend, request, feeds, waiting)
     cache, key = open_cache(), _compiled_key(backend, model, feeds)
     with scratch_folder() as folder:
@@ -47,6 +55,17 @@ def execute(
         elif programs and is_whole and not reused:
             cache.store(key, {}, programs)
     return dataclasses.replace(answer, facts=answer.facts | {"compiled_before": reused})
+
+
+def execute_generation(
+    backend: Backend,
+    files: Mapping[str, Path],
+    rules: Generation,
+    feeds: Sequence[Arrays],
+    waiting: Waiting | None,
+) -> ChildResult:
+    """`files` are the graphs, by name."""
+    return _ask(backend, generation_request(backend, files, rules), feeds, waiting)
 
 
 def time_model(

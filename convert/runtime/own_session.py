@@ -2,14 +2,18 @@
 
 import json
 import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError, ConversionError, MissingRequirementError, require
 from convert.graph.input_spec import Port
 from convert.recipe.types import Recipe
-from convert.runtime.child.sessions import installed_providers, open_session, run_session
+from convert.results.generation import Generation
+from convert.runtime.child.generation import Advance, generate
+from convert.runtime.child.sessions import advancing, installed_providers, open_session, run_session
 from convert.runtime.child_process import without_paths
 from convert.runtime.placement_log import SHORT_NAMES
 from convert.runtime.providers import Backend, choose_backend
@@ -37,7 +41,7 @@ class OwnSession:
         # A profile names each node's provider, in every release, and without a flood on standard error.
         profile = str(Path(self._scratch.name, "profile")) if backend.providers else None
         request = backend.request("serve", file) | {"profile": profile}
-        needs_folder = request["in_model_folder"] and any(file.parent.glob(f"{file.name}?data"))
+        needs_folder = request["in_model_folder"] and any(file.parent.glob("*[._]data"))
         try:
             with chdir(file.parent) if needs_folder else nullcontext():
                 self._session = open_session(require("onnxruntime", "cpu"), request)
@@ -52,8 +56,15 @@ class OwnSession:
             self._scratch.cleanup()
 
     def run(self, feed: Arrays) -> Arrays:
+        return self._guarded(partial(run_session, self._session), feed)
+
+    def advancing(self) -> Advance:
+        device = self._backend.settings.device if self._backend.providers else None
+        return partial(self._guarded, advancing(self._session, device))
+
+    def _guarded(self, run: Advance, feed: Arrays) -> Arrays:
         try:
-            return run_session(self._session, feed)
+            return run(feed)
         except Exception as error:
             cause = f"The {self._backend.name} provider cannot run {self._file}: {without_paths(str(error))}"
             raise ConversionError(cause, "Check the values of the inputs.") from error
@@ -66,6 +77,14 @@ class OwnSession:
         nodes = (each["args"] for each in events if "provider" in each.get("args", ()))
         placed = [(SHORT_NAMES.get(it["provider"], it["provider"]), it["op_name"]) for it in nodes]
         return [(provider, op) for provider, op in placed if not op.startswith("Memcpy")]
+
+
+def generator(
+    sessions: Mapping[str, OwnSession], rules: Generation
+) -> Callable[[Sequence[Arrays]], list[Arrays]]:
+    graphs = {name: each.advancing() for name, each in sessions.items()}
+    inputs = {name: {it.name: (it.shape, it.dtype) for it in each.inputs} for name, each in sessions.items()}
+    return lambda feeds: [generate(graphs, inputs, vars(rules), feed) for feed in feeds]
 
 
 def _port(value: Any) -> Port:

@@ -1,7 +1,7 @@
 """All that is known of a model besides its graph: from its bundle, its own metadata, and the options."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convert.bundle.reading import Bundle
@@ -12,10 +12,13 @@ from convert.data.labels import read_labels
 from convert.data.ultralytics import ultralytics_of
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec, Port
+from convert.recipe.buckets import LENGTH
 from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
-from convert.results.manifest import Nms
+from convert.results.generation import Generation
+from convert.results.manifest import Manifest, Nms
 from convert.results.serving import Head, SoundSteps, TextSteps
+from convert.results.sizes import Sizes
 
 _GUESSED = "No preprocessing is recorded, so the picture was normalised as for ImageNet."
 
@@ -43,6 +46,8 @@ class ModelCard:
     nms: Nms | None = None
     text: TextSteps | None = None
     sound: SoundSteps | None = None
+    sizes: Sizes | None = None
+    generation: Generation | None = None
 
     @property
     def noun(self) -> str:
@@ -65,6 +70,7 @@ def card_of(file: Path, bundle: Bundle | None, signature: Signature, settings: R
     recorded = bundle.recipe(("preprocessing", "task")) if bundle else Recipe()
     yolo = ultralytics_of(signature.metadata, signature.inputs)
     inputs = static_inputs(signature.inputs, settings, yolo.shapes if yolo else None)
+    inputs = _with_axes(inputs, manifest) if manifest else inputs
     picture = next(filter(channel_axis, inputs), None)
     if settings.preprocess and not picture:
         raise BadInputError(f"--preprocess is for pictures, which {file} does not take.", "Leave it out.")
@@ -86,4 +92,18 @@ def card_of(file: Path, bundle: Bundle | None, signature: Signature, settings: R
         yolo.head if yolo else manifest.head if manifest else Head(),
         caveats,
         *((manifest.nms, manifest.text, manifest.sound) if manifest else (None, None, None)),
+        *((manifest.sizes, manifest.generation) if manifest else (None, None)),
+    )
+
+
+def _with_axes(inputs: list[InputSpec], manifest: Manifest) -> list[InputSpec]:
+    """`inputs` are those of the first graph: the largest, or the one that takes the prompt."""
+    if (rules := manifest.generation) and not rules.start:
+        return [InputSpec("input_ids", (1, rules.cache_length), "int64", (None, LENGTH))]
+    if rules and manifest.text:
+        return [replace(spec, axes=(None, LENGTH)) for spec in inputs]
+    return (
+        [replace(it, axes=manifest.sizes.inputs.get(it.name, ())) for it in inputs]
+        if manifest.sizes
+        else inputs
     )

@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from convert.data.array_files import ARRAY_SUFFIXES
-from convert.data.dataset import Dataset
 from convert.data.geometry import Fit, fit_of
 from convert.data.images import (
     IMAGE_SUFFIXES,
@@ -26,7 +25,10 @@ from convert.data.sound import SOUND_SUFFIXES, Sounds, read_sound, sound_of
 from convert.data.sound_features import SPECTROGRAM, extractor
 from convert.data.text import MAX_CHARACTERS, TEXT_SUFFIXES, TOKENIZER, Text, Tokenizer, Tokens, texts_in
 from convert.errors import BadInputError
+from convert.graph.input_spec import InputSpec
+from convert.recipe.buckets import HEIGHT, LENGTH, WIDTH
 from convert.serving.card import ModelCard
+from convert.serving.feeds import feeds_in
 from convert.system.arrays import Arrays
 
 _KINDS = {
@@ -100,7 +102,7 @@ class Intake:
     def _from_file(self, file: Path) -> Iterator[Item]:
         kind = _KINDS.get(file.suffix.lower())
         if file.suffix.lower() in ARRAY_SUFFIXES:
-            yield Item(file, feeds=[each.feed for each in Dataset(self.card.inputs, file).collect()])
+            yield Item(file, feeds=feeds_in(file, self.card))
         elif not self.kind or kind not in (self.kind, *[None] * (self.kind != "a text")):
             raise self.refusal(f"{file} is {kind or 'of no known kind'}")
         elif self.card.text:
@@ -124,9 +126,24 @@ class Intake:
                 raise self.refusal(error.cause) from error
         if not min(picture.size):
             raise self.refusal(f"The {name} is an empty picture")
-        spec, steps = self.card.inputs[0], self.card.steps
+        spec, steps = self._bucket_for(picture), self.card.steps
         row = {spec.name: picture_row(picture, spec, steps)}
         return Item(name, row, fit=fit_of(picture.size, image_size(spec), steps))
+
+    def _bucket_for(self, picture: Image.Image) -> InputSpec:
+        """The smallest that holds it, once a fixed side has set its scale. Else the largest."""
+        spec, buckets = self.card.inputs[0], self.card.sizes.buckets if self.card.sizes else {}
+        own = dict(zip((WIDTH, HEIGHT), picture.size, strict=True))
+        scale = min(
+            (n / own[axis] for axis, n in zip(own, image_size(spec), strict=True) if axis not in buckets),
+            default=1,
+        )
+        holding = {axis: [n for n in buckets.get(axis, ()) if n >= own[axis] * scale] for axis in own}
+        return spec.sized({axis: each[0] for axis, each in holding.items() if each})
+
+    @property
+    def _is_padded_later(self) -> bool:
+        return LENGTH in self.card.inputs[0].axes
 
     def _text(self, texts: Text) -> Item:
         quoted = repr(texts[0][:_QUOTED] + "…" * (len(texts[0]) > _QUOTED))
@@ -144,7 +161,17 @@ class Intake:
                 raise self.refusal(f"{quoted} is not valid UTF-8")
         tokens = self._tokenizer.tokens(texts)
         cut = f"cut from {tokens.count:,} tokens to {tokens.kept:,}" if tokens.count > tokens.kept else None
-        return Item(texts[0], tokens.row(self.card.inputs), tokens=tokens, cut=cut)
+        row = tokens.row(self.card.inputs)
+        if self._is_padded_later:
+            rules = self.card.generation
+            if cut and not (rules.start if rules else self.card.text.is_cut_by_library):
+                flag = "--max-length" if rules else "size in --buckets length"
+                raise BadInputError(
+                    f"{quoted} has {tokens.count:,} tokens, and the bundle takes up to {tokens.kept:,}.",
+                    f"Shorten it, or export the model again with a larger {flag}.",
+                )
+            row = {name: each[: tokens.kept] for name, each in row.items()}
+        return Item(texts[0], row, tokens=tokens, cut=cut)
 
     def _sound(self, given: Any, name: Path | str) -> Item:
         steps, inputs = self._sounds.steps, self.card.inputs
@@ -158,7 +185,14 @@ class Intake:
             raise self.refusal(error.cause) from error
         row, most = self._sounds.extract(sound.wave), steps.longest / steps.rate
         cut = f"cut from {sound.seconds:.4g} s to {most:.4g} s" if sound.seconds > most else None
-        return Item(name, self._sounds.padded(row, inputs), filled=len(row[inputs[0].name]), cut=cut)
+        filled = len(row[inputs[0].name])
+        if self._is_padded_later and cut:
+            raise BadInputError(
+                f"The sound {name} lasts {sound.seconds:.4g} s, and the largest bucket holds {most:.4g} s.",
+                "Split it, or export the model again with a larger size in --buckets length.",
+            )
+        inputs = [spec.sized({LENGTH: filled}) for spec in inputs]
+        return Item(name, self._sounds.padded(row, inputs), filled=filled, cut=cut)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

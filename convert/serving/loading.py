@@ -1,18 +1,25 @@
 """Opening a model: in this process for a server, or in a child process that a GPU fault cannot escape."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from convert.bundle.reading import Bundle
 from convert.errors import ConversionError, MissingRequirementError
+from convert.graph.input_spec import BATCH, Port
 from convert.recipe.types import REFERENCE_PROVIDER, Recipe
-from convert.runtime.own_session import OwnSession, own_backend
-from convert.runtime.providers import choose_backend, idle_gpu_notes, took_no_work
+from convert.results.generation import Generation
+from convert.runtime.child_process import ChildResult
+from convert.runtime.own_session import OwnSession, generator, own_backend
+from convert.runtime.providers import Backend, choose_backend, idle_gpu_notes, took_no_work
+from convert.serving.buckets import Buckets, Compute
 from convert.serving.card import ModelCard, Signature, card_of
-from convert.serving.model import Model
+from convert.serving.fixed_size import FixedSize
+from convert.serving.generating import Generating
+from convert.serving.model import Engine, Model
 from convert.system.arrays import Arrays
 from convert.system.progress import Timeline
 
@@ -27,11 +34,19 @@ def load_model(path: Path, settings: Recipe) -> Model:
         file, bundle = _located(path)
         if idle := idle_gpu_notes(backend := own_backend(settings)):
             raise MissingRequirementError(idle[0], 'To serve the model on the CPU, give provider="cpu".')
-        session = OwnSession(backend, file)
-        card = card_of(file, bundle, Signature(session.inputs, session.outputs, session.metadata), settings)
-        if backend.providers:
-            _refuse_fallback(card, settings, session.placement(_first_feed(card)))
-        model = Model(card, backend, lambda feeds: list(map(session.run, feeds)))
+        files = [each.model for each in bundle.graphs] if bundle else [file]
+        sessions = {each: OwnSession(backend, each) for each in files}
+        first = sessions[file]
+        card = card_of(file, bundle, Signature(first.inputs, first.outputs, first.metadata), settings)
+        for each, feed in _first_feeds(card).items() if backend.providers else ():
+            _refuse_fallback(card, settings, sessions[each].placement(feed))
+        engine = _engine(
+            card,
+            backend,
+            lambda file, feeds: list(map(sessions[file].run, feeds)),
+            lambda files, rules: generator({name: sessions[each] for name, each in files.items()}, rules),
+        )
+        model = Model(card, backend, engine)
     if failed := card.failed_checks:
         warnings.warn(f"The bundle {path} has failed its {' and '.join(failed)} check.", stacklevel=4)
     return model
@@ -51,37 +66,67 @@ def model_in_child(
     card: ModelCard, settings: Recipe, timeline: Timeline, *, is_strict: bool = False
 ) -> Model:
     """Each call loads the model again. Unless it `is_strict`, some of its nodes may fall back to the CPU."""
-    from convert.runtime.execution import execute
+    from convert.runtime.execution import execute, execute_generation
 
     backend = choose_backend(settings, described=True)
 
-    def compute(feeds: Sequence[Arrays]) -> list[Arrays]:
+    def outputs(file: Path, ask: Callable[[], ChildResult]) -> list[Arrays]:
         with timeline.stage("run") as changes:
-            answer = execute(backend, card.file, feeds, waiting=timeline.waiting)
+            answer = ask()
             changes.append(f"on {backend.name}")
         if answer.error:
-            cause = f"The {backend.name} provider cannot run {card.file}: {answer.error}"
+            cause = f"The {backend.name} provider cannot run {file}: {answer.error}"
             raise ConversionError(cause, "convert audit may say more.")
         if idle := took_no_work(backend, answer):
             fix = "convert audit --live says why; or use --provider cpu."
-            raise MissingRequirementError(f"{card.file} did not run on the GPU: {idle}.", fix)
+            raise MissingRequirementError(f"{file} did not run on the GPU: {idle}.", fix)
         if is_strict and backend.providers and answer.placement and answer.placement.nodes:
             _refuse_fallback(card, settings, [(node.provider, node.op) for node in answer.placement.nodes])
         return answer.outputs
 
-    if is_strict and backend.providers:
-        compute([_first_feed(card)])
-    return Model(card, backend, compute)
+    def compute(file: Path, feeds: Sequence[Arrays]) -> list[Arrays]:
+        return outputs(file, lambda: execute(backend, file, feeds, waiting=timeline.waiting))
+
+    def generate(files: Mapping[str, Path], rules: Generation, feeds: Sequence[Arrays]) -> list[Arrays]:
+        return outputs(card.file, lambda: execute_generation(backend, files, rules, feeds, timeline.waiting))
+
+    for file, feed in _first_feeds(card).items() if is_strict and backend.providers else ():
+        compute(file, [feed])
+    return Model(card, backend, _engine(card, backend, compute, lambda *given: partial(generate, *given)))
+
+
+def _engine(
+    card: ModelCard,
+    backend: Backend,
+    compute: Callable[[Path, Sequence[Arrays]], list[Arrays]],
+    generator_of: Callable[[Mapping[str, Path], Generation], Compute],
+) -> Engine:
+    graphs = card.bundle.graphs if card.bundle else []
+    if card.generation:
+        generate = generator_of({it.record.name: it.model for it in graphs}, card.generation)
+        return Generating(card, generate, backend.settings.max_new_tokens)
+    if not (sizes := card.sizes):
+        return FixedSize(card, partial(compute, card.file))
+
+    def size(ports: Sequence[Port]) -> dict[str, int]:
+        sides = (
+            side for it in ports for side in zip(sizes.inputs.get(it.name, ()), it.shape or (), strict=False)
+        )
+        return {axis: n for axis, n in sides if axis and isinstance(n, int)}
+
+    sized = [(size(it.record.inputs), partial(compute, it.model)) for it in graphs]
+    rounds_up = backend.name == "migraphx" and not any(it.changes for it in sizes.checks if it.axis == BATCH)
+    return Buckets(sizes, sized, rounds_up)
 
 
 def _located(path: Path) -> tuple[Path, Bundle | None]:
-    return (bundle.model, bundle) if (bundle := Bundle.at(path)) else (path, None)
+    return (bundle.graphs[0].model, bundle) if (bundle := Bundle.at(path)) else (path, None)
 
 
-def _first_feed(card: ModelCard) -> Arrays:
-    return (
-        card.bundle.feeds[0] if card.bundle else {it.name: np.ones(it.shape, it.dtype) for it in card.inputs}
-    )
+def _first_feeds(card: ModelCard) -> dict[Path, Arrays]:
+    if card.bundle:
+        return {each.model: each.feeds[0] for each in card.bundle.graphs}
+    return {card.file: {it.name: np.ones(it.shape, it.dtype) for it in card.inputs}}
 
 
 def _refuse_fallback(card: ModelCard, settings: Recipe, placed: Sequence[tuple[str, str]]) -> None:
@@ -90,7 +135,8 @@ def _refuse_fallback(card: ModelCard, settings: Recipe, placed: Sequence[tuple[s
     if card.bundle:
         manifest = card.bundle.manifest
         allowed |= {*card.bundle.recipe(["allow_cpu"]).allow_cpu}
-        allowed |= {it.op for it in manifest.graph.audit.nodes if it.placement == "cpu" and not it.real_work}
+        nodes = (node for graph in manifest.graphs for node in graph.audit.nodes)
+        allowed |= {it.op for it in nodes if it.placement == "cpu" and not it.real_work}
         is_gated &= manifest.is_placement_gated
     on_cpu = [op for provider, op in placed if provider == "cpu"]
     if len(on_cpu) == len(placed):

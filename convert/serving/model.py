@@ -1,25 +1,31 @@
 """A model to serve, as `convert.load` returns it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from convert.checks.labels import check_labels
-from convert.data.array_files import as_type
-from convert.errors import BadInputError, as_convert_errors, did_you_mean
-from convert.graph.input_spec import InputSpec, format_shape
+from convert.data.text import TOKENIZER, detokenizer
+from convert.errors import BadInputError, as_convert_errors
+from convert.graph.input_spec import InputSpec
+from convert.recipe.load import with_options
 from convert.results.run import Answer, FileResult, RunResult
 from convert.runtime.providers import Backend, idle_gpu_notes
+from convert.serving.buckets import Buckets
 from convert.serving.card import ModelCard
+from convert.serving.feeds import checked_feed
+from convert.serving.fixed_size import FixedSize
+from convert.serving.generating import Generating
 from convert.serving.items import Intake, Item, is_pair, is_wave_and_rate
 from convert.system.arrays import Arrays
 from convert.tasks.task import Decoding, task_named
 
-Compute = Callable[[Sequence[Arrays]], list[Arrays]]
+Engine = FixedSize | Buckets | Generating
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,8 @@ class _Wanted:
 class Model:
     """Several threads may call it at once."""
 
-    def __init__(self, card: ModelCard, backend: Backend, compute: Compute) -> None:
-        self._card, self._backend, self._compute, self._intake = card, backend, compute, Intake(card)
+    def __init__(self, card: ModelCard, backend: Backend, engine: Engine) -> None:
+        self._card, self._backend, self._engine, self._intake = card, backend, engine, Intake(card)
 
     @property
     def provider(self) -> str:
@@ -54,31 +60,19 @@ class Model:
     @as_convert_errors()
     def run(self, feed: Mapping[str, Any]) -> Arrays:
         """From arrays by the inputs' names to arrays by the outputs' names."""
-        names = [spec.name for spec in self._card.inputs]
-        takes = f"This {self._card.noun} takes {', '.join(map(str, self._card.inputs))}."
-        if not isinstance(feed, Mapping):
-            raise BadInputError(f"The feed is a {type(feed).__name__}, not a dict of arrays by name.", takes)
-        for name in feed.keys() - names:
-            raise BadInputError(f"There is no input {name!r}.", did_you_mean(str(name), names) or takes)
-        for spec in self._card.inputs:
-            if spec.name not in feed:
-                raise BadInputError(f"The feed has no array for {spec.name!r}.", takes)
-            if (shape := np.shape(feed[spec.name])) != spec.shape:
-                raise BadInputError(
-                    f"The array for {spec.name!r} has the shape {format_shape(shape)}.", takes
-                )
-        typed = {
-            spec.name: as_type("The feed", np.asarray(feed[spec.name]), spec) for spec in self._card.inputs
-        }
-        return self._compute([typed])[0]
+        return self._engine.run([checked_feed(self._card, feed)])[0]
 
     @as_convert_errors()
-    def predict(self, items: Any, *, top: int = 5, threshold: float = 0.5) -> RunResult:
+    def predict(
+        self, items: Any, *, top: int = 5, threshold: float = 0.5, max_new_tokens: int | None = None
+    ) -> RunResult:
         """Takes any number of pictures, texts, pairs or sounds, or a single one. See docs/serving.md."""
         wanted, card = _Wanted(top, threshold), self._card
         given = enumerate(self._listed(items), 1)
         prepared = [item for number, each in given for item in self._intake.items(each, number)]
-        outputs = self._outputs(prepared)
+        outputs = self._outputs(
+            prepared, with_options(self._backend.settings, {"max_new_tokens": max_new_tokens}).max_new_tokens
+        )
         if (labels := self._backend.settings.labels) and outputs:
             check_labels(card.labels, labels, [each for runs in outputs for each in runs], card.task)
         results = [self._result(*each, wanted) for each in zip(prepared, outputs, strict=True)]
@@ -93,6 +87,10 @@ class Model:
         is_random = bool(card.bundle and card.bundle.manifest.weights.random)
         return RunResult(card.file, self.provider, is_random, results, notes)
 
+    @cached_property
+    def _text_of(self) -> Callable[[list[int]], str] | None:
+        return detokenizer(self._card.text_of(TOKENIZER)) if self._card.generation else None
+
     def _listed(self, items: Any) -> Iterable[Any]:
         """A tuple of two strings is one pair only for a model that takes pairs."""
         takes_pairs = self._card.text and self._card.text.pairs != "never"
@@ -101,24 +99,18 @@ class Model:
         is_whole = isinstance(items, str | bytes | np.ndarray | Mapping) or not isinstance(items, Iterable)
         return [items] if is_one or (is_whole and not is_stack) else items
 
-    def _outputs(self, items: Sequence[Item]) -> list[list[Arrays]]:
+    def _outputs(self, items: Sequence[Item], max_new_tokens: int | None) -> list[list[Arrays]]:
         """For each item, those of each of its feeds, or those of its row."""
-        batch = self._card.inputs[0].shape[0] if self._card.inputs[0].shape else 1
-        # Rows can share a batch only if each output can be told apart by its row.
-        share = batch if all((port.shape or ())[:1] == (batch,) for port in self._card.outputs) else 1
-        rows = [item.row for item in items if item.row]
-        groups = [rows[at : at + share] for at in range(0, len(rows), share)]
-        batches = [
-            {name: np.stack([row[name] for row in _filled(it, batch)]) for name in it[0]} for it in groups
-        ]
-        feeds = [*batches, *(feed for item in items for feed in item.feeds)]
-        answers = self._compute(feeds) if feeds else []
-        of_rows = (
-            {name: each[at : at + 1] if each.shape[:1] == (batch,) else each for name, each in answer.items()}
-            for group, answer in zip(groups, answers, strict=False)
-            for at in range(len(group))
+        engine = self._engine
+        if max_new_tokens and not isinstance(engine, Generating):
+            raise BadInputError(f"This {self._card.noun} does not generate.", "Leave out --max-new-tokens.")
+        if max_new_tokens and isinstance(engine, Generating):
+            engine = replace(engine, max_new_tokens=max_new_tokens)
+        rows, feeds = [it.row for it in items if it.row], [feed for it in items for feed in it.feeds]
+        of_rows, of_feeds = (
+            iter(engine.run_rows(rows) if rows else ()),
+            iter(engine.run(feeds) if feeds else ()),
         )
-        of_feeds = iter(answers[len(batches) :])
         return [
             [next(of_rows)] if it.row else list(itertools.islice(of_feeds, len(it.feeds))) for it in items
         ]
@@ -147,15 +139,11 @@ class Model:
             card.head,
             item.tokens,
             item.filled,
+            self._text_of,
         )
         return task.decode(outputs, decoding) or Answer(
             notes=[f"The outputs were not decoded: {task.needs}."]
         )
-
-
-def _filled(rows: Sequence[Arrays], batch: int) -> Iterator[Arrays]:
-    """With real rows, since a model may give NaN for a blank one."""
-    return itertools.islice(itertools.cycle(rows), batch)
 
 
 def _joined(runs: list[Arrays]) -> Arrays:

@@ -15,6 +15,7 @@ from convert.recipe.source_spec import (
     SourceSpec,
 )
 from convert.recipe.types import FIELDS, Recipe
+from convert.results.generation import TASK
 from convert.sources import user_code
 from convert.sources.model_files import read_head
 from convert.sources.source import Source
@@ -40,6 +41,12 @@ def open_source(recipe: Recipe, scratch: Path) -> Source:
     if source is None:
         cause = f"{recipe.source} returns neither a PyTorch module nor a Keras model."
         raise BadInputError(cause, "Make it return the model itself.")
+    if not source.parts and (recipe.max_length or recipe.task == TASK):
+        flag = "--task generation" if recipe.task == TASK else "--max-length"
+        cause = (
+            f"{flag} is for a transformers model that is exported to generate, and {recipe.source} is not."
+        )
+        raise BadInputError(cause, "Give hf:ORG/NAME with --task generation, or leave it out.")
     if recipe.reference_device == "cpu" or not source.compute_on:
         return source
     return dataclasses.replace(

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from convert.data.samples import Sample
-from convert.graph.input_spec import InputSpec
+from convert.graph.input_spec import InputSpec, Port
 from convert.recipe.tables import Preprocessing
+from convert.results.generation import Generation
 from convert.results.manifest import Nms, Weights
 from convert.results.serving import Head, PreprocessingCheck, SoundSteps, TextSteps
+from convert.results.sizes import Sizes
 from convert.system.arrays import Arrays
 
 SEED = 0
@@ -31,7 +33,22 @@ class Provenance:
     text: TextSteps | None = None
     sound: SoundSteps | None = None
     head: Head = field(default_factory=Head)
+    fill: dict[str, float] = field(default_factory=dict)  # what pads an input, where that is not 0
+    sizes: Sizes | None = None
+    generation: Generation | None = None
     files: dict[str, str] = field(default_factory=dict)  # for the bundle: the content of each, by its name
+
+
+@dataclass(frozen=True)
+class ExportRequest:
+    path: Path
+    opset: int  # if the exporter can
+    ports: Sequence[Port]
+    example: Arrays
+
+
+# It writes an ONNX file, and returns the places in the code at which it has frozen a value, if any.
+Exporter = Callable[[ExportRequest], Sequence[str] | None]
 
 
 @dataclass(frozen=True)
@@ -43,11 +60,9 @@ class Source:
     inputs: list[InputSpec]
     task: str | None  # None leaves it to the graph's structure
     samples: list[Sample]
-    # The framework's outputs, for any inputs.
+    # The framework's outputs, for inputs of any size.
     run: Callable[[Sequence[Arrays]], list[Arrays]]
-    # Each writes an ONNX file at the given path and, if it can, opset. In the order to try them.
-    # It returns the places in the code at which it has frozen a value of the first sample, if any.
-    exporters: Mapping[str, Callable[[Path, int], Sequence[str] | None]]
+    exporters: Mapping[str, Exporter]  # in the order to try them
     # The files and hub repositories that it read, and that the recipe's own paths do not name.
     # A cached export is reused only while these stay the same.
     origins: Sequence[str]
@@ -58,3 +73,5 @@ class Source:
     top_k_calls: Callable[[Arrays], list[np.ndarray]] | None = None
     # Makes the three functions above compute on a device of the framework's, and returns its name.
     compute_on: Callable[[str], str] | None = None
+    # For a model that generates: its graphs, by name. Its own samples are then sequences through them.
+    parts: Mapping[str, "Source"] = field(default_factory=dict)

@@ -11,11 +11,17 @@ from convert.system.archives import check_inflation
 Arrays = dict[str, np.ndarray]
 
 
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """Like `np.savez`, but any name is allowed (`file` too) and the bytes do not depend on the clock."""
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], *, compress: bool = False) -> None:
+    """Like `np.savez`, but any name is allowed (`file` too) and the bytes do not depend on the clock.
+
+    It will `compress` only the arrays that are mostly zeros, such as a decoder's cache.
+    """
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            if compress and 2 * np.count_nonzero(array) < array.size:
+                entry.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(entry, "w", force_zip64=True) as member:
                 np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
 
 
@@ -25,9 +31,11 @@ def load_arrays(path: Path) -> Arrays:
         return {name: archive[name] for name in archive.files}
 
 
-def save_numbered(path: Path, samples: Sequence[Arrays]) -> None:
+def save_numbered(path: Path, samples: Sequence[Arrays], *, compress: bool = False) -> None:
     save_arrays(
-        path, {f"{at}/{name}": array for at, arrays in enumerate(samples) for name, array in arrays.items()}
+        path,
+        {f"{at}/{name}": array for at, arrays in enumerate(samples) for name, array in arrays.items()},
+        compress=compress,
     )
 
 

@@ -51,8 +51,10 @@ class Hazard(StrEnum):
     GPU_COMPILE_FAILS = "gpu-compile-fails"
     VALUE_OUT_OF_RANGE = "value-out-of-range"
     EXTERNAL_DATA_NOT_FOUND = "external-data-not-found"
-    FROZEN_DATA = "frozen-data"  # only an export can see this and the next
+    FROZEN_DATA = "frozen-data"  # only a conversion can see this and the next three
     PREPROCESSING_DIFFERS = "preprocessing-differs"
+    PADDING_CHANGES_RESULTS = "padding-changes-results"
+    ROWS_LEAK = "rows-leak"
 
     DEPENDS_ON_VALUES = "depends-on-values"
     GPU_COMPILE_MAY_FAIL = "gpu-compile-may-fail"

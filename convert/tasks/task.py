@@ -38,6 +38,7 @@ class Decoding:
     head: Head = field(default_factory=Head)
     tokens: Tokens | None = None
     filled: int = 0  # the positions of the input that a sound fills
+    text_of: Callable[[list[int]], str] | None = None  # for generated tokens
 
     @property
     def seen(self) -> Box:

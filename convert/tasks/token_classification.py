@@ -21,7 +21,12 @@ _OPENING = ("B", "S", "U")
 def decode(outputs: Arrays, decoding: Decoding) -> Answer | None:
     """Neighbouring words of one class make one entity, unless a tag says that a new one begins."""
     scores, tokens = first_scores(outputs), decoding.tokens
-    if scores is None or tokens is None or scores.ndim != 2 or len(scores) != len(tokens.encoding):
+    if (
+        scores is None
+        or tokens is None
+        or scores.ndim != 2
+        or len(scores) not in (len(tokens.encoding), tokens.kept)
+    ):
         return None
     groups: list[tuple[str, list[tuple[int, int, float]]]] = []
     for start, end, shares in _words(softmax(scores), tokens):

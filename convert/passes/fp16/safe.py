@@ -42,6 +42,7 @@ class Fp16Settings:
     keep: Sequence[str] = ()
     fp16_io: bool = False
     least_share: float = USUAL_FP16_SHARE  # of the weight bytes, which the search leaves in FP16
+    shared: Sequence[KeptNode] = ()  # kept in the bundle's other graphs
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,11 @@ def convert_safely(
     """The first candidate without a miss; else the best that passes; else the rules' own."""
     source = with_types(model)
     analysis = Analysis(source, peaks)
+    float_nodes = {node.name for node in analysis.nodes}
     plan = plan_by_rules(analysis, settings.target, settings.keep)
+    plan |= {
+        each.node: each for each in settings.shared if each.node in float_nodes and each.node not in plan
+    }
 
     def converted(plan: KeptNodes) -> Fp16Result:
         kept = joined(analysis, plan)

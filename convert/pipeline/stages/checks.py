@@ -40,11 +40,15 @@ def _audit(model: StoredModel, context: Context) -> StageResult:
 def _parity(model: StoredModel, context: Context) -> StageResult:
     diagnose = partial(diagnose_stages, context.history, context.original.trace, context.checker)
     found, backend = check_on_cpu(model, context.checker, diagnose), context.plan.backend
+    if context.further:
+        found = found.and_further(context.further.on_cpu(model, context.checker))
     entries = Entries(parity=with_idle_gpu_notes(found, backend) if backend.is_own_cpu else found)
     return StageResult(model, [f"{len(found.samples)} samples against {found.reference}"], entries)
 
 
 def _provider(model: StoredModel, context: Context) -> StageResult:
     assert context.file and context.entries.parity
-    check = ProviderCheck(model, context.file, context.checker, context.plan.backend, context.waiting)
+    check = ProviderCheck(
+        model, context.file, context.checker, context.plan.backend, context.waiting, context.further
+    )
     return StageResult(model, [check.described], Entries(parity=check.beside(context.entries.parity)))

@@ -55,7 +55,9 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
         result = Fp16Result(plain.model, notes=plain.notes)
     else:
         peaks, judge = checker.evaluator.peaks(model, checker.reference.samples), judge_for(model, checker)
-        settings = Fp16Settings(context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share)
+        settings = Fp16Settings(
+            context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share, context.shared
+        )
         result = convert_safely(model, peaks, judge, settings)
         if result.fails:
             is_io_at_fault = recipe.fp16_io and not result.passing
@@ -81,7 +83,8 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     record = Fp16Record(
         recipe.fp16_mode, share, casts, result.search_rounds, kept, list(result.peaks), held_out
     )
-    entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice)
+    shared = [each for each in kept if each.reason != "joined"]
+    entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice, shared=shared)
     return StageResult(result.model, changes, entries)
 
 

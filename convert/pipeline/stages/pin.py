@@ -23,12 +23,12 @@ def _run(model: StoredModel, context: Context) -> StageResult:
         not stated and opset < own
     )
     changes = result.changes or [f"opset {opset}, IR {result.model.proto.ir_version}, as it was"]
-    model = result.model
+    model, sizes = result.model, context.original.provenance.sizes
     if not all(port.is_static for port in outputs_of(model.proto)):  # a rewrite may have fixed a size
-        model = with_static_outputs(model, traits_of(model), context.original.outputs)
+        model = with_static_outputs(model, traits_of(model), context.original.outputs_at_each_size)
     notes += [
         f"The size of the output {port} depends on the data, so it stays open."
         for port in outputs_of(model.proto)
-        if port.shape is not None and not port.is_static
+        if port.shape is not None and not port.is_static and not (sizes and port.name in sizes.outputs)
     ]
     return StageResult(model, changes, Entries(notes=notes, opset=opset))

@@ -22,7 +22,7 @@ _REWRITE_KEYS = ("node", "op", "reason", "rule", "new_nodes", "placement_before"
 
 def render_html(manifest: Manifest) -> str:
     graph, random = manifest.graph, " (random weights)" if manifest.weights.random else ""
-    title = as_html(f"{manifest.name} {graph.precision.upper()}{random}")
+    title = as_html(f"{manifest.name} {manifest.precision.upper()}{random}")
     failed = " and ".join(failed_checks(manifest))
     verdict = f'<span class="fail">failed {failed}</span>' if failed else '<span class="pass">passed</span>'
     verdict += "" if has_run_on_a_gpu(parity_runs(manifest)) else f", {NOT_ON_A_GPU}"
@@ -42,7 +42,11 @@ def render_html(manifest: Manifest) -> str:
         records_table("Rewritten nodes", list(map(vars, rewritten)), _REWRITE_KEYS),
         range_plot(peaks),
         records_table("Nodes kept in FP32", list(map(vars, kept)), ("node", "op", "reason", "detail")),
-        *(_parity("Parity", run) for run in graph.parity.runs),
+        *(
+            _parity(f"Parity of {each.name}" if each.name else "Parity", run, folded=each is not graph)
+            for each in manifest.worst_first
+            for run in each.parity.runs
+        ),
         *(_parity(f"Validation of {entry.time}", entry.parity) for entry in current_validations(manifest)),
         _stages(manifest.stages),
         table("Recipe", ("Key", "Value"), settings, folded=True),
@@ -72,7 +76,7 @@ def _stages(stages: list[StageRecord]) -> str:
     return table("Stages", ("Stage", "Seconds", "", "Changes"), rows)
 
 
-def _parity(title: str, parity: ParityResult) -> str:
+def _parity(title: str, parity: ParityResult, *, folded: bool = False) -> str:
     def figures(sample: SampleParity) -> tuple[Any, ...]:
         if sample.mismatch and not sample.measure:
             return (sample.mismatch, "", "", "", "")
@@ -91,7 +95,7 @@ def _parity(title: str, parity: ParityResult) -> str:
         (output.name, sample.name, *figures(sample)) for output in parity.outputs for sample in output.samples
     ]
     headers = ("Output", "Sample", "Relative error", "Absolute error", "Cosine", "Non-finite", "Agreement")
-    return table(f"{title}, by sample ({basis_of(parity)})", headers, rows)
+    return table(f"{title}, by sample ({basis_of(parity)})", headers, rows, folded=folded)
 
 
 def _files(manifest: Manifest) -> list[tuple[str, str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -72,12 +73,23 @@ def start(job: ChildJob) -> None:
 
 
 def run(job: ChildJob) -> None:
+    _answer(job, _compile(job).outputs)
+
+
+def generate(job: ChildJob) -> None:
+    from . import generation
+
+    request = job.request
+    graphs = {name: _compile(job, own).advancing() for name, own in request["graphs"].items()}
+    _answer(job, functools.partial(generation.generate, graphs, request["inputs"], request["rules"]))
+
+
+def _answer(job: ChildJob, compute: Any) -> None:
     import numpy as np
 
-    session = _compile(job)
     names = []
     for index, feed in enumerate(job.feeds()):
-        outputs = session.outputs(feed)
+        outputs = compute(feed)
         np.savez(job.folder / f"out-{index}.npz", *outputs.values())
         names.append(list(outputs))
     job.tell(names=names)
@@ -89,7 +101,8 @@ def measure(job: ChildJob) -> None:
     job.tell(**time_calls(_compile(job).prepared(next(job.feeds())), **job.request["effort"]))
 
 
-def _compile(job: ChildJob) -> Any:
+def _compile(job: ChildJob, own: Any = ()) -> Any:
+    """`own` is the part of the request for one graph of several."""
     from .reference import ReferenceSession
     from .sessions import ProviderSession
 
@@ -99,7 +112,9 @@ def _compile(job: ChildJob) -> Any:
     if job.request.get("in_model_folder"):
         os.chdir(Path(job.request["model"]).parent)
     begun = time.perf_counter()
-    session = (ReferenceSession if "reference" in job.request else ProviderSession)(job.request)
+    session = (ReferenceSession if "reference" in job.request else ProviderSession)(
+        {**job.request, **dict(own)}
+    )
     job.tell(phase="running", load_seconds=time.perf_counter() - begun, **session.facts)
     return session
 
@@ -108,7 +123,8 @@ def main(folder: Path) -> None:
     job = ChildJob(folder)
     job.tell(phase="importing")
     try:
-        {"describe": describe, "start": start, "run": run, "measure": measure}[job.request["job"]](job)
+        jobs = {"describe": describe, "start": start, "run": run, "generate": generate, "measure": measure}
+        jobs[job.request["job"]](job)
         job.tell(phase="done")
     except Exception as error:
         job.tell(error=str(error) or type(error).__name__)

@@ -21,6 +21,7 @@ class ReferenceSession:
     def __init__(self, request: dict[str, Any]) -> None:
         self._migraphx, self._model = Migraphx(), request["model"]
         self._names = request["reference"]["outputs"]
+        self._is_fed = bool(request["reference"]["shapes"])  # else the file has to state them
         self._programs: dict[str, c_void_p] = {}
         self.facts: dict[str, Any] = {}
         self._program(request["reference"]["shapes"])
@@ -31,9 +32,13 @@ class ReferenceSession:
             raise RuntimeError(f"MIGraphX gives {len(arrays)} outputs, not {len(self._names)}")
         return dict(zip(self._names, arrays))
 
+    def advancing(self) -> Callable[[Any], Any]:
+        return self.outputs
+
     def prepared(self, feed: Any) -> Callable[[], list[np.ndarray]]:
         arrays = dict(feed)
-        program = self._program({name: list(array.shape) for name, array in arrays.items()})
+        shapes = {name: list(array.shape) for name, array in arrays.items()}
+        program = self._program(shapes if self._is_fed else {})
         return lambda: self._migraphx.run(program, arrays)
 
     def _program(self, shapes: dict[str, Any]) -> c_void_p:

@@ -32,6 +32,7 @@ class ProviderSession:
 
         literal = request.get("literal")
         self._session = open_literally(ort, request["model"]) if literal else open_session(ort, request)
+        self._device = request["device"] if request["providers"] and not literal else None
         self._quiet = ort.RunOptions()
         self._quiet.log_severity_level = 3
         self.facts = {
@@ -41,6 +42,9 @@ class ProviderSession:
 
     def outputs(self, feed: Any) -> dict[str, np.ndarray]:
         return run_session(self._session, feed, self._quiet)
+
+    def advancing(self) -> Callable[[Any], Any]:
+        return advancing(self._session, self._device, self._quiet)
 
     def prepared(self, feed: Any) -> Callable[[], Any]:
         """A call that does nothing but run the model, to be timed."""
@@ -60,6 +64,41 @@ def run_session(session: Any, feed: Any, options: Any = None) -> dict[str, np.nd
             )
             outputs[name] = array.astype(str) if array.dtype == object else array
     return outputs
+
+
+def advancing(session: Any, device: int | None = None, options: Any = None) -> Callable[[Any], Any]:
+    """For generation. With a `device`, every output but the logits stays on that GPU, where the build can."""
+    names = [port.name for port in session.get_outputs()]
+    types = {port.name: _NUMPY_TYPES.get(port.type) for port in session.get_inputs()}
+    place = ["cuda" if device is not None else "cpu"]  # AMD's providers go by that name too
+
+    def bound(feed: Any) -> dict[str, Any]:
+        binding = session.io_binding()
+        for name, dtype in types.items():
+            if isinstance(feed[name], np.ndarray):
+                binding.bind_cpu_input(name, np.ascontiguousarray(feed[name], dtype))
+            else:
+                binding.bind_ortvalue_input(name, feed[name])
+        for name in names:
+            binding.bind_output(
+                name, *(("cpu", 0) if "cpu" in place or name == "logits" else ("cuda", device))
+            )
+        session.run_with_iobinding(binding, options)
+        binding.synchronize_outputs()
+        return {
+            name: it.numpy() if name == "logits" else it for name, it in zip(names, binding.get_outputs())
+        }
+
+    def advance(feed: Any) -> dict[str, Any]:
+        try:
+            return bound(feed)
+        except Exception:  # a build without an allocator for the device; any other fault comes again
+            if place[0] == "cpu":
+                raise
+            place[0] = "cpu"
+            return bound(feed)
+
+    return advance
 
 
 def typed_feed(session: Any, feed: Any) -> dict[str, np.ndarray]:

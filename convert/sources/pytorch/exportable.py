@@ -5,20 +5,19 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from convert.data.samples import Sample
+from convert.data.samples import Sample, with_shapes_of
 from convert.errors import BadInputError, ConversionError, brief
-from convert.graph.input_spec import InputSpec
+from convert.graph.input_spec import BATCH, InputSpec
 from convert.sources.named_outputs import named_outputs
 from convert.sources.pytorch.devices import find_device, in_full_precision
 from convert.sources.pytorch.frozen_data import FrozenData
 from convert.sources.pytorch.torchscript_weights import weights_set_aside
-from convert.sources.source import Provenance, Source
+from convert.sources.source import Exporter, ExportRequest, Provenance, Source
 from convert.system.arrays import Arrays
 
 _TORCHSCRIPT_MAX_OPSET = 20
@@ -71,7 +70,7 @@ class Exportable(torch.nn.Module):
             task=task,
             samples=samples,
             run=lambda feeds: list(map(self.run, feeds)),
-            exporters=self.exporters(samples[0].feed),
+            exporters=self.exporters(),
             origins=origins,
             notes=notes,
             trace=self.trace,
@@ -107,7 +106,8 @@ class Exportable(torch.nn.Module):
                     "Leave out --reference-device.",
                 ) from error
             raise BadInputError(
-                f"The model does not accept {', '.join(map(str, self.inputs))}: {brief(error, 200)}",
+                f"The model does not accept {', '.join(map(str, with_shapes_of(feed, self.inputs)))}: "
+                f"{brief(error, 200)}",
                 "Correct --input or --samples, or leave them out to use the model's own.",
             ) from error
 
@@ -139,41 +139,50 @@ class Exportable(torch.nn.Module):
             self.run(feed)
         return recorder.seen
 
-    def exporters(self, example: Arrays) -> dict[str, Callable[[Path, int], list[str] | None]]:
+    def exporters(self) -> dict[str, Exporter]:
         """TorchScript first: it honours the opset and is the faster (benchmarks/exporters.py)."""
 
-        def export(path: Path | None, opset: int, **options: Any) -> Any:
+        def export(request: ExportRequest, path: str | None, opset: int, **options: Any) -> Any:
             names, self.frozen = [spec.name for spec in self.inputs], []
-            output_names = self.output_names or list(self.run(example))
+            output_names = self.output_names or list(self.run(request.example))
+            rows = [[at for at, size in enumerate(it.shape or ()) if size == BATCH] for it in request.ports]
             # Without gradients, attention takes a fused path that has no ONNX form.
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore", DeprecationWarning)
                 # It warns of static shapes too. FrozenData tells those from values.
                 warnings.simplefilter("ignore", torch.jit.TracerWarning)
-                tensors = self._tensors(example, torch.device("cpu"))
+                tensors = self._tensors(request.example, torch.device("cpu"))
                 # The exporter's own tracer cannot enter a module that is TorchScript already.
                 is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules())
                 module: Any = torch.jit.trace(self, tensors, check_trace=False) if is_scripted else self
-                if options["dynamo"] and not is_scripted and torch.__version__ < "2.9":
-                    module = torch.export.export(self, tensors, strict=False)  # it would fall back on a trace
+                if options["dynamo"] and not is_scripted and (torch.__version__ < "2.9" or any(rows)):
+                    # Before 2.9 it would fall back on a trace.
+                    shapes = tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in rows)
+                    module = torch.export.export(self, tensors, dynamic_shapes=(shapes,), strict=False)
+                elif any(rows):
+                    options["dynamic_axes"] = {
+                        n: dict.fromkeys(it, BATCH) for n, it in zip(names, rows, strict=True)
+                    }
                 options |= {"input_names": names, "output_names": output_names, "opset_version": opset}
                 return torch.onnx.export(module, tensors, path, verbose=False, **options)
 
-        def torchscript(path: Path, opset: int) -> list[str]:
-            if opset > _TORCHSCRIPT_MAX_OPSET:
+        def torchscript(request: ExportRequest) -> list[str]:
+            if request.opset > _TORCHSCRIPT_MAX_OPSET:
                 raise ConversionError(f"it stops at opset {_TORCHSCRIPT_MAX_OPSET}")
-            with weights_set_aside(path):
-                export(str(path), opset, dynamo=False)  # type: ignore[arg-type]  # past 2 GB, only a str
+            with weights_set_aside(request.path):
+                export(request, str(request.path), request.opset, dynamo=False)  # past 2 GB, only a str
             return self.frozen
 
-        def dynamo(path: Path, opset: int) -> list[str]:
+        def dynamo(request: ExportRequest) -> list[str]:
             from onnxscript import optimizer
 
             # The full optimiser deletes `+ 1e-8`. Constant folding alone is safe, and lowering needs it.
-            program = export(None, max(opset, _DYNAMO_MIN_OPSET), dynamo=True, optimize=False)
+            program = export(
+                request, None, max(request.opset, _DYNAMO_MIN_OPSET), dynamo=True, optimize=False
+            )
             optimizer.fold_constants(program.model, onnx_shape_inference=True)
             optimizer.remove_unused_nodes(program.model)
-            program.save(path, external_data=True)
+            program.save(request.path, external_data=True)
             return self.frozen
 
         return {"torchscript": torchscript, "dynamo": dynamo}

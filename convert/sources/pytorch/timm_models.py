@@ -83,8 +83,8 @@ def _labels(recipe: Recipe, module: Any) -> list[str] | None:
 
 
 def _inputs(recipe: Recipe, channels: int, size: tuple[int, int]) -> list[InputSpec]:
-    name, sizes = (recipe.inputs[0].name, (None, None)) if recipe.inputs else ("input", size)
-    return static_inputs([Port(name, "float32", (None, channels, *sizes))], recipe)
+    name = recipe.inputs[0].name if recipe.inputs else "input"
+    return static_inputs([Port(name, "float32", (None, channels, None, None))], recipe, {name: size})
 
 
 def _build(name: str, recipe: Recipe, **arguments: Any) -> torch.nn.Module:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torchvision import models
 
+from convert.data.axes import with_axes
 from convert.data.dataset import Dataset
 from convert.data.images import PHOTOGRAPHS, Images
 from convert.data.samples import Sample
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
-from convert.graph.input_spec import InputSpec
+from convert.graph.input_spec import BATCH, InputSpec
 from convert.recipe.load import is_checkpoint, named_recipes
 from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
@@ -151,7 +152,10 @@ def _inputs(recipe: Recipe, task: str, steps: Preprocessing) -> list[InputSpec]:
             f"Write, for example, {' '.join(f'--input {spec}' for spec in defaults)}"
             + (" --fp16-io" if specs[0].dtype == "float16" else ""),
         )
-    return [dataclasses.replace(spec, dtype="float32") for spec in specs]
+    if task == "detection" and recipe.buckets.keys() - {BATCH}:
+        cause = f"The anchors of {recipe.source} belong to one size of picture, so only its batch can vary."
+        raise BadInputError(cause, "Export a bundle for each size, with --input.")
+    return with_axes(recipe, [dataclasses.replace(spec, dtype="float32") for spec in specs])
 
 
 def _build(recipe: Recipe, arguments: dict[str, Any]) -> torch.nn.Module:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
+from convert.data.axes import with_axes
 from convert.data.dataset import check_input_size, samples_for
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
@@ -80,7 +81,7 @@ def _stated_inputs(recipe: Recipe, module: torch.nn.Module) -> list[InputSpec]:
         )
     if any(spec.dtype == "float16" for spec in recipe.inputs):
         raise BadInputError("A model is exported from FP32 inputs.", "Leave out :float16, and add --fp16-io.")
-    return [dataclasses.replace(spec, dtype=spec.dtype or "float32") for spec in recipe.inputs]
+    return with_axes(recipe, [dataclasses.replace(it, dtype=it.dtype or "float32") for it in recipe.inputs])
 
 
 def _parameters(module: torch.nn.Module) -> dict[str, bool]:

@@ -122,7 +122,7 @@ def _from_network(
         flat = tf.nest.flatten(result)
         return dict(zip(names, flat, strict=True)) if is_nameless and len(set(names)) == len(flat) else result
 
-    model = from_function(call, inputs, recipe.outputs, RANDOM_WEIGHTS)
+    model = from_function(call, inputs, recipe, RANDOM_WEIGHTS)
     found = weights or _stated_weights(network, recipe)  # only now has a subclassed model its variables
 
     def prepare(feeds: Sequence[Arrays]) -> Weights:

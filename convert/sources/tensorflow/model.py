@@ -11,6 +11,7 @@ import tensorflow as tf
 from convert.data.synthetic import lengths_by_name
 from convert.errors import BadInputError, brief
 from convert.graph.input_spec import InputSpec, Port
+from convert.recipe.types import Recipe
 from convert.results.manifest import Weights
 from convert.sources.named_outputs import named_outputs
 from convert.sources.picture_steps import Transform
@@ -37,19 +38,19 @@ class LoadedModel:
 def from_function(
     function: Callable[[dict[str, Any]], Any],
     inputs: list[InputSpec],
-    chosen: Sequence[str],
+    recipe: Recipe,
     weights: Weights,
 ) -> LoadedModel:
     """`function` takes the inputs by name, and returns tensors in any structure."""
 
     def flat(*tensors: Any) -> dict[str, Any]:
         result = function({spec.name: tensor for spec, tensor in zip(inputs, tensors, strict=True)})
-        outputs = named_outputs(result, tf.is_tensor, chosen, "output")
+        outputs = named_outputs(result, tf.is_tensor, recipe.outputs, "output")
         names[:] = outputs  # TensorFlow sorts a dict's keys
         return outputs
 
     names: list[str] = []
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, f"input_{index}") for index, spec in enumerate(inputs)]
+    specs = [tf.TensorSpec(open_shape(it, recipe), it.dtype, f"input_{at}") for at, it in enumerate(inputs)]
     try:
         concrete = tf.function(flat).get_concrete_function(*specs)
     except (tf.errors.OpError, AssertionError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -67,6 +68,14 @@ def from_function(
 
     ranges = _table_ranges(concrete, inputs)
     return LoadedModel(inputs, export, run, lambda _: weights, integer_ranges=ranges, owner=function)
+
+
+def open_shape(spec: InputSpec, recipe: Recipe) -> tuple[int | None, ...]:
+    """The model is converted once, with the sizes that vary left open."""
+    axes = spec.axes or [None] * len(spec.shape)
+    return tuple(
+        None if axis in recipe.varying else size for size, axis in zip(spec.shape, axes, strict=True)
+    )
 
 
 def port_of(name: str, tensor: Any) -> Port:

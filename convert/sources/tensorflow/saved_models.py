@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,7 @@ def from_saved_model(recipe: Recipe) -> LoadedModel:
     def call(tensors: dict[str, Any]) -> Any:
         return dict(sorted(loaded.signatures[name](**tensors).items()))
 
-    return from_function(
-        call, static_inputs(ports, recipe), recipe.outputs, Weights(folder.resolve().name, digest)
-    )
+    return from_function(call, static_inputs(ports, recipe), recipe, Weights(folder.resolve().name, digest))
 
 
 def from_frozen_graph(recipe: Recipe) -> LoadedModel:
@@ -89,7 +88,7 @@ def from_frozen_graph(recipe: Recipe) -> LoadedModel:
         return dict(zip(outputs, results, strict=True))
 
     inputs = static_inputs([port_of(name, tensor) for name, tensor in fed.items()], recipe)
-    return from_function(call, inputs, (), Weights(path.name, sha256_of(path)))
+    return from_function(call, inputs, replace(recipe, outputs=()), Weights(path.name, sha256_of(path)))
 
 
 def from_lite(recipe: Recipe) -> LoadedModel:
@@ -121,14 +120,14 @@ def from_lite(recipe: Recipe) -> LoadedModel:
         for name, each in fed.items()
     ]
     inputs = static_inputs(ports, recipe)
-    for spec in inputs:
-        interpreter.resize_tensor_input(fed[spec.name]["index"], spec.shape)
-    interpreter.allocate_tensors()
 
     def run(feed: Arrays) -> Arrays:
-        for name, array in feed.items():
-            interpreter.set_tensor(fed[name]["index"], array)
         try:
+            for name, array in feed.items():
+                interpreter.resize_tensor_input(fed[name]["index"], array.shape)
+            interpreter.allocate_tensors()
+            for name, array in feed.items():
+                interpreter.set_tensor(fed[name]["index"], array)
             interpreter.invoke()
         except RuntimeError as error:
             raise BadInputError(

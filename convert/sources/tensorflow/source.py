@@ -12,7 +12,7 @@ import numpy as np
 from convert.data.samples import digest_of_arrays
 from convert.errors import ConversionError, MissingRequirementError
 from convert.recipe.types import Recipe
-from convert.sources.source import Source
+from convert.sources.source import ExportRequest, Source
 from convert.sources.tensorflow.worker import convert_and_run, run_again
 from convert.system.arrays import Arrays
 from convert.system.worker import call_in_worker
@@ -42,8 +42,8 @@ def open_tensorflow(recipe: Recipe, scratch: Path) -> Source | None:
             )
         return outputs
 
-    def export(path: Path, opset: int) -> None:
-        file.rename(path)
+    def export(request: ExportRequest) -> None:
+        request.path.hardlink_to(file)
 
     return replace(source, run=run, exporters={EXPORTER: export})
 

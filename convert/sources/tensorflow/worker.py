@@ -7,13 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import onnx
-
 from convert.data.dataset import samples_for
 from convert.data.images import channel_axis
 from convert.errors import BadInputError, require
 from convert.graph.input_spec import InputSpec
-from convert.graph.signature import set_shape
 from convert.recipe.source_spec import SAVED_MODEL
 from convert.recipe.types import DEFAULT_OPSET, Recipe
 from convert.sources.picture_steps import with_checked_steps
@@ -53,7 +50,7 @@ def convert_and_run(recipe: Recipe, path: Path) -> tuple[Source, list[Arrays]] |
         model.prepare(feeds), recipe.preprocessing, channels_last=True, versions=versions, checks=checks
     )
     # Before it is run: a graph that reads or writes files has no ONNX form, and stops here.
-    _write(model.export(recipe.opset or DEFAULT_OPSET, moved), inputs, path)
+    path.write_bytes(model.export(recipe.opset or DEFAULT_OPSET, moved).SerializeToString())
     source = Source(framework_name(), provenance, inputs, model.task, samples, list, {}, ())
     return source, list(map(model.run, feeds))
 
@@ -80,17 +77,11 @@ def _moved(recipe: Recipe, model: "LoadedModel") -> list[str]:
     return moved
 
 
-def _write(model: onnx.ModelProto, inputs: list[InputSpec], path: Path) -> None:
-    """tf2onnx leaves a TFLite model's batch open."""
-    shapes = {spec.name: spec.shape for spec in inputs}
-    for port in model.graph.input:
-        set_shape(port, shapes[port.name])
-    path.write_bytes(model.SerializeToString())
-
-
 def _is_channels_last_image(spec: InputSpec) -> bool:
     return len(spec.shape) == 4 and (spec.shape[3] <= 4 or channel_axis(spec) is None)
 
 
 def _channels_first(spec: InputSpec) -> InputSpec:
-    return dataclasses.replace(spec, shape=tuple(spec.shape[axis] for axis in (0, 3, 1, 2)))
+    order = (0, 3, 1, 2)
+    axes = tuple(spec.axes[at] for at in order if spec.axes)
+    return dataclasses.replace(spec, shape=tuple(spec.shape[at] for at in order), axes=axes)

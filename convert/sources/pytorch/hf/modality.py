@@ -7,6 +7,7 @@ import numpy as np
 
 from convert.data.dataset import Preprocessor
 from convert.graph.input_spec import SOLE_INPUT, InputSpec
+from convert.recipe.buckets import LENGTH
 from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.serving import PreprocessingCheck, SoundSteps, TextSteps
@@ -35,6 +36,7 @@ class Modality:
     sound: SoundSteps | None = None
     files: dict[str, str] = field(default_factory=dict)
     padded: Padded | None = None
+    fill: dict[str, float] = field(default_factory=dict)
 
 
 def batch_of(recipe: Recipe) -> int:
@@ -42,6 +44,8 @@ def batch_of(recipe: Recipe) -> int:
 
 
 def stated_length(recipe: Recipe, names: Sequence[str]) -> int | None:
+    if LENGTH in recipe.buckets:
+        return recipe.buckets[LENGTH][-1]
     own = (spec for spec in recipe.inputs if spec.name in (*names, SOLE_INPUT))
     return next((spec.shape[1] for spec in own if spec.shape[1:]), None)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 
+from convert.data.axes import with_axes
 from convert.data.dataset import Dataset
 from convert.data.samples import Sample
 from convert.errors import BadInputError, did_you_mean
@@ -18,6 +19,7 @@ from convert.recipe.types import Recipe
 from convert.results.serving import Head
 from convert.sources.picture_steps import refuse_steps
 from convert.sources.pytorch.exportable import Exportable
+from convert.sources.pytorch.hf.generating import is_to_generate, open_generating
 from convert.sources.pytorch.hf.loading import Repository, load_model
 from convert.sources.pytorch.hf.modality import Modality, with_padding_measured
 from convert.sources.pytorch.hf.pictures import pictures_of
@@ -49,9 +51,13 @@ def open_transformers(recipe: Recipe) -> Source:
     module, weights, missing = load_model(repository)
     absent = [tensor for name, tensor in module.state_dict().items() if name in missing]
     architecture = type(module).__name__
+    if is_to_generate(module, recipe):
+        if missing:
+            raise _lacking(recipe, architecture, missing)
+        return open_generating(repository, module.eval(), weights)
     if module.config.is_encoder_decoder and module.can_generate():
         notes.append(
-            f"Only the encoder of {architecture} is exported: its decoder runs in a generation loop."
+            f"Only the encoder of {architecture} is exported. For its decoder too, add --task generation."
         )
         module = module.get_encoder()
     task, accepted = _task_of(module), inspect.signature(module.forward).parameters
@@ -59,7 +65,7 @@ def open_transformers(recipe: Recipe) -> Source:
         module = with_sentence_modules(repository, module)
         task = "embedding" if isinstance(module, SentenceModel) else task
     modalities = _modalities(repository, module, accepted, recipe.task or task)
-    inputs = _with_stated_shapes([spec for each in modalities for spec in each.inputs], recipe)
+    inputs = with_axes(recipe, _with_stated_shapes([it for each in modalities for it in each.inputs], recipe))
     # The first of them reads the samples' files.
     preprocessors = [each.preprocessor for each in reversed(modalities)]
     samples = Dataset(inputs, recipe.samples, preprocessors).for_parity()
@@ -68,11 +74,7 @@ def open_transformers(recipe: Recipe) -> Source:
     outputs = recipe.outputs or (() if task else ("logits", "pred_boxes"))
     model = Exportable(module, inputs, by_keyword=True, outputs=outputs)
     if missing and not _does_without(model, absent, samples[0]):
-        raise BadInputError(
-            f"{recipe.source} lacks {len(missing)} weights of {architecture}, "
-            f"such as {missing[0]}; they would be random.",
-            "Name the right architecture in its config.json.",
-        )
+        raise _lacking(recipe, architecture, missing)
     if weights.random:
         wider = [replace(spec, shape=(4, *spec.shape[1:])) for spec in inputs]
         calibration = next(iter(Dataset(wider, None, preprocessors)))
@@ -92,9 +94,18 @@ def open_transformers(recipe: Recipe) -> Source:
             sound=each.sound or provenance.sound,
             checks=[*provenance.checks, check],
             files=provenance.files | each.files,
+            fill=provenance.fill | each.fill,
         )
     source = model.as_source(samples, provenance, task=task, origins=repository.origins, notes=notes)
     return replace(source, framework=f"{source.framework}, transformers {transformers.__version__}")
+
+
+def _lacking(recipe: Recipe, architecture: str, missing: Sequence[str]) -> BadInputError:
+    return BadInputError(
+        f"{recipe.source} lacks {len(missing)} weights of {architecture}, "
+        f"such as {missing[0]}; they would be random.",
+        "Name the right architecture in its config.json.",
+    )
 
 
 def _task_of(module: Any) -> str | None:
@@ -162,6 +173,10 @@ def _with_stated_shapes(inputs: list[InputSpec], recipe: Recipe) -> list[InputSp
         if own is None:
             fix = did_you_mean(stated.name, by_name) or f"Its inputs are {', '.join(by_name)}."
             raise BadInputError(f"{recipe.source} has no input {stated.name!r}.", fix)
+        if recipe.varying:  # a bucket's size replaces the stated one
+            stated = replace(
+                stated, shape=(*stated.shape[:1], *(stated if own.name == "pixel_values" else own).shape[1:])
+            )
         fixed = 2 if own.name == "pixel_values" else None  # any other has been made with the stated length
         if (
             len(stated.shape) != len(own.shape)

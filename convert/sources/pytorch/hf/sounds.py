@@ -15,6 +15,7 @@ from convert.data.sound import SPEECH, Sounds, read_sound
 from convert.data.sound_features import SPECTROGRAM, extractor
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
+from convert.recipe.buckets import LENGTH
 from convert.results.serving import Head, PreprocessingCheck, SoundSteps
 from convert.sources.pytorch.hf.loading import Repository
 from convert.sources.pytorch.hf.modality import Modality, Padded, batch_of, stated_length
@@ -44,6 +45,8 @@ def sounds_of(repository: Repository, module: Any) -> Modality:
         cause = f"The feature extractor of {recipe.source} does not give the model's input, {name}."
         raise BadInputError(cause, "Save the model's own feature extractor beside it.")
     is_fixed, usual = full[name].shape == half[name].shape, len(full[name])
+    if is_fixed and LENGTH in recipe.buckets:
+        raise BadInputError(f"{recipe.source} takes sounds of one length.", "Leave out --buckets length.")
     length = usual if is_fixed else stated_length(recipe, [name, _MASK]) or usual
     steps = replace(steps, longest=_longest(steps, length, usual))
     inputs = [InputSpec(name, (batch_of(recipe), length, *full[name].shape[1:]), "float32")]
@@ -63,9 +66,8 @@ def sounds_of(repository: Repository, module: Any) -> Modality:
     text = json.dumps({key: np.asarray(table).tolist() for key, table in tables.items()}) if tables else None
     error = _error(replace(sounds, extract=extractor(steps, name, text)), sounds, inputs)
     check = replace(check, error=error, limit=LIMIT, passed=error <= LIMIT)
-    return Modality(
-        inputs, sounds, check, sound=steps, files={SPECTROGRAM: text} if text else {}, padded=padded
-    )
+    files, fill = {SPECTROGRAM: text} if text else {}, {name: steps.padding_value}
+    return Modality(inputs, sounds, check, sound=steps, files=files, padded=padded, fill=fill)
 
 
 def steps_of(library: Any) -> tuple[SoundSteps, dict[str, np.ndarray] | None]:

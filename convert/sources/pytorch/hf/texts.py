@@ -23,7 +23,9 @@ from convert.data.text import (
 )
 from convert.errors import BadInputError, require
 from convert.graph.input_spec import InputSpec
+from convert.recipe.buckets import LENGTH
 from convert.recipe.types import Recipe
+from convert.results.generation import TASK
 from convert.results.serving import Pairs, PreprocessingCheck, TextSteps
 from convert.sources.pytorch.hf.loading import Repository
 from convert.sources.pytorch.hf.modality import Modality, Padded, batch_of, stated_length
@@ -35,7 +37,7 @@ _AWKWARD = "Zoë's CAFÉ isn't in İzmir:  it costs 1,234.50 € (ﬁne!)\n東�
 _SHORT = ("Rain fell.", "It was wet.")
 
 
-def texts_of(repository: Repository, module: Any, task: str | None) -> Modality:
+def texts_of(repository: Repository, module: Any, task: str | None, length: int | None = None) -> Modality:
     recipe, sentences = repository.recipe, module if isinstance(module, SentenceModel) else None
     tokenizer = sentences.tokenizer if sentences else repository.load(transformers.AutoTokenizer)
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -44,13 +46,19 @@ def texts_of(repository: Repository, module: Any, task: str | None) -> Modality:
         )
     accepted = inspect.signature((sentences.model if sentences else module).forward).parameters
     names = [name for name in tokenizer.model_input_names if name in accepted]
-    positions = getattr(module.config, "max_position_embeddings", None) or DEFAULT_TOKENS
-    length = stated_length(recipe, names) or min(tokenizer.model_max_length, positions, DEFAULT_TOKENS)
+    names = ["input_ids", "attention_mask"] if task == TASK else names
+    positions = (own_positions := getattr(module.config, "max_position_embeddings", None)) or DEFAULT_TOKENS
+    length = (
+        length or stated_length(recipe, names) or min(tokenizer.model_max_length, positions, DEFAULT_TOKENS)
+    )
     most = min(length, tokenizer.model_max_length) if sentences else length  # that library always cuts there
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    if recipe.varying or task == TASK:  # a bucket is padded at its end, and a check shows whether it may be
+        tokenizer.padding_side = "right"
     dtypes = {spec.name: spec.dtype for spec in recipe.inputs}
     inputs = [InputSpec(name, (batch_of(recipe), length), dtypes.get(name) or "int64") for name in names]
     steps = TextSteps(_pairs(recipe, module.config, names, task), sentences.prompt if sentences else "")
+    steps = replace(steps, is_cut_by_library=most >= min(tokenizer.model_max_length, own_positions or np.inf))
 
     def tokenize(text: Text, *, padded: bool = True) -> Arrays:
         tokens = tokenizer(steps.prompt + text[0], *text[1:], truncation=True, max_length=most)
@@ -62,17 +70,23 @@ def texts_of(repository: Repository, module: Any, task: str | None) -> Modality:
     padded = Padded(what, tokenize(short), tokenize(short, padded=False), tokenizer.padding_side == "left")
     pairs = {"never": "", "optional": "a text or a pair; ", "required": "a pair; "}[steps.pairs]
     words = f"{pairs}cut to {most} tokens, and padded on the {tokenizer.padding_side}"
+    if LENGTH in recipe.buckets:
+        words = f"{pairs}of up to {most} tokens, padded on the right to the next bucket"
+    elif task == TASK and not module.config.is_encoder_decoder:
+        words = f"a prompt of up to {most} tokens, as it is given"
     words += f"; after the prompt {steps.prompt!r}" if steps.prompt else ""
     check = PreprocessingCheck("text", words, "library", type(tokenizer).__name__)
     is_paired = steps.pairs == "required" or task == "reranking" or _is_inference(module.config)
     texts = Texts(tokenize, steps.pairs, is_paired and steps.pairs != "never")
+    fill = {"input_ids": tokenizer.pad_token_id or 0, "token_type_ids": tokenizer.pad_token_type_id}
+    modality = Modality(inputs, texts, check, padded=padded, fill={n: it for n, it in fill.items() if it})
     if not hasattr(tokenizer, "backend_tokenizer") or not TOKEN_FIELDS.keys() >= set(names):
         note = "The package `tokenizers` cannot run this tokenizer, so the bundle takes only arrays."
-        return Modality(inputs, texts, replace(check, passed=False, notes=[note]), padded=padded)
+        return replace(modality, check=replace(check, passed=False, notes=[note]))
     definition = _definition(tokenizer, length, most)
     error = _differing_share(Tokenizer(definition, steps), tokenize, inputs)
     check = replace(check, error=error, limit=0.0, passed=not error)
-    return Modality(inputs, texts, check, text=steps, files={TOKENIZER: definition}, padded=padded)
+    return replace(modality, check=check, text=steps, files={TOKENIZER: definition})
 
 
 def _definition(tokenizer: Any, length: int, most: int) -> str:
