@@ -34,7 +34,7 @@ lint: .venv/dev-$(RUNTIME)
 	$(BIN)/lint-imports
 
 benchmark: .venv/dev-$(RUNTIME)
-	status=0; for name in pipeline batch audit fp16 exporters keras_memory rewrites accuracy; do \
+	status=0; for name in pipeline batch audit fp16 exporters keras_memory rewrites accuracy sizes; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(BIN)/pip:

@@ -88,7 +88,7 @@ def test_a_file_added_to_a_bundle_is_not_lost(tmp_path):
         (lambda folder: (folder / "reference.npz").unlink(), "is missing"),
         (lambda folder: (folder / "manifest.json").write_text("{"), "is not a bundle"),
         (lambda folder: (folder / "manifest.json").write_text('{"bundle_format": 1}'), "is damaged"),
-        (lambda folder: (folder / "manifest.json").write_text('{"bundle_format": 2}'), "upgrade convert"),
+        (lambda folder: (folder / "manifest.json").write_text('{"bundle_format": 3}'), "upgrade convert"),
     ],
 )
 def test_a_damaged_bundle_is_refused(command, workdir, damage, message):

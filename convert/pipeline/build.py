@@ -49,7 +49,9 @@ def build(plan: Plan, timeline: Timeline) -> ConversionResult:
             checker = Checker(original.reference, plan.recipe.tolerances, evaluator)
             history = (Step("export", original.model, EXPORT_FIX),) if original.exporter else ()
             entries = Entries(notes=original.notes)
-            context = Context(plan, original, checker, simplifier, timeline.waiting, entries, history)
+            context = Context(
+                plan, original, checker, simplifier, timeline.waiting, entries, history, originals
+            )
             drafts.append(Draft(original.model, context))
         made = run_stages([each for each in stages if not each.is_check], drafts, timeline)
         return _write_and_check(made, [each for each in stages if each.is_check], timeline)

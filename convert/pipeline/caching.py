@@ -64,6 +64,7 @@ def stage_key(stage: Stage, model: StoredModel, context: Context) -> str:
     return digest_of(
         [stage.name, stage.settings, cache_inputs.tools()],
         [context.original.name, msgspec.to_builtins(context.shared)],
+        [each.digest for it in context.originals if it.further for each in it.further.samples],
         hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest(),
         [(each.name, each.kind, each.nan_only, each.digest) for each in reference.samples],
         [digest_of_arrays(each) for each in (*reference.outputs, *reference.selections)],

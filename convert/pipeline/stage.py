@@ -63,6 +63,7 @@ class Context:
     waiting: Waiting
     entries: Entries  # of the stages so far
     history: tuple[Step, ...]
+    originals: Sequence[Original] = ()  # of all the bundle's graphs
     shared: Sequence[KeptNode] = ()  # what this stage has chosen for the bundle's other graphs
     file: Path | None = None  # the model as it ships; only a check gets it, and the next
     further: Further | None = None

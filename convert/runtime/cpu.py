@@ -2,11 +2,13 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from convert.errors import ConversionError, require
 from convert.graph.signature import inputs_of
@@ -14,12 +16,13 @@ from convert.graph.skeleton import read_skeleton
 from convert.graph.store import StoredModel
 from convert.results.generation import STEP, Generation
 from convert.runtime.child.generation import generate
-from convert.runtime.child.sessions import advancing, open_literally, run_session
+from convert.runtime.child.sessions import open_literally, run_session
 from convert.runtime.child_process import ChildResult, ask_child, without_paths
 from convert.runtime.providers import Backend
 from convert.system.arrays import Arrays
 
 Feed = Mapping[str, np.ndarray]
+Watch = Callable[[Arrays], None]
 
 
 class RunError(ConversionError):
@@ -43,13 +46,26 @@ class Cpu:
             yield outputs
 
     def generate(
-        self, graphs: Mapping[str, StoredModel], rules: Generation, feeds: Sequence[Feed]
+        self,
+        graphs: Mapping[str, StoredModel],
+        rules: Generation,
+        feeds: Sequence[Feed],
+        watch: Watch | None = None,
     ) -> list[Arrays]:
-        files = {name: each.save() for name, each in graphs.items()}
-        steps = {name: advancing(_session(file)) for name, file in files.items()}
-        inputs = {name: _inputs(file) for name, file in files.items()}
+        """`watch` is shown the outputs of each run of a graph."""
+
+        def advance(session: Any, feed: Feed) -> Arrays:
+            outputs = run_session(session, feed)
+            if watch:
+                watch(outputs)
+            return outputs
+
+        steps: dict[str, Any] = {
+            name: partial(advance, _session(each.save())) for name, each in graphs.items()
+        }
+        inputs = {name: _inputs(each.proto) for name, each in graphs.items()}
         try:
-            return [generate(steps, inputs, dataclasses.asdict(rules), feed) for feed in feeds]
+            return [generate(steps, inputs, vars(rules), feed) for feed in feeds]
         except Exception as error:
             raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
 
@@ -75,8 +91,13 @@ class ChildCpu(Cpu):
         return iter(self._ask(self._backend.request("run", model.save()), list(feeds)).outputs)
 
     def generate(
-        self, graphs: Mapping[str, StoredModel], rules: Generation, feeds: Sequence[Feed]
+        self,
+        graphs: Mapping[str, StoredModel],
+        rules: Generation,
+        feeds: Sequence[Feed],
+        watch: Watch | None = None,
     ) -> list[Arrays]:
+        assert watch is None  # only a conversion watches, and it has an ONNX Runtime of its own
         files = {name: each.save() for name, each in graphs.items()}
         return self._ask(generation_request(self._backend, files, rules), feeds).outputs
 
@@ -107,13 +128,13 @@ def cpu_beside(backend: Backend) -> Cpu:
 def generation_request(backend: Backend, files: Mapping[str, Path], rules: Generation) -> dict[str, Any]:
     return backend.request("generate", files[STEP]) | {
         "graphs": {name: backend.request("generate", file) for name, file in files.items()},
-        "inputs": {name: _inputs(file) for name, file in files.items()},
+        "inputs": {name: _inputs(read_skeleton(file).model) for name, file in files.items()},
         "rules": dataclasses.asdict(rules),
     }
 
 
-def _inputs(file: Path) -> dict[str, Any]:
-    return {port.name: (port.shape, port.dtype) for port in inputs_of(read_skeleton(file).model)}
+def _inputs(model: onnx.ModelProto) -> dict[str, Any]:
+    return {port.name: (port.shape, port.dtype) for port in inputs_of(model)}
 
 
 def _session(path: Path) -> Any:

@@ -4,7 +4,7 @@ Each tensor is reduced to one number right behind its producer, so the runtime f
 it would anyway. A subgraph hands its numbers out through one more output of the node that holds it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -20,6 +20,9 @@ from convert.graph.editable import (
     to_editable,
 )
 from convert.graph.store import StoredModel
+from convert.results.generation import STEP, Generation
+from convert.runtime.child.generation import FORCED
+from convert.runtime.cpu import OWN_CPU
 from convert.runtime.evaluate import evaluate
 from convert.runtime.type_inference import with_types
 from convert.system.arrays import Arrays
@@ -29,16 +32,41 @@ _NOT_REACHED = -1.0
 
 def scan(model: StoredModel, samples: Sequence[Sample]) -> tuple[list[Arrays], dict[str, float]]:
     """The outputs, and the peak of each computed tensor that is reached, by `with_types`' names."""
-    editable = to_editable(with_types(model))
-    vector, measured = _Probes(Names(editable)).of_graph(editable.graph)
-    editable.graph.outputs.append(vector)
-    outputs = evaluate(from_editable(editable, model.folder), samples)
-    peaks = np.full(len(measured), _NOT_REACHED, np.float32)
+    probed = _Probed(model)
+    outputs = evaluate(probed.model, samples)
     for each in outputs:
-        peaks = np.fmax(peaks, each.pop(vector.name or "")[0])
-    return outputs, {
-        name: float(peak) for name, peak in zip(measured, peaks, strict=True) if name and peak >= 0
-    }
+        probed.take(each)
+    return outputs, probed.peaks
+
+
+def scan_sequences(
+    graphs: Mapping[str, StoredModel], name: str, rules: Generation, samples: Sequence[Sample]
+) -> dict[str, float]:
+    """The peaks of one graph over whole sequences: a single token can have activations far above the rest."""
+    probed, steps = _Probed(graphs[name]), None if name == STEP else 1
+    feeds = [each.feed | {FORCED: each.feed[FORCED][:steps]} for each in samples]
+    OWN_CPU.generate({**graphs, name: probed.model}, rules, feeds, probed.take)
+    return probed.peaks
+
+
+class _Probed:
+    """A model with one more output, which holds the peaks of a run."""
+
+    def __init__(self, model: StoredModel) -> None:
+        editable = to_editable(with_types(model))
+        vector, self._measured = _Probes(Names(editable)).of_graph(editable.graph)
+        editable.graph.outputs.append(vector)
+        self.model, self._output = from_editable(editable, model.folder), vector.name or ""
+        self._peaks = np.full(len(self._measured), _NOT_REACHED, np.float32)
+
+    def take(self, outputs: Arrays) -> None:
+        if self._output in outputs:
+            self._peaks = np.fmax(self._peaks, outputs.pop(self._output)[0])
+
+    @property
+    def peaks(self) -> dict[str, float]:
+        found = zip(self._measured, self._peaks, strict=True)
+        return {name: float(peak) for name, peak in found if name and peak >= 0}
 
 
 class _Probes:

@@ -19,6 +19,7 @@ from convert.precision import FP32
 from convert.results.parity import ELEMENTS
 from convert.results.stages import Fp16Record, HeldOut
 from convert.runtime.cpu import RunError
+from convert.runtime.evaluate import Peaks
 from convert.system.units import format_share
 
 _NODES_NAMED = 3
@@ -54,7 +55,7 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
         plain = convert_plainly(model, fp16_io=recipe.fp16_io)
         result = Fp16Result(plain.model, notes=plain.notes)
     else:
-        peaks, judge = checker.evaluator.peaks(model, checker.reference.samples), judge_for(model, checker)
+        peaks, judge = _peaks(model, context), judge_for(model, checker)
         settings = Fp16Settings(
             context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share, context.shared
         )
@@ -86,6 +87,16 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     shared = [each for each in kept if each.reason != "joined"]
     entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice, shared=shared)
     return StageResult(result.model, changes, entries)
+
+
+def _peaks(model: StoredModel, context: Context) -> Peaks:
+    peaks = context.checker.evaluator.peaks(model, context.checker.reference.samples)
+    if not (rules := context.original.provenance.generation):
+        return peaks
+    graphs = {each.name: each.model for each in context.originals} | {context.original.name: model}
+    sequences = next(each.further.samples for each in context.originals if each.further)
+    more = ranges.scan_sequences(graphs, context.original.name, rules, sequences)
+    return {name: max(peaks.get(name, 0), more.get(name, 0)) for name in peaks | more}
 
 
 def _held_out(result: Fp16Result, checker: Checker) -> HeldOut | None:

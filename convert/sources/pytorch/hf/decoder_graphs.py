@@ -46,6 +46,10 @@ class Decoder(torch.nn.Module):
                 "encoder_outputs": (torch.zeros(1, frames, config.hidden_size),),
             }
             optional = {"cache_position": positions, "attention_mask": inputs.get("attention_mask")}
+            # Without one, BART makes a mask whose size depends on the position.
+            optional["decoder_attention_mask"] = torch.ones(
+                1, int(inputs["past.0.key"].shape[2]), dtype=torch.int64
+            )
         accepted = inspect.signature(self.model.forward).parameters
         given |= {name: each for name, each in optional.items() if name in accepted and each is not None}
         logits = self.model(**given, **_with_cache(self.model, cache)).logits[0]
