@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 # ONNX Runtime would upload the names of files and nodes. It reads this as it loads; workers inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from convert.api import audit, batch, bench, doctor, export, load, optimize, run, validate
+from convert.api import audit, batch, bench, doctor, export, load, optimize, package, run, validate
 from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError
 from convert.version import __version__
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from convert.results.batch import BatchResult, JobResult
     from convert.results.bench import BenchResult
     from convert.results.conversion import ConversionResult, ValidationResult
+    from convert.results.deployment import PackageResult
     from convert.results.parity import ParityResult
     from convert.results.placement import AuditResult
     from convert.results.run import RunResult
@@ -33,6 +34,7 @@ __all__ = [
     "JobResult",
     "MissingRequirementError",
     "Model",
+    "PackageResult",
     "ParityResult",
     "RunResult",
     "ValidationResult",
@@ -44,6 +46,7 @@ __all__ = [
     "export",
     "load",
     "optimize",
+    "package",
     "run",
     "validate",
 ]
@@ -53,6 +56,7 @@ _RESULT_MODULES = {
     "BenchResult": "results.bench",
     "DoctorResult": "runtime.doctor.findings",
     "Model": "serving.model",
+    "PackageResult": "results.deployment",
     "ParityResult": "results.parity",
     "RunResult": "results.run",
     **dict.fromkeys(("BatchResult", "JobResult"), "results.batch"),

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from convert.results.batch import BatchResult, JobResult
     from convert.results.bench import BenchResult
     from convert.results.conversion import ConversionResult, ValidationResult
+    from convert.results.deployment import PackageResult
     from convert.results.placement import AuditResult
     from convert.results.run import RunResult
     from convert.runtime.doctor.findings import DoctorResult
@@ -222,6 +223,31 @@ def load(
 
     options |= {"allow_cpu": allow_cpu, "placement_gate": placement_gate}
     return load_model(Path(_text(model)), settings_from(options))
+
+
+@_command
+def package(
+    bundle: StrPath,
+    *,
+    format: str,
+    output: StrPath,
+    name: str | None = None,
+    max_batch: int | None = None,
+    compile_cache: StrPath | None = None,
+    allow_failed: bool = False,
+    allow_random: bool = False,
+    require_gpu: bool = False,
+) -> PackageResult:
+    """Write a bundle as a Triton model repository or as an MLflow model. See docs/deployment.md."""
+    from convert.bundle.reading import Bundle
+    from convert.commands.package import package_bundle
+    from convert.deployment.request import Gate, PackageRequest
+
+    path, cache = Path(_text(bundle)), _text(compile_cache) if compile_cache else None
+    request = PackageRequest(
+        Bundle.at(path) or Bundle(path), path, Path(_text(output)), name, max_batch, cache
+    )
+    return package_bundle(request, format, Gate(allow_failed, allow_random, require_gpu))
 
 
 @_command

@@ -11,8 +11,8 @@ from hypothesis import settings
 from tests.amd.runtimes import amd_runtime
 from tests.needs import missing
 
-# A test may import ONNX Runtime before convert.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A test may import ONNX Runtime or MLflow before convert does.
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 # Test processes that run side by side have a core each: more threads would only spin.
 if "PYTEST_XDIST_WORKER" in os.environ:

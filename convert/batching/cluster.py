@@ -124,9 +124,10 @@ class ClusterPool:
         elif outcome.has_passed and self._validates(job.recipe):
             files = flight.files if outcome.manifest else ray.put(pack_bundle(job.folder))
             options = {key: getattr(job.recipe, key) for key in keys_within(Scope.MACHINE)} | {
-                "require_gpu": True
+                "require_gpu": True,
+                "compile_cache": None,
             }
-            task = _task(remote.validate, **self._gpu_request()).remote(files, options)
+            task = _task(remote.validate, **self._gpu_request(job.recipe.device)).remote(files, options)
             self._flights[task] = _Flight(job, files, outcome)
             return None
         if outcome.manifest:
@@ -136,9 +137,11 @@ class ClusterPool:
     def _validates(self, recipe: Recipe) -> bool:
         return self._has_gpu and recipe.provider != "cpu"
 
-    def _gpu_request(self) -> dict[str, Any]:
-        if not (requests := _gpu_requests()):
+    def _gpu_request(self, device: int = 0) -> dict[str, Any]:
+        if not _gpu_requests():
             raise _gpu_is_gone()
+        if not (requests := _gpu_requests(device)):
+            raise BadInputError(f"No node of the cluster has a GPU {device}.", "Choose another --device.")
         return requests[next(self._turns) % len(requests)]
 
     def _for_building(self, recipe: Recipe) -> Recipe:
@@ -226,19 +229,20 @@ def _nodes() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def _gpu_requests() -> list[dict[str, Any]]:
+def _gpu_requests(device: int = 0) -> list[dict[str, Any]]:
     """For each node with an AMD GPU, what a task asks for to get one."""
     requests = []
     for node in _nodes():
         names = [
             name for name in node if node[name] and (name == DECLARED_GPU or name.startswith(DETECTED_GPU))
         ]
-        if names:
+        count = node.get("GPU", 0)  # 0 where Ray does not manage them
+        if names and not 0 < count <= device:
             name = min(names, key=lambda each: each != DECLARED_GPU)
             share = min(1, node[name]) if name == DECLARED_GPU else 0.001
-            # Ray hides every GPU from a task that asks for none.
+            # Ray shows a task only the GPUs that it asks for, and a device is counted among all of them.
             requests.append(
-                {"num_cpus": 0, "num_gpus": min(1, node.get("GPU", 0)), "resources": {name: share}}
+                {"num_cpus": 0, "num_gpus": count if device else min(1, count), "resources": {name: share}}
             )
     return requests
 

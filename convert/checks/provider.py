@@ -11,12 +11,14 @@ from convert.checks.further import Further, only_differences
 from convert.checks.live_audit import placement_of_run
 from convert.checks.placement import off_gpu_failures
 from convert.data.samples import Sample
+from convert.graph.stamp import stamped
 from convert.graph.store import StoredModel
 from convert.precision import PRECISIONS
 from convert.recipe.tables import Tolerances
 from convert.results.parity import Basis, Diagnosis, ParityFailure, ParityResult
 from convert.results.placement import AuditResult
 from convert.runtime.child_process import ChildResult
+from convert.runtime.compile_cache import shares_a_folder
 from convert.runtime.cpu import RunError
 from convert.runtime.execution import Waiting, execute
 from convert.runtime.providers import Backend, with_idle_gpu_notes
@@ -70,7 +72,12 @@ def _compared(check: ProviderCheck, on_cpu: ParityResult, answer: ChildResult) -
     model, checker, backend = check.model, check.checker, check.backend
 
     def run_variant(variant: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
-        answer = execute(backend, variant.save(), [each.feed for each in samples], waiting=check.waiting)
+        answer = execute(
+            backend,
+            (stamped(variant) if shares_a_folder(backend) else variant).save(),
+            [each.feed for each in samples],
+            waiting=check.waiting,
+        )
         if answer.error:
             raise RunError(answer.error)
         return answer.outputs

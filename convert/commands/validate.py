@@ -17,17 +17,21 @@ from convert.checks.provider import ProviderCheck
 from convert.checks.verdict import failures_at_export, standing
 from convert.data.samples import Sample
 from convert.errors import BadInputError
+from convert.graph.stamp import unstamped
 from convert.graph.store import load_model
 from convert.parity.measure import Reference
 from convert.parity.traits import traits_of
 from convert.recipe.load import with_options
 from convert.report.html.page import render_html
 from convert.results.conversion import ValidationResult
+from convert.results.deployment import WarmUp
 from convert.results.manifest import Allowances, Validation
 from convert.results.parity import Diagnosis, ParityResult
+from convert.runtime.compile_cache import programs_in, stated_folder
 from convert.runtime.cpu import cpu_beside
 from convert.runtime.evaluate import Evaluator
 from convert.runtime.exact_kernels import has_inexact_kernels
+from convert.runtime.execution import execute
 from convert.runtime.providers import Backend, choose_backend, with_idle_gpu_notes
 from convert.sources.onnx_file import check_file_loads
 from convert.system.arrays import Arrays
@@ -57,8 +61,9 @@ def validate_bundle(
     files = {each.record.name: each.model for each in bundle.graphs}
     recipe = with_options(bundle.recipe(_STORED_SETTINGS), options)
     backend, timeline = choose_backend(recipe), Timeline(progress)
+    warm_up = _warmed(bundle, backend, timeline) if recipe.compile_cache else None
     with scratch_folder() as scratch:
-        graphs = {name: (load_model(file, scratch), file) for name, file in files.items()}
+        graphs = {name: (unstamped(load_model(file, scratch)), file) for name, file in files.items()}
         results = [(it, _replayed(it, graphs, backend, timeline)) for it in bundle.graphs]
     results.sort(key=lambda each: each[1].badness, reverse=True)
     worst, parity = results[0]
@@ -77,8 +82,29 @@ def validate_bundle(
     parity = replace(parity, notes=[*parity.notes, *notes])
     each = {graph.record.name: result for graph, result in results} if results[1:] else {}
     return ValidationResult(
-        parity.passed and not earlier, worst.model, is_random, parity, record and not problem, earlier, each
+        parity.passed and not earlier,
+        worst.model,
+        is_random,
+        parity,
+        record and not problem,
+        earlier,
+        each,
+        warm_up,
     )
+
+
+def _warmed(bundle: Bundle, backend: Backend, timeline: Timeline) -> WarmUp:
+    """The replay that follows loads these very programs. It also reports a graph that fails here."""
+    before = programs_in(folder := Path(stated_folder(backend)["compiled"]))
+
+    def seconds() -> float:
+        answers = (execute(backend, it.model, it.feeds[:1], waiting=timeline.waiting) for it in bundle.graphs)
+        return sum(each.facts.get("load_seconds", 0) for each in answers)
+
+    with timeline.stage("warm-up") as changes:
+        first, new = seconds(), len(programs_in(folder) - before)
+        changes.append(f"into {folder}")
+        return WarmUp.of(folder, new, first, seconds() if new else first)
 
 
 def _replayed(graph: BundledGraph, graphs: Graphs, backend: Backend, timeline: Timeline) -> ParityResult:

@@ -13,6 +13,7 @@ DTYPES = (
 # Stands for the input of a model that has only one, whatever its name.
 SOLE_INPUT = "input"
 BATCH = "batch"
+STAMP_KEY = "convert.stamp"  # in a model's metadata; see convert.graph.stamp
 Axes = tuple[str | None, ...]  # the name of each axis of an input whose size varies
 _ALIASES = {"fp16": "float16", "half": "float16", "fp32": "float32", "float": "float32", "long": "int64"}
 _SHAPE = re.compile(r"[0-9]{1,10}([x×,][0-9]{1,10})*", re.IGNORECASE)

@@ -11,7 +11,6 @@ from convert.checks.labels import check_labels
 from convert.errors import ConversionError, require
 from convert.graph.precision import precision_of
 from convert.graph.signature import inputs_of
-from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.graph.write import holds_model
 from convert.passes.simplify.simplifier import Simplifier
@@ -85,7 +84,7 @@ def _write_and_check(drafts: Sequence[Draft], checks: list[Stage], timeline: Tim
             (staged / name).write_text(content, encoding="utf-8")
         with hashing_and_flushing(staged) as files:
             for each in drafts:
-                _check_honoured(each.model, each.context)
+                _check_honoured(each.context)
             drafts = run_stages(checks, drafts, timeline)
         manifest = build_manifest(drafts, files.result(), timeline.stages)
         if manifest.fingerprint and plan.keys.cache:
@@ -93,9 +92,10 @@ def _write_and_check(drafts: Sequence[Draft], checks: list[Stage], timeline: Tim
         return publish_bundle(staged, manifest, folder)
 
 
-def _check_honoured(model: StoredModel, context: Context) -> None:
+def _check_honoured(context: Context) -> None:
     opset, target, file = context.entries.opset, context.plan.target, context.file
-    assert file is not None
+    model = context.shipped
+    assert file and model
     # What is checked must be what is shipped.
     if not holds_model(file, model):
         raise ConversionError(

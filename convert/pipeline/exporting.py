@@ -191,7 +191,7 @@ def _written(
     # Dynamo writes opset 18 or later, which is lowered after the rewrites.
     model = pin(model, opset_of(model.proto)).model
     written = inputs_of(model.proto)
-    is_open = recipe.varying and not all(port.is_static for port in written)
+    is_open = not all(port.is_static for port in written)
     if is_open and [port.name for port in written] == [port.name for port in ports]:
         model = pin_inputs(model, ports).model
     if inputs_of(model.proto) != ports:

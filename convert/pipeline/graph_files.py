@@ -7,6 +7,7 @@ from pathlib import Path
 from convert.bundle.layout import MODEL, WEIGHTS, graph_file
 from convert.bundle.writing import Checked, write_samples
 from convert.checks.further import Further
+from convert.graph.stamp import stamped
 from convert.graph.write import write_model, write_sharing_weights
 from convert.parity.measure import Reference
 from convert.pipeline.stage import Draft, Entries
@@ -24,7 +25,7 @@ def write_graphs(staged: Path, drafts: Sequence[Draft]) -> list[Draft]:
     """They come back ready for their checks."""
     plan, originals = drafts[0].context.plan, [each.context.original for each in drafts]
     names = [graph_file(it.name, at) for at, it in enumerate(originals)] if drafts[1:] else [MODEL]
-    files = {staged / name: each.model for name, each in zip(names, drafts, strict=True)}
+    files = {staged / name: stamped(each.model) for name, each in zip(names, drafts, strict=True)}
     is_old = (plan.target.migraphx or FINDS_EXTERNAL_DATA) < FINDS_EXTERNAL_DATA
     can_share = not is_old or Hazard.EXTERNAL_DATA_NOT_FOUND in plan.recipe.allow_warnings
     if drafts[1:] and can_share:
@@ -32,14 +33,17 @@ def write_graphs(staged: Path, drafts: Sequence[Draft]) -> list[Draft]:
     else:
         for file, model in files.items():
             write_model(model, file)
-    graphs = {it.name: (model, file) for it, (file, model) in zip(originals, files.items(), strict=True)}
+    graphs = {it.context.original.name: (it.model, file) for it, file in zip(drafts, files, strict=True)}
     notes, written = Entries(notes=[_EMBEDDED] if drafts[1:] and not can_share else []), []
     for file, draft, it in zip(files, drafts, originals, strict=True):
         write_samples(staged, file.name, _arrays(it.reference), _arrays(it.further) if it.further else None)
         further = Further(it.further, it.provenance.generation, graphs) if it.further else None
         entries = draft.context.entries.then(notes)
         written.append(
-            Draft(draft.model, replace(draft.context, file=file, further=further, entries=entries))
+            Draft(
+                draft.model,
+                replace(draft.context, file=file, shipped=files[file], further=further, entries=entries),
+            )
         )
     return written
 

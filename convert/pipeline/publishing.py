@@ -6,6 +6,7 @@ from pathlib import Path
 from convert.bundle.layout import failed_folder
 from convert.bundle.reading import Bundle
 from convert.bundle.writing import publish, write_manifest
+from convert.checks.serving import serving_of
 from convert.errors import BadInputError
 from convert.report.html.page import render_html
 from convert.results.conversion import ConversionResult, conversion_result
@@ -15,7 +16,8 @@ from convert.results.manifest import Manifest
 def publish_bundle(staged: Path, manifest: Manifest, folder: Path) -> ConversionResult:
     """A bundle that has failed a check goes beside the folder, so it never replaces one that has passed."""
     folder = folder if manifest.passed else failed_folder(folder)
-    manifest = replace(manifest, notes=[*manifest.notes, *_replacement_notes(manifest, folder)])
+    notes = [*manifest.notes, *_replacement_notes(manifest, folder)]
+    manifest = replace(manifest, notes=notes, serving=serving_of(manifest))
     stored = write_manifest(staged, manifest.to_json(), render_html)
     publish(staged, folder)
     return conversion_result(stored, folder)

@@ -65,7 +65,9 @@ class Context:
     history: tuple[Step, ...]
     originals: Sequence[Original] = ()  # of all the bundle's graphs
     shared: Sequence[KeptNode] = ()  # what this stage has chosen for the bundle's other graphs
-    file: Path | None = None  # the model as it ships; only a check gets it, and the next
+    # Only a check gets these: the written file, the stamped model in it, and what else it must pass.
+    file: Path | None = None
+    shipped: StoredModel | None = None
     further: Further | None = None
 
     def changed_results(self, candidate: StoredModel) -> str | None:

@@ -66,7 +66,7 @@ def read_recipe(path: Path) -> Recipe:
     except BadInputError as error:
         raise BadInputError(f"{path}: {error.cause}", error.fix) from error
     # Paths in a recipe are relative to the recipe, so it works from any folder.
-    for key in ("samples", "output", "labels"):
+    for key in ("samples", "output", "labels", "compile_cache"):
         if key in values:
             values[key] = path.parent / values[key]
     if is_checkpoint(values.get("weights")):

@@ -147,6 +147,9 @@ class Recipe:
     provider_timeout: float = _machine(
         1800.0, values.positive, "--provider-timeout SECONDS: Stop a slower provider.", also=("doctor",)
     )
+    compile_cache: Path | None = Group(Scope.MACHINE, ("validate", "run"))(
+        None, values.path, "--compile-cache DIR: Keep the compiled programs here, for a server to load."
+    )
     cache: bool = _machine(True, values.flag, "--cache: Reuse earlier stages and compiled programs.")
 
     @property

@@ -15,6 +15,9 @@ def render_junit(command: str, suites: Sequence[Suite]) -> str:
     root.extend(_suite(command, suite) for suite in suites)
     for element in (root, *root):
         element.attrib |= {count: str(len(element.findall(f".//{tag}"))) for count, tag in _COUNTED.items()}
+    del root.attrib["skipped"]  # Jenkins' schema has it only for a single suite
+    for case in root.iter("testcase"):
+        case.set("time", "0")  # some readers take its absence for NaN
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 

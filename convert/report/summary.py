@@ -5,9 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from convert.checks.serving import nodes_on_rocm, serving_of
 from convert.checks.verdict import current_validations, hazard_of, padding_failures, preprocessing_failures
 from convert.graph.input_spec import BATCH, Port, format_shape
 from convert.results.conversion import ValidationResult
+from convert.results.deployment import WarmUp
 from convert.results.generation import Generation
 from convert.results.manifest import Manifest, Nms, Validation
 from convert.results.parity import ELEMENTS, ParityResult
@@ -67,6 +69,7 @@ def conversion_sections(manifest: Manifest) -> list[Section]:
         ),
         *map(_validation, current_validations(manifest)),
         *_search(graph.fp16),
+        _serve(manifest),
         Section("Size", None, [_size(manifest)]),
         *_notes([*manifest.notes, *manifest.parity.notes]),
     ]
@@ -82,7 +85,36 @@ def validation_sections(result: ValidationResult) -> list[Section]:
         if each
         else []
     )
-    return [*weights, *earlier, *parity_sections(result.parity), *_notes(result.parity.notes)]
+    return [
+        *weights,
+        *earlier,
+        *parity_sections(result.parity),
+        *_warm_up(result.warm_up),
+        *_notes(result.parity.notes),
+    ]
+
+
+def _serve(manifest: Manifest) -> Section:
+    lines = [
+        f"with the providers {', '.join((serving := manifest.serving or serving_of(manifest)).providers)}"
+    ]
+    if (count := nodes_on_rocm(manifest)) and serving.providers[2:]:
+        lines.append(
+            f"{count:,} of its nodes run on the ROCm provider, and without that one in the list on the CPU"
+        )
+    return Section("Serve", None, lines)
+
+
+def _warm_up(warm_up: WarmUp | None) -> list[Section]:
+    if not warm_up:
+        return []
+    line = f"no new program in {warm_up.folder}; the model loads in {warm_up.cached_seconds:.2f} s"
+    if warm_up.saved_seconds is not None:
+        line = (
+            f"compiled into {warm_up.folder}; the model loads in {warm_up.cached_seconds:.2f} s and not "
+            f"{warm_up.first_seconds:.2f} s, which saves {warm_up.saved_seconds:.2f} s at each start"
+        )
+    return [Section("Warm-up", None, [line])]
 
 
 def _graphs(manifest: Manifest) -> list[Section]:

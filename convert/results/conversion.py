@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from convert.results.deployment import WarmUp
 from convert.results.manifest import Manifest
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
@@ -50,6 +51,7 @@ class ValidationResult:
     """The checks that the bundle failed when it was made. They fail this validation too."""
     graphs: dict[str, ParityResult] = field(default_factory=dict)
     """For a bundle of several graphs: the result of each, the worst first. `parity` is that one's."""
+    warm_up: WarmUp | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -60,5 +62,6 @@ class ValidationResult:
             "recorded": self.recorded,
             "earlier_failures": list(self.earlier_failures),
             "parity": self.parity.to_json(),
+            "warm_up": self.warm_up and vars(self.warm_up),
             "graphs": [{"name": name, "parity": each.to_json()} for name, each in self.graphs.items()],
         }

@@ -8,6 +8,7 @@ import msgspec
 from convert.errors import BadInputError
 from convert.graph.input_spec import Port
 from convert.precision import PRECISIONS, coarsest
+from convert.results.deployment import Serving
 from convert.results.generation import Generation
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
@@ -113,6 +114,7 @@ class Manifest:
     head: Head = field(default_factory=Head)
     sizes: Sizes | None = None
     generation: Generation | None = None
+    serving: Serving | None = None
     weights: Weights
     exporter: str | None
     notes: list[str]

@@ -1,6 +1,7 @@
 """Hands a job to the child process, and reads what came of it: a result, an error, a crash or a hang."""
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -21,6 +22,8 @@ from convert.system.processes import TimeLimitError, finish, scratch_folder, sta
 PhaseWatch = Callable[[str, float], None]
 
 _LAUNCHER = Path(__file__).with_name("child") / "launch.py"
+# These override any option, and would have the provider load another model's compiled program.
+_CACHE_VARIABLE = re.compile("ORT_MIGRAPHX_(MODEL_CACHE_PATH|CACHE_DIR|(SAVE|LOAD)_COMPILE)")
 # The exception often says only that a call failed. These lines of the log say why.
 _REASONS_IN_LOG = (
     re.compile(r"(?:with error|Error): (\S+: cannot open shared object file)"),
@@ -67,8 +70,11 @@ def ask_child(
             if watch:
                 watch(_facts(folder).get("phase", "importing"), spent)
 
-        ending = None
-        with started([python, _LAUNCHER, folder], stdout=log, stderr=log) as process:
+        ending, environment = (
+            None,
+            {name: it for name, it in os.environ.items() if not _CACHE_VARIABLE.match(name)},
+        )
+        with started([python, _LAUNCHER, folder], stdout=log, stderr=log, env=environment) as process:
             try:
                 finish(process, log, seconds=seconds, watch=report)
             except ConversionError as error:

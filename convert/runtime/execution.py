@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convert.graph.skeleton import files_of
+from convert.graph.signature import inputs_of
+from convert.graph.skeleton import files_of, read_skeleton
 from convert.results.generation import Generation
 from convert.runtime.child.options import SINGLE_PROGRAM
 from convert.runtime.child_process import ChildResult, ask_child
+from convert.runtime.compile_cache import refuse_collisions, shares_a_folder, stated_folder
 from convert.runtime.cpu import generation_request
 from convert.runtime.providers import Backend
 from convert.system.arrays import Arrays
@@ -33,6 +35,8 @@ def execute(
 ) -> ChildResult:
     """Without feeds it only loads the model. With `basic`, the placement names the file's own nodes."""
     request = backend.request("run", model, feeds) | {"basic": basic}
+    if shares_a_folder(backend):
+        return _ask(backend, request | _shared_folder(backend, [model]), feeds, waiting)
     has_one_size = len({str([array.shape for array in feed.values()]) for feed in feeds}) < 2
     if not (
         "migraphx" in backend.providers
@@ -54,6 +58,8 @@ def execute(
             cache.drop(key)
         elif programs and is_whole and not reused:
             cache.store(key, {}, programs)
+    if answer.error and not answer.timed_out and "error" not in answer.facts:
+        return _ask(backend, request, feeds, waiting)  # with a cache, an input of unknown rank crashes it
     return dataclasses.replace(answer, facts=answer.facts | {"compiled_before": reused})
 
 
@@ -65,7 +71,15 @@ def execute_generation(
     waiting: Waiting | None,
 ) -> ChildResult:
     """`files` are the graphs, by name."""
-    return _ask(backend, generation_request(backend, files, rules), feeds, waiting)
+    folder = _shared_folder(backend, list(files.values())) if shares_a_folder(backend) else {}
+    return _ask(backend, generation_request(backend, files, rules) | folder, feeds, waiting)
+
+
+def _shared_folder(backend: Backend, files: Sequence[Path]) -> dict[str, str]:
+    for file in files:
+        proto = read_skeleton(file).model
+        refuse_collisions(file, {it.key: it.value for it in proto.metadata_props}, inputs_of(proto), backend)
+    return stated_folder(backend)
 
 
 def time_model(

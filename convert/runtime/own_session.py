@@ -15,6 +15,7 @@ from convert.results.generation import Generation
 from convert.runtime.child.generation import Advance, generate
 from convert.runtime.child.sessions import advancing, installed_providers, open_session, run_session
 from convert.runtime.child_process import without_paths
+from convert.runtime.compile_cache import refuse_collisions, shares_a_folder, stated_folder
 from convert.runtime.placement_log import SHORT_NAMES
 from convert.runtime.providers import Backend, choose_backend
 from convert.system.arrays import Arrays
@@ -40,7 +41,7 @@ class OwnSession:
         self._backend, self._file, self._scratch = backend, file, tempfile.TemporaryDirectory()
         # A profile names each node's provider, in every release, and without a flood on standard error.
         profile = str(Path(self._scratch.name, "profile")) if backend.providers else None
-        request = backend.request("serve", file) | {"profile": profile}
+        request = backend.request("serve", file) | {"profile": profile} | stated_folder(backend)
         needs_folder = request["in_model_folder"] and any(file.parent.glob("*[._]data"))
         try:
             with chdir(file.parent) if needs_folder else nullcontext():
@@ -52,6 +53,8 @@ class OwnSession:
         self.inputs = list(map(_port, self._session.get_inputs()))
         self.outputs = list(map(_port, self._session.get_outputs()))
         self.metadata = dict(self._session.get_modelmeta().custom_metadata_map)
+        if shares_a_folder(backend, in_this_process=True):
+            refuse_collisions(file, self.metadata, self.inputs, backend)
         if not profile:
             self._scratch.cleanup()
 

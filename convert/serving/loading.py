@@ -1,5 +1,6 @@
 """Opening a model: in this process for a server, or in a child process that a GPU fault cannot escape."""
 
+import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,8 +12,10 @@ from convert.bundle.reading import Bundle
 from convert.errors import ConversionError, MissingRequirementError
 from convert.graph.input_spec import BATCH, Port
 from convert.recipe.types import REFERENCE_PROVIDER, Recipe
+from convert.results.deployment import WarmUp
 from convert.results.generation import Generation
 from convert.runtime.child_process import ChildResult
+from convert.runtime.compile_cache import programs_in, stated_folder
 from convert.runtime.own_session import OwnSession, generator, own_backend
 from convert.runtime.providers import Backend, choose_backend, idle_gpu_notes, took_no_work
 from convert.serving.buckets import Buckets, Compute
@@ -35,7 +38,7 @@ def load_model(path: Path, settings: Recipe) -> Model:
         if idle := idle_gpu_notes(backend := own_backend(settings)):
             raise MissingRequirementError(idle[0], 'To serve the model on the CPU, give provider="cpu".')
         files = [each.model for each in bundle.graphs] if bundle else [file]
-        sessions = {each: OwnSession(backend, each) for each in files}
+        sessions, warm_up = _opened(backend, files)
         first = sessions[file]
         card = card_of(file, bundle, Signature(first.inputs, first.outputs, first.metadata), settings)
         for each, feed in _first_feeds(card).items() if backend.providers else ():
@@ -46,10 +49,24 @@ def load_model(path: Path, settings: Recipe) -> Model:
             lambda file, feeds: list(map(sessions[file].run, feeds)),
             lambda files, rules: generator({name: sessions[each] for name, each in files.items()}, rules),
         )
-        model = Model(card, backend, engine)
+        model = Model(card, backend, engine, warm_up)
     if failed := card.failed_checks:
         warnings.warn(f"The bundle {path} has failed its {' and '.join(failed)} check.", stacklevel=4)
     return model
+
+
+def _opened(backend: Backend, files: Sequence[Path]) -> tuple[dict[Path, OwnSession], WarmUp | None]:
+    """What has been compiled into a cache folder is loaded again, so this start proves the next one."""
+    folder, seconds = backend.settings.compile_cache, list[float]()
+    before, sessions = programs_in(folder) if folder else set(), dict[Path, OwnSession]()
+    while not seconds or (folder and not seconds[1:] and programs_in(folder) - before):
+        sessions.clear()
+        began = time.perf_counter()
+        sessions |= {each: OwnSession(backend, each) for each in files}
+        seconds.append(time.perf_counter() - began)
+    if not folder:
+        return sessions, None
+    return sessions, WarmUp.of(folder, len(programs_in(folder) - before), seconds[0], seconds[-1])
 
 
 def card_of_file(path: Path, settings: Recipe) -> ModelCard:
@@ -69,6 +86,7 @@ def model_in_child(
     from convert.runtime.execution import execute, execute_generation
 
     backend = choose_backend(settings, described=True)
+    stated_folder(backend)
 
     def outputs(file: Path, ask: Callable[[], ChildResult]) -> list[Arrays]:
         with timeline.stage("run") as changes:

@@ -14,6 +14,7 @@ from convert.data.text import TOKENIZER, detokenizer
 from convert.errors import BadInputError, as_convert_errors
 from convert.graph.input_spec import InputSpec
 from convert.recipe.load import with_options
+from convert.results.deployment import WarmUp
 from convert.results.run import Answer, FileResult, RunResult
 from convert.runtime.providers import Backend, idle_gpu_notes
 from convert.serving.buckets import Buckets
@@ -42,7 +43,10 @@ class _Wanted:
 class Model:
     """Several threads may call it at once."""
 
-    def __init__(self, card: ModelCard, backend: Backend, engine: Engine) -> None:
+    def __init__(
+        self, card: ModelCard, backend: Backend, engine: Engine, warm_up: WarmUp | None = None
+    ) -> None:
+        self.warm_up = warm_up
         self._card, self._backend, self._engine, self._intake = card, backend, engine, Intake(card)
 
     @property

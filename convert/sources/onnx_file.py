@@ -7,6 +7,7 @@ from convert.errors import BadInputError
 from convert.graph.editable import from_editable, to_editable
 from convert.graph.functions import RecursiveFunctionError, check_expansion
 from convert.graph.ir_version import oldest_ir_version
+from convert.graph.stamp import unstamped
 from convert.graph.store import StoredModel, load_model
 from convert.graph.walk import fed_inputs, is_sorted
 from convert.runtime.cpu import Cpu, RunError
@@ -17,7 +18,7 @@ RANDOM_WEIGHTS_KEY = "convert.random_weights"
 
 def open_onnx(path: Path, scratch: Path, cpu: Cpu) -> tuple[StoredModel, list[str]]:
     """Also returns notes on it."""
-    model, notes = load_model(path, scratch), []
+    model, notes = unstamped(load_model(path, scratch)), []
     graph = model.proto.graph
     if not (fed := fed_inputs(graph)):
         raise BadInputError(

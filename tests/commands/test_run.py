@@ -97,7 +97,7 @@ def test_a_mask_is_drawn_on_the_picture(command, picture):
         (1, 0.25),
     ]
     row = np.asarray(Image.open("seen.png"))[100].any(1)
-    assert np.flatnonzero(row)[[0, -1]].tolist() == [244, 287]  # the right quarter of the centre's 175 pixels
+    assert np.flatnonzero(row)[[0, -1]].tolist() == [244, 288]  # the right quarter of the centre's 178 pixels
 
 
 def test_arrays_go_in_and_out_as_npz(command, workdir):

@@ -43,7 +43,9 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
     stated = read_recipe(folder / "recipe-format-1.toml").to_json()
     assert stated == {
         # The defaults of the keys that are younger than the file.
-        "set": {},
+        **{key: {} for key in ("set", "preprocess", "buckets")},
+        **dict.fromkeys(("max_length", "max_new_tokens", "compile_cache")),
+        "dynamic_batch": False,
         "min_fp16_share": 0.5,
         "device": 0,
         "require_gpu": False,
@@ -71,6 +73,12 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
             "std": [0.2, 0.3, 0.4],
             "stretch": True,
             "bgr": True,
+            "mode": "stretch",
+            "rescale": 1 / 255,
+            "antialias": True,
+            "rounding": "nearest",
+            "anchor": "centre",
+            "fill": [0.0],
         },
         "simplify": False,
         "simplify_timeout": 60,
@@ -160,7 +168,8 @@ def test_a_bad_recipe_names_its_file_and_the_cause(tmp_path, text, message):
 def test_every_key_is_documented_and_open_to_the_api():
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
     assert [key for key in OPTIONS if f"`{key}`" not in page and f"`[{key}]`" not in page] == []
-    assert {key for key, option in OPTIONS.items() if "export" not in option.commands} == {"source", "json"}
+    others = {key for key, option in OPTIONS.items() if "export" not in option.commands}
+    assert others == {"source", "json", "max_new_tokens", "compile_cache"}
 
 
 @pytest.mark.parametrize(

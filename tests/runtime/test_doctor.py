@@ -12,7 +12,9 @@ from convert.recipe.load import settings_from
 from convert.runtime.doctor.examine import examine, read_off, software_of
 from convert.runtime.doctor.machine import Account, Machine
 from convert.runtime.doctor.releases import runtime_command
+from convert.runtime.doctor.trials import check_libraries
 from convert.targets.installed import Package
+from tests.amd.real_migraphx import computing_python
 from tests.amd.runtimes import amd_runtime, oldest_runtime
 from tests.runtime.test_providers import without_rocm
 
@@ -105,6 +107,7 @@ def test_the_name_of_a_target(tmp_path, number, name):
 
 def test_a_gpu_that_a_later_release_supports(tmp_path):
     assert "ROCm 7.0" in troubles(machine(tmp_path, 90500))["gpu-unsupported"].fix
+    assert "device-gfx1151]==10.1.0" in troubles(machine(tmp_path, 110501))["gpu-unsupported"].fix
 
 
 @pytest.mark.parametrize(
@@ -192,9 +195,71 @@ def test_variables_that_do_nothing_or_change_results(tmp_path):
             f"unset {name}",
         )
     assert only(machine(tmp_path, GFX1100, ORT_MIGRAPHX_FP16_ENABLE="1"))[1] == "variable-changes-results"
-    assert not troubles(
-        machine(tmp_path, GFX1100, ORT_MIGRAPHX_MODEL_CACHE_PATH="/c", ORT_MIGRAPHX_FP16_ENABLE="0")
+    assert not troubles(machine(tmp_path, GFX1100, ORT_MIGRAPHX_FP16_ENABLE="0"))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_plugin", "code"),
+    [
+        ("ORT_MIGRAPHX_MODEL_CACHE_PATH", False, "variable-shares-cache"),
+        ("ORT_MIGRAPHX_CACHE_DIR", True, "variable-shares-cache"),
+        ("ORT_MIGRAPHX_MODEL_CACHE_PATH", True, "variable-ignored"),
+        ("ORT_MIGRAPHX_CACHE_DIR", False, "variable-ignored"),
+    ],
+)
+def test_a_cache_variable_is_explained_and_never_recommended(tmp_path, name, is_plugin, code):
+    found = machine(tmp_path, GFX1100, **{name: "/cache"})
+    *_, last = read_off(found, software_of(found, "python", "3.12", []), "1.23.2", is_plugin=is_plugin)
+    assert (last.level, last.code, last.fix.partition("  #")[0]) == ("warning", code, f"unset {name}")
+
+
+@pytest.mark.parametrize("folder", ["core", "core-10.1"])
+def test_rocm_10_from_packages_is_found_beside_a_leftover(tmp_path, folder):
+    files = {f"opt/rocm/{folder}/.info/version": "10.1.0", "opt/rocm-7.2.4/.info/version": "7.2.4"}
+    found = machine(tmp_path, GFX1100, rocm=None, files=files)
+    assert not troubles(found, Package("onnxruntime-ep-migraphx", "1.0.0+rocm10.1.0"))
+
+
+def test_the_fix_for_a_plugin_on_an_older_release_removes_the_plugin(tmp_path):
+    _, code, fix = only(machine(tmp_path, GFX1100, rocm="7.2.4"), Package("onnxruntime-ep-migraphx", "1.0.0"))
+    assert code == "runtime-mismatch" and "onnxruntime-ep-migraphx" in fix.partition("&&")[0]
+
+
+@pytest.mark.parametrize(
+    ("rocm", "phrases"),
+    [
+        (
+            "7.14.1",
+            [
+                "repo.amd.com/rocm/whl-multi-arch/",
+                "torch[device-gfx942]==2.12.0+rocm7.14.1",
+                "migraphx_libs-2.16.0",
+            ],
+        ),
+        ("10.0.0", ["migraphx==2.17.0+rocm10.0.0", "ln -sf libonnxruntime.so.1.29.0", "$site/migraphx_libs"]),
+        (
+            "10.1.0",
+            [
+                "stable.repo.amd.com/rocm/whl-next/ 'torch[device-gfx942]==",
+                "migraphx-libs==2.18.0+rocm10.1.0",
+            ],
+        ),
+    ],
+)
+def test_the_commands_for_a_rocm_that_pip_has_installed(tmp_path, rocm, phrases):
+    packages = FOR_6_4, Package("rocm-sdk-core", rocm), Package("torch", "2.8.0")
+    fixes = "\n".join(
+        it.fix for it in troubles(machine(tmp_path, 90402, rocm=None), *packages, python="3.9.2").values()
     )
+    assert [
+        each for each in (*phrases, f"'rocm[libraries,device-gfx942]=={rocm}'") if each not in fixes
+    ] == []
+    assert subprocess.run(["bash", "-n", "-c", fixes]).returncode == 0
+
+
+def test_a_gfx1101_is_supported_from_6_4_2_on(tmp_path):
+    assert list(troubles(machine(tmp_path, 110001))) == ["override-needed"]
+    assert not troubles(machine(tmp_path, 110001, rocm="6.4.2"))
 
 
 def test_no_gpu_and_a_gpu_without_its_driver(tmp_path):
@@ -209,6 +274,28 @@ def test_no_gpu_and_a_gpu_without_its_driver(tmp_path):
 def examined(found, python):
     result = examine(settings_from({"runtime": python}), machine=found)
     return result, {each.code: each for each in result.findings if each.level == "error"}
+
+
+def test_wsl_is_judged_by_its_inference(tmp_path):
+    found = machine(tmp_path, rocm="7.1.0", files={"dev/dxg": ""})
+    assert examined(found, computing_python())[0].passed
+    assert list(examined(found, sys.executable)[1]) == ["no-amd-provider"]
+
+
+def test_a_passing_inference_outranks_the_table_of_gpus(tmp_path):
+    result, _ = examined(machine(tmp_path, GFX1032, rocm="7.1.0"), computing_python())
+    assert result.passed and [it.level for it in result.findings if it.code == "override-needed"] == [
+        "warning"
+    ]
+
+
+@without_rocm
+def test_a_plugins_own_libraries_are_checked(tmp_path):
+    library = amd_runtime("migraphx").packages / "onnxruntime/capi/libonnxruntime_providers_migraphx.so"
+    found = machine(tmp_path, GFX1100, rocm="10.1.0", files={"opt/rocm/lib/libamdhip64.so.7": ""})
+    facts = {"folder": str(tmp_path), "plugin_libraries": [library]}
+    (finding,) = check_libraries("migraphx", facts, found, software_of(found, "python", "3.12", []))
+    assert "migraphx-libs==2.18.0" in finding.fix and "amdrocm-migraphx" in finding.fix
 
 
 def test_wheels_installed_over_each_other(tmp_path, monkeypatch):

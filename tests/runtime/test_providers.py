@@ -12,7 +12,7 @@ import pytest
 import convert
 from convert.recipe.load import settings_from
 from convert.runtime import child
-from convert.runtime.child.options import cache_options, cache_variables, spelled
+from convert.runtime.child.options import cache_options, cache_variables, providers_with_options, spelled
 from convert.runtime.execution import execute
 from convert.runtime.placement_log import SeenNode
 from convert.runtime.providers import choose_backend
@@ -200,6 +200,11 @@ def test_options_are_spelled_for_the_release(version, plugin, names):
     assert spelled("migraphx", given, version, plugin) == dict(
         zip(names, ["true", "false", "c"], strict=False)
     )
+
+
+def test_the_plugin_is_told_its_device():
+    request = {"providers": ["migraphx"], "device": 1, "options": {}}
+    assert providers_with_options(request, (1, 29), True, {})[0][1] == {"device_id": "1"}
 
 
 def test_releases_without_a_cache_folder_are_told_by_variables(tmp_path):

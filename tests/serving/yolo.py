@@ -16,10 +16,11 @@ def exported_yolo(architecture):
     """Ultralytics' model and its ONNX file, in the current folder."""
     # It would look up hosts, send events, install packages, and keep its settings in the home folder.
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(Path.cwd()))
-    pillows_own, threads = Image.open, torch.get_num_threads()
+    pillows_own, pytorchs_own, threads = Image.open, torch.save, torch.get_num_threads()
     import ultralytics
 
     Image.open = pillows_own  # its replacement installs a package when a file is no picture
+    torch.save = pytorchs_own  # TorchScript cannot compile its replacement
     torch.manual_seed(0)
     library = ultralytics.YOLO(f"{architecture}.yaml")
     library.model.names = dict(enumerate(NAMES))

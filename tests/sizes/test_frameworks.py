@@ -87,6 +87,7 @@ def test_texts_of_any_length_get_the_librarys_answer(workdir):
         served.predict("rain " * 20)
 
 
+@pytest.mark.slow
 def test_a_keras_model_takes_each_picture_at_the_nearest_size(workdir):
     Path("net.py").write_text(
         "import keras\n"

@@ -28,8 +28,10 @@ def provider(plan: Plan) -> Stage | None:
 
 def _audit(model: StoredModel, context: Context) -> StageResult:
     plan, file = context.plan, context.file
-    assert file is not None
-    found = audit_with_values(model, context.checker.reference.samples, plan.recipe, plan.target, file)
+    assert file and context.shipped
+    found = audit_with_values(
+        context.shipped, context.checker.reference.samples, plan.recipe, plan.target, file
+    )
     entries = Entries(
         notes=[] if found.passed else other_targets(file, found, plan.recipe),
         audit=replace(found, model=file.name),

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from convert.checks.serving import serving_of, unproved
 from convert.checks.verdict import current_validations, failed_checks, has_run_on_a_gpu, parity_runs
 from convert.report.html.blocks import Html, records_table, table
 from convert.report.html.graph_map import graph_map
@@ -17,6 +18,11 @@ from convert.system.units import format_share
 _STYLE = Path(__file__).with_name("style.css")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MARKS = {True: '<td class="pass">pass</td>', False: '<td class="fail">fail</td>', None: "<td></td>"}
+_OF_THE_VERDICT = ("Graphs", "Cause", "Fix")
+_PLACES = {
+    **dict.fromkeys(("Model", "Pictures", "Texts", "Sounds"), "inputs"),
+    **dict.fromkeys(("Serve", "Generation", "NMS"), "serve"),
+}
 _REWRITE_KEYS = ("node", "op", "reason", "rule", "new_nodes", "placement_before", "placement_after")
 
 
@@ -35,7 +41,7 @@ def render_html(manifest: Manifest) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><link rel="icon" href="data:,">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{title}</title><style>{_STYLE.read_text()}</style></head><body><h1>{title}: {verdict}</h1>",
-        f'<table class="summary">{"".join(map(_section, conversion_sections(manifest)))}</table>',
+        *_opening(manifest),
         graph_map(graph.audit, graph.edges.reads),
         records_table("Root causes", causes, ("number", "op", "count", "reason", "detail", "fix")),
         records_table("Warnings", list(map(vars, graph.audit.warnings)), ("code", "node", "detail", "fix")),
@@ -48,13 +54,34 @@ def render_html(manifest: Manifest) -> str:
             for run in each.parity.runs
         ),
         *(_parity(f"Validation of {entry.time}", entry.parity) for entry in current_validations(manifest)),
-        _stages(manifest.stages),
         table("Recipe", ("Key", "Value"), settings, folded=True),
         table("Files", ("File", "Bytes", "SHA-256"), _files(manifest), folded=True),
         table("Versions", ("Package", "Version"), list(manifest.versions.items()), folded=True),
+        _stages(manifest.stages),
         "</body></html>",
     ]
     return "\n".join(filter(None, parts)) + "\n"
+
+
+def _opening(manifest: Manifest) -> list[str]:
+    """What it takes to decide on a deployment, and to carry it out."""
+    placed: dict[str, list[Section]] = {}
+    for section in conversion_sections(manifest):
+        is_verdict = section.passed is not None or section.title in _OF_THE_VERDICT
+        placed.setdefault(_PLACES.get(section.title, "verdict" if is_verdict else "making"), []).append(
+            section
+        )
+    tables = {
+        key: f'<table class="summary">{"".join(map(_section, each))}</table>' for key, each in placed.items()
+    }
+    example = "\n".join(map(as_html, (manifest.serving or serving_of(manifest)).example.splitlines()))
+    return [
+        tables["verdict"],
+        f"<h2>Still unproved</h2><ul>{''.join(f'<li>{as_html(it)}</li>' for it in unproved(manifest))}</ul>",
+        f"<h2>Inputs and preprocessing</h2>{tables['inputs']}",
+        f"<h2>How to serve</h2>{tables['serve']}<pre>{example}</pre>",
+        f"<h2>How it was made</h2>{tables['making']}",
+    ]
 
 
 def _section(section: Section) -> str:

@@ -44,11 +44,15 @@ def describe(job: ChildJob) -> Any:
 
     from .sessions import installed_providers, plugin_module
 
+    plugin = plugin_module()
     job.tell(
         version=ort.__version__,
         folder=str(Path(ort.__file__).parent),
         installed=installed_providers(ort),
-        plugin=plugin_module(),
+        plugin=plugin,
+        plugin_libraries=list(map(str, importlib.import_module(plugin).get_library_paths()))
+        if plugin
+        else [],
     )
     return ort
 

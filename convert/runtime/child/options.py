@@ -5,12 +5,33 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+CPU = "CPUExecutionProvider"
+BUILT_IN = {
+    "migraphx": "MIGraphXExecutionProvider",
+    "rocm": "ROCMExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+}
 _SWITCHES = ("_enable", "exhaustive_tune", "use_native_calibration_table")
-_FIRST_WITH_CACHE_FOLDER = (1, 21)  # AMD's wheel for ROCm 6.4
+FIRST_WITH_CACHE_FOLDER = (1, 21)  # AMD's wheel for ROCm 6.4
 # Earlier releases keep one program in one file, and are told so by variables: their Python options
 # `migraphx_save_compiled_model` and `migraphx_load_compiled_model` switch FP16 on instead.
 _PROGRAM_PATH_VARIABLES = {(1, 18): "COMPILE_PATH", (1, 19): "COMPILED_PATH"}
 SINGLE_PROGRAM = "single-program.mxr"
+
+
+def providers_with_options(
+    request: dict[str, Any], version: tuple[int, ...], plugin: bool, cached: dict[str, str]
+) -> list[tuple[str, dict[str, str]]]:
+    """The plugin needs `device_id` too: the device that it is added for only holds its buffers."""
+    wanted = []
+    for index, provider in enumerate(request["providers"]):
+        given = {
+            "device_id": request["device"],
+            **(cached if provider == "migraphx" else {}),
+            **(request["options"] if index == 0 else {}),
+        }
+        wanted.append((BUILT_IN[provider], spelled(provider, given, version, plugin)))
+    return wanted
 
 
 def spelled(provider: str, options: dict[str, Any], version: tuple[int, ...], plugin: bool) -> dict[str, str]:
@@ -19,7 +40,7 @@ def spelled(provider: str, options: dict[str, Any], version: tuple[int, ...], pl
 
 
 def cache_options(folder: str, version: tuple[int, ...]) -> dict[str, str]:
-    return {"cache_dir": folder} if version >= _FIRST_WITH_CACHE_FOLDER else {}
+    return {"cache_dir": folder} if version >= FIRST_WITH_CACHE_FOLDER else {}
 
 
 def cache_variables(folder: str, version: tuple[int, ...]) -> dict[str, str]:

@@ -12,14 +12,8 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .options import cache_options, cache_variables, spelled
+from .options import BUILT_IN, CPU, cache_options, cache_variables, providers_with_options
 
-CPU = "CPUExecutionProvider"
-BUILT_IN = {
-    "migraphx": "MIGraphXExecutionProvider",
-    "rocm": "ROCMExecutionProvider",
-    "cuda": "CUDAExecutionProvider",
-}
 PLUGIN_MODULES = ("onnxruntime_ep_migraphx", "onnxruntime_ep_amdgpu")
 _NUMPY_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(string)": object}
 
@@ -162,15 +156,8 @@ def open_session(ort: Any, request: dict[str, Any]) -> Any:
 def _open(
     ort: Any, request: dict[str, Any], options: Any, version: tuple[int, ...], cached: dict[str, str]
 ) -> Any:
-    wanted = []
     plugin = plugin_module() if request["providers"][:1] == ["migraphx"] else None
-    for index, provider in enumerate(request["providers"]):
-        given = {
-            **({} if plugin else {"device_id": request["device"]}),
-            **(cached if provider == "migraphx" else {}),
-            **(request["options"] if index == 0 else {}),
-        }
-        wanted.append((BUILT_IN[provider], spelled(provider, given, version, bool(plugin))))
+    wanted = providers_with_options(request, version, bool(plugin), cached)
     if plugin:
         name, devices = _plugged_in(ort, plugin)
         if request["device"] >= len(devices):

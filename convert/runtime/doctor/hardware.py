@@ -7,7 +7,7 @@ from pathlib import Path
 
 from convert.runtime.doctor.findings import DoctorFinding, Level
 from convert.runtime.doctor.machine import Gpu, Machine, gfx_name
-from convert.runtime.doctor.releases import OVERRIDES, Release, dotted, supported_gpus
+from convert.runtime.doctor.releases import OVERRIDES, Release, dotted, rocm_command, supported_gpus
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 _DOCKER = "docker run --device=/dev/kfd --device=/dev/dri --group-add video"
@@ -16,6 +16,11 @@ _FILTERS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES
 
 
 def check_hardware(machine: Machine, rocm: Release) -> Iterator[DoctorFinding]:
+    if machine.is_wsl:
+        yield DoctorFinding(
+            "note", "wsl", "This is WSL, which does not show its GPUs; the inference below tests them."
+        )
+        return
     if not machine.has_driver:
         yield _without_driver(machine)
         return
@@ -36,7 +41,7 @@ def check_hardware(machine: Machine, rocm: Release) -> Iterator[DoctorFinding]:
 
 def _without_driver(machine: Machine) -> DoctorFinding:
     if machine.has_amd_card:
-        fix = "sudo modprobe amdgpu || sudo amdgpu-install --usecase=dkms  # on the host; then reboot"
+        fix = f"sudo modprobe amdgpu || sudo {machine.installer} install amdgpu-dkms  # on the host"
         return DoctorFinding(
             "error", "driver-not-loaded", "There is an AMD GPU, but its driver is not loaded.", fix
         )
@@ -52,7 +57,7 @@ def _access(machine: Machine) -> DoctorFinding:
         fix = (
             f"{_DOCKER} IMAGE"
             if machine.is_container
-            else "sudo amdgpu-install --usecase=dkms && sudo reboot"
+            else f"sudo {machine.installer} install amdgpu-dkms && sudo reboot"
         )
         return DoctorFinding(
             "error",
@@ -157,11 +162,7 @@ def _target(machine: Machine, gpu: Gpu, subject: str, rocm: Release, *, is_spare
         for each in ((7, 0), (10, 0), (10, 1), (10, 2))
         if each > rocm and gpu.gfx in supported_gpus(each)
     ]
-    fix = (
-        f"sudo amdgpu-install --usecase=rocm  # with the installer of ROCm {dotted(later[0])}"
-        if later
-        else ""
-    )
+    fix = rocm_command(later[0], machine.installer, gpu.gfx) if later else ""
     detail = f"{subject} is not on AMD's list for ONNX Runtime on {release}, and no override is known."
     return DoctorFinding(
         "warning",

@@ -44,6 +44,11 @@ class Machine:
         return self.text("sys/module/amdgpu/initstate").strip() == "live" or (self.root / "dev/kfd").exists()
 
     @property
+    def is_wsl(self) -> bool:
+        """There, Windows' driver lends the GPU, and Linux's is absent."""
+        return (self.root / "dev/dxg").exists() and not self.has_driver
+
+    @property
     def has_amd_card(self) -> bool:
         return any(
             self.text(card / "vendor").strip() == _AMD and self.text(card / "class").startswith(_GPU_CLASSES)
@@ -79,10 +84,11 @@ class Machine:
     def rocm_folders(self) -> list[Path]:
         """The one in use first."""
         stated = [self.root / path.lstrip("/")] if (path := self.environment.get("ROCM_PATH")) else []
-        others = sorted(
-            self.root.glob("opt/rocm-*"), key=lambda each: version_numbers(each.name), reverse=True
-        )
-        return [folder for folder in (*stated, self.root / "opt/rocm", *others) if folder.is_dir()]
+        others = [*self.root.glob("opt/rocm/core-*"), *self.root.glob("opt/rocm-*")]
+        others.sort(key=lambda each: version_numbers(each.name), reverse=True)
+        # From 7.14 on, the packages install into a folder within it.
+        usual = (each for folder in (*stated, self.root / "opt/rocm") for each in (folder / "core", folder))
+        return [folder for folder in (*usual, *others) if folder.is_dir()]
 
     def rocm_version(self) -> tuple[int, ...]:
         versions = (version_numbers(self.text(folder / ".info/version")) for folder in self.rocm_folders())

@@ -16,7 +16,10 @@ RUNTIMES = (
     *("onnxruntime", "onnxruntime-gpu", "onnxruntime-migraphx"),
     *("onnxruntime-openvino", "onnxruntime-rocm", "onnxruntime-training"),
 )
-FIRST_WITH_PLUGIN = (10,)
+_PLUGINS = ("onnxruntime-ep-amdgpu", "onnxruntime-ep-migraphx")
+FIRST_BY_PIP, FIRST_WITH_PLUGIN = (7, 14), (10,)
+_MIGRAPHX_WHEELS = {(7, 14): "2.16.0", (10, 0): "2.17.0", (10, 1): "2.18.0", (10, 2): "2.19.0"}
+_PYTORCH_WHEELS = {(7, 14): ("2.12.0", "0.27.0"), (10, 1): ("2.13.0", "0.28.0")}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ _ROCM_10_1 = _INSTINCT | _RDNA | {"gfx90a", "gfx1150", "gfx1151", "gfx1152", "gf
 _GPUS_FROM = {
     (6, 0): _ROCM_6,
     (6, 4, 1): _ROCM_6 | {"gfx1200", "gfx1201"},
+    (6, 4, 2): _ROCM_6 | {"gfx1200", "gfx1201", "gfx1101"},
     (7, 0): _ROCM_6 | {"gfx1200", "gfx1201", "gfx950", "gfx1101"},
     (7, 14): _INSTINCT,
     (10, 0): _INSTINCT | _RDNA,
@@ -86,31 +90,96 @@ def supported_gpus(rocm: Release) -> set[str]:
     return _GPUS_FROM[max(releases)] if releases else set().union(*_GPUS_FROM.values())
 
 
-def runtime_command(rocm: Release, python: str, python_version: str) -> str:
-    """Installs AMD's build for that release in place of every other. By address: PyPI has the same names."""
+def uninstall_command(python: str) -> str:
+    return f"{python} -m pip uninstall -y {' '.join((*RUNTIMES, *_PLUGINS))}"
+
+
+def rocm_command(rocm: Release, installer: str, gfx: str = "all") -> str:
+    """Without a release, for one that comes as system packages."""
+    if rocm >= FIRST_BY_PIP:
+        return f"python3 -m pip install {_rocm_by_pip(rocm, gfx)}  # in a virtual environment"
+    return (
+        f"sudo {installer} install rocm migraphx  # from AMD's repository for ROCm {dotted(rocm or (7, 2))}"
+    )
+
+
+def runtime_command(
+    rocm: Release, python: str, python_version: str, rocm_by_pip_for: str | None = None
+) -> str:
+    """Installs AMD's build for that release in place of every other. By address: PyPI has the same names.
+
+    `rocm_by_pip_for` is the GPU, where pip has installed ROCm itself: a new environment needs that again.
+    """
     same_series = [release for release in _BY_RELEASE if release[:2] == rocm[:2]]
     if not same_series:
-        known = f"ROCm 6.0 to {dotted(max(_BY_RELEASE)[:2])}"
-        return f"sudo amdgpu-install --usecase=rocm  # of a release whose wheel is known: {known}"
+        return f"convert list  # no wheel is known for ROCm {dotted(rocm)}; install one of these releases"
     release = max((each for each in same_series if each <= rocm), default=min(same_series))
     wheel, own = _BY_RELEASE[release], ".".join(python_version.split(".")[:2])
     if own in wheel.pythons:
-        pip = f"{shlex.quote(python)} -m pip"
-        steps, advice = [f"{pip} uninstall -y {' '.join(RUNTIMES)}"], ""
+        python = shlex.quote(python)
+        steps, advice = [uninstall_command(python)], ""
     else:
         own, folder = wheel.pythons[-1], f"~/onnxruntime-rocm-{dotted(rocm[:2])}"
-        pip, steps = f"{folder}/bin/python -m pip", [f"python{own} -m venv {folder}"]
-        advice = f"  # there is none for Python {python_version}; then add --runtime {folder}/bin/python"
+        python, steps = f"{folder}/bin/python", [f"python{own} -m venv {folder}"]
+        steps += [f"{python} -m pip install {_rocm_by_pip(rocm, rocm_by_pip_for)}"] if rocm_by_pip_for else []
+        advice = f"  # there is none for Python {python_version}; then add --runtime {python}"
     if "inference" in wheel.name:
-        steps.append(f"{pip} install 'pip<24.1'")  # later ones refuse that file's name
-    return " && ".join([*steps, f"{pip} install {_requirements(release, wheel, own)}"]) + advice
+        steps.append(f"{python} -m pip install 'pip<24.1'")  # later ones refuse that file's name
+    steps += [migraphx_command(release, python)] if release >= FIRST_BY_PIP else []
+    steps.append(f"{python} -m pip install {_requirements(release, wheel, own)}")
+    return " && ".join([*steps, *[linking_command(python)] * (release[:2] == (10, 0))]) + advice
 
 
-def pytorch_command(rocm: Release, python: str) -> str:
-    index = (
-        f"https://download.pytorch.org/whl/rocm{dotted(rocm[:2])}" if rocm < (7, 14) else f"{_FRAMEWORKS}/"
+def migraphx_command(rocm: Release, python: str) -> str:
+    """From 7.14 on. `python` is quoted already."""
+    known = _MIGRAPHX_WHEELS.get((rocm[0], rocm[1]))
+    version = f"=={known}+rocm{_in_full(rocm)}" if known else ""
+    index = _INDEX.format("migraphx") if rocm >= FIRST_WITH_PLUGIN else f"{_FRAMEWORKS}/"
+    libraries = f"migraphx-libs{version}"
+    if rocm < FIRST_WITH_PLUGIN:  # that index does not list it
+        libraries = f"{_FRAMEWORKS}/migraphx/migraphx_libs-{version[2:]}-py3-none-manylinux_2_28_x86_64.whl"
+    return f"{python} -m pip install --index-url {index} migraphx{version}" + f" {libraries}" * (
+        rocm[:2] != (10, 0)
     )
-    return f"{shlex.quote(python)} -m pip install --force-reinstall torch torchvision --index-url {index}"
+
+
+def linking_command(python: str) -> str:
+    """ROCm 10.0's plugin finds neither ONNX Runtime nor MIGraphX by itself."""
+    return (
+        f"site=$({python} -c 'import site; print(site.getsitepackages()[0])')"
+        ' && ln -sf libonnxruntime.so.1.29.0 "$site/onnxruntime/capi/libonnxruntime.so.1"'
+        ' && export LD_LIBRARY_PATH="$site/onnxruntime/capi:$site/migraphx_libs'
+        '${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+    )
+
+
+def pytorch_command(rocm: Release, python: str, gfx: str) -> str:
+    pip = f"{shlex.quote(python)} -m pip install"
+    if rocm < FIRST_BY_PIP:
+        index = f"https://download.pytorch.org/whl/rocm{dotted(rocm[:2])}"
+        return f"{pip} --force-reinstall torch torchvision --index-url {index}"
+    pins = [f"=={each}+rocm{_in_full(rocm)}" for each in _PYTORCH_WHEELS.get((rocm[0], rocm[1]), ())] or [
+        "",
+        "",
+    ]
+    wheels = f"'torch[device-{gfx}]{pins[0]}' 'torchvision[device-{gfx}]{pins[1]}'"
+    return f"{pip} --upgrade --index-url {_core_index(rocm)} {wheels}"
+
+
+def _rocm_by_pip(rocm: Release, gfx: str) -> str:
+    return f"--index-url {_core_index(rocm)} 'rocm[libraries,device-{gfx}]=={_in_full(rocm)}'"
+
+
+def _core_index(rocm: Release) -> str:
+    return (
+        "https://repo.amd.com/rocm/whl-multi-arch/"
+        if rocm < FIRST_WITH_PLUGIN
+        else "https://stable.repo.amd.com/rocm/whl-next/"
+    )
+
+
+def _in_full(rocm: Release) -> str:
+    return dotted((*rocm, 0)[:3])
 
 
 def tensorflow_command(rocm: Release, python: str) -> str:
@@ -121,7 +190,7 @@ def tensorflow_command(rocm: Release, python: str) -> str:
 
 def _requirements(release: Release, wheel: Wheel, python: str) -> str:
     if release >= FIRST_WITH_PLUGIN:
-        indexes = " ".join(f"--extra-index-url {_INDEX.format(name)}" for name in ("onnxruntime", "migraphx"))
+        indexes = f"--extra-index-url {_INDEX.format('onnxruntime')}"
         return f"onnxruntime==1.29.0 onnxruntime-ep-migraphx==1.0.0+rocm{dotted(release)} {indexes}"
     tag = f"cp{python.replace('.', '')}"
     folder = _folder(release) if release < (7, 14) else f"{_FRAMEWORKS}/onnxruntime-migraphx"

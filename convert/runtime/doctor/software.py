@@ -9,6 +9,8 @@ from convert.runtime.doctor.findings import DoctorFinding, Level
 from convert.runtime.doctor.releases import Release, dotted
 from convert.targets.installed import Package, installed_target, version_numbers
 
+ROCM_WHEEL = "rocm-sdk-core"
+
 
 @dataclass(frozen=True)
 class Software:
@@ -18,6 +20,8 @@ class Software:
     python_version: str
     packages: Sequence[Package]
     rocm: Release
+    gfx: str = "all"  # of the machine's GPUs, if they are alike
+    installer: str = "apt"
 
     def named(self, name: str) -> Package | None:
         return next((each for each in self.packages if each.name == name), None)
@@ -25,16 +29,22 @@ class Software:
     @property
     def runtime_fix(self) -> str:
         if self.rocm:
-            return releases.runtime_command(self.rocm, self.python, self.python_version)
-        pip = f"{shlex.quote(self.python)} -m pip"
-        return f"{pip} uninstall -y {' '.join(releases.RUNTIMES)} && {pip} install onnxruntime  # for the CPU"
+            return releases.runtime_command(
+                self.rocm, self.python, self.python_version, self.gfx if self.named(ROCM_WHEEL) else None
+            )
+        python = shlex.quote(self.python)
+        return f"{releases.uninstall_command(python)} && {python} -m pip install onnxruntime  # for the CPU"
+
+    @property
+    def rocm_fix(self) -> str:
+        return releases.rocm_command((), self.installer)
 
 
 def check_software(software: Software, *, has_gpu: bool) -> Iterator[DoctorFinding]:
     if software.rocm:
         yield DoctorFinding("ok", "rocm", f"ROCm {dotted(software.rocm)} is installed.")
     elif has_gpu:
-        fix = "sudo amdgpu-install --usecase=rocm  # or set ROCM_PATH, if it is not in /opt"
+        fix = f"{software.rocm_fix}; or set ROCM_PATH, if it is not in /opt"
         yield DoctorFinding("warning", "rocm-missing", "No ROCm release was found.", fix)
     yield from _runtimes(software)
     if software.rocm:
@@ -85,7 +95,10 @@ def _rocm_in(version: str) -> Release:
 def _pytorch(software: Software) -> Iterator[DoctorFinding]:
     if not (torch := software.named("torch")):
         return
-    built_for, fix = _rocm_in(torch.version), releases.pytorch_command(software.rocm, software.python)
+    built_for, fix = (
+        _rocm_in(torch.version),
+        releases.pytorch_command(software.rocm, software.python, software.gfx),
+    )
     if not built_for:
         detail = f"PyTorch {torch.version} is not a ROCm build. Only --reference-device and bench need one."
         yield DoctorFinding("note", "pytorch-not-rocm", detail, fix)

@@ -15,6 +15,7 @@ from onnx import numpy_helper
 
 from convert.errors import MissingRequirementError
 from convert.recipe.types import Recipe
+from convert.runtime.doctor import releases
 from convert.runtime.doctor.findings import DoctorFinding
 from convert.runtime.doctor.machine import Machine
 from convert.runtime.doctor.software import Software
@@ -41,10 +42,11 @@ def check_libraries(
     provider: str, facts: dict[str, Any], machine: Machine, software: Software
 ) -> Iterator[DoctorFinding]:
     """The loader's own error names only the first that is missing."""
-    library = Path(facts["folder"], "capi", f"libonnxruntime_providers_{provider}.so")
+    libraries = [Path(facts["folder"], "capi", f"libonnxruntime_providers_{provider}.so")]
+    libraries = (provider == "migraphx" and facts.get("plugin_libraries")) or libraries
     listing = ""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        listing = subprocess.run(["ldd", library], capture_output=True, text=True, timeout=60).stdout
+        listing = subprocess.run(["ldd", *libraries], capture_output=True, text=True, timeout=60).stdout
     if missing := list(dict.fromkeys(re.findall(r"(\S+) => not found", listing))):
         detail = f"The {provider} provider cannot load {', '.join(missing)}."
         yield DoctorFinding("error", "library-missing", detail, _library_fix(missing, machine, software))
@@ -81,6 +83,9 @@ def try_provider(provider: str, settings: Recipe, fix: str, waiting: Waiting | N
 
 
 def _library_fix(missing: list[str], machine: Machine, software: Software) -> str:
+    python = shlex.quote(software.python)
+    if software.rocm[:2] == (10, 0) and software.named("migraphx"):
+        return releases.linking_command(python)
     folders = [
         folder for rocm in machine.rocm_folders() for folder in (rocm / "lib", rocm / "lib/migraphx/lib")
     ]
@@ -93,7 +98,15 @@ def _library_fix(missing: list[str], machine: Machine, software: Software) -> st
     if any(any(folder.glob(f"{stem}.so.*")) for folder in folders for stem in stems):
         return software.runtime_fix  # ROCm has them, in another release
     if not software.rocm:
-        return f"sudo amdgpu-install --usecase=rocm && sudo {machine.installer} install migraphx"
+        return software.rocm_fix
+    if software.rocm >= releases.FIRST_BY_PIP:
+        is_only_migraphx = all("migraphx" in stem for stem in stems) and software.rocm[:2] != (10, 0)
+        advice = "  # or amdrocm-migraphx, from its own package repository"
+        return (
+            releases.migraphx_command(software.rocm, python) + advice
+            if is_only_migraphx
+            else software.runtime_fix
+        )
     names = (
         next((name for lib, name in _PACKAGES.items() if stem.startswith(lib)), stem[3:].lower())
         for stem in stems

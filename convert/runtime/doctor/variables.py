@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from convert.errors import did_you_mean
+from convert.runtime.compile_cache import VARIABLES
 from convert.runtime.doctor.findings import DoctorFinding
 
 _FIRST, _LAST = (0, 0), (99, 0)
@@ -40,11 +41,19 @@ def check_variables(
     for name in sorted(name for name in environment if name.startswith(("ORT_ROCM_", "ORT_MIGRAPHX_"))):
         unset, short = f"unset {shlex.quote(name)}", name.removeprefix("ORT_MIGRAPHX_")
         first, last = _READ.get(name, (_FIRST, _LAST))
-        if is_plugin and short == "MODEL_CACHE_PATH":
-            fix = f'export ORT_MIGRAPHX_CACHE_DIR="${name}" && {unset}'
-            yield DoctorFinding(
-                "warning", "variable-ignored", f"The plugin provider does not read {name}.", fix
+        if name in VARIABLES and is_plugin != (short == "CACHE_DIR"):
+            reader = "the plugin provider does not read" if is_plugin else "only the plugin provider reads"
+            detail = f"{name} does nothing: {reader} it."
+            yield DoctorFinding("warning", "variable-ignored", detail, unset)
+        elif name in VARIABLES and environment[name] and (not runtime or runtime[:2] >= first):
+            detail = (
+                f"{name} gives all models one folder of compiled programs, which are found by names and "
+                "shapes alone. A model without convert's stamp can get another model's weights from there."
             )
+            fix = (
+                f"{unset}  # or serve only stamped models, as convert export, optimize and package write them"
+            )
+            yield DoctorFinding("warning", "variable-shares-cache", detail, fix)
         elif name not in _READ:
             # The plugin is young, and adds variables with each release.
             if not (is_plugin and short != name):

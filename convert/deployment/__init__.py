@@ -1,0 +1,1 @@
+"""A bundle, as the folder that a serving system loads."""
