@@ -21,7 +21,7 @@ test-gpu: .venv/dev-$(RUNTIME)
 test-floors: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/floors
 	$(PYTHON) .ci/floors.py > .venv/floors/constraints.txt
-	.venv/floors/bin/pip install --constraint .venv/floors/constraints.txt --editable '.[hub,tensorflow,ray,mlflow,dev,cpu]'
+	.venv/floors/bin/pip install --constraint .venv/floors/constraints.txt --editable '.[hub,tensorflow,ray,mlflow,accuracy,dev,cpu]'
 	.venv/floors/bin/pytest --numprocesses 2
 
 fuzz: .venv/dev-$(RUNTIME)
@@ -50,5 +50,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev-$(RUNTIME): pyproject.toml .venv/runtime-$(RUNTIME)
-	$(BIN)/pip install --editable '.[hub,tensorflow,ray,mlflow,dev,$(RUNTIME)]'
+	$(BIN)/pip install --editable '.[hub,tensorflow,ray,mlflow,accuracy,dev,$(RUNTIME)]'
 	touch $@

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 # ONNX Runtime would upload the names of files and nodes. It reads this as it loads; workers inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from convert.api import audit, batch, bench, doctor, export, load, optimize, package, run, validate
+from convert.api import audit, batch, bench, doctor, evaluate, export, load, optimize, package, run, validate
 from convert.errors import BadInputError, ConversionError, ConvertError, MissingRequirementError
 from convert.version import __version__
 
 if TYPE_CHECKING:
+    from convert.results.accuracy import EvaluationResult
     from convert.results.batch import BatchResult, JobResult
     from convert.results.bench import BenchResult
     from convert.results.conversion import ConversionResult, ValidationResult
@@ -31,6 +32,7 @@ __all__ = [
     "ConversionResult",
     "ConvertError",
     "DoctorResult",
+    "EvaluationResult",
     "JobResult",
     "MissingRequirementError",
     "Model",
@@ -43,6 +45,7 @@ __all__ = [
     "batch",
     "bench",
     "doctor",
+    "evaluate",
     "export",
     "load",
     "optimize",
@@ -55,6 +58,7 @@ _RESULT_MODULES = {
     "AuditResult": "results.placement",
     "BenchResult": "results.bench",
     "DoctorResult": "runtime.doctor.findings",
+    "EvaluationResult": "results.accuracy",
     "Model": "serving.model",
     "PackageResult": "results.deployment",
     "ParityResult": "results.parity",

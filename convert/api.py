@@ -19,6 +19,7 @@ from convert.recipe.types import OPTIONS
 from convert.system.progress import Progress, Timeline
 
 if TYPE_CHECKING:
+    from convert.results.accuracy import EvaluationResult
     from convert.results.batch import BatchResult, JobResult
     from convert.results.bench import BenchResult
     from convert.results.conversion import ConversionResult, ValidationResult
@@ -163,6 +164,18 @@ def validate(
     if against is None:
         return validate_bundle(Path(_text(model)), options, progress, record=record)
     return validate_pair(Path(_text(model)), Path(_text(against)), options, progress)
+
+
+@_command
+def evaluate(
+    model: StrPath, *, against: StrPath | None = None, progress: Progress | None = None, **options: Any
+) -> EvaluationResult:
+    """Measure a bundle's or an ONNX file's accuracy on `data`, and compare it with that of `against`."""
+    from convert.commands.evaluate import evaluate_model
+    from convert.recipe.load import settings_from
+
+    other = None if against is None else Path(_text(against))
+    return evaluate_model(Path(_text(model)), other, settings_from(options), Timeline(progress))
 
 
 @_command

@@ -29,6 +29,10 @@ def pack(job: Job) -> tuple[Job, PackedFiles]:
     """The job with relative paths, and its files by their paths from the root."""
     recipe, paths = job.recipe, []
     named = cache_inputs.named_files(recipe) | ({"labels": recipe.labels} if recipe.labels else {})
+    if recipe.data and recipe.data.is_dir():
+        named["data"] = recipe.data
+    elif recipe.data:  # a table names the files beside it
+        named["data"] = recipe.data if recipe.data.suffix.lower() == ".npz" else recipe.data.parent
     if (spec := recipe.source_spec).kind is CALLABLE:
         named.pop("source", None)
         paths += _code_files(spec)
@@ -40,6 +44,7 @@ def pack(job: Job) -> tuple[Job, PackedFiles]:
     recipe = dataclasses.replace(
         recipe,
         samples=recipe.samples and Path(_relative(str(recipe.samples))),
+        data=recipe.data and Path(_relative(str(recipe.data))),
         labels=recipe.labels and Path(_relative(str(recipe.labels))),
         output=Path(_relative(str(job.folder))),
     )

@@ -3,12 +3,17 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import onnx
 
 from convert.bundle.layout import model_file
 from convert.checks.placement import placement_failures, summarise
 from convert.graph.input_spec import InputSpec, Port
+from convert.graph.precision import named_precision
 from convert.graph.skeleton import read_skeleton
 from convert.placement.predict import predict
+from convert.placement.quantized_nodes import quantization_of
 from convert.recipe.types import OPEN_BATCH_ROWS, Recipe
 from convert.results.placement import AuditResult, Prediction
 from convert.targets.reasons import Hazard
@@ -21,9 +26,20 @@ def audit_targets(
     """Reads the file, or a bundle's model, once. A model that is `rewritten` is not offered that again."""
     skeleton = read_skeleton(file := model_file(Path(path)))
     for target in targets:
-        yield judged(
+        found = judged(
             predict(skeleton, file, target, settings.inputs, rewritten=rewritten), path, target, settings
         )
+        yield with_precision(found, skeleton.model, rewritten=rewritten)
+
+
+def with_precision(found: AuditResult, model: onnx.ModelProto, *, rewritten: bool = False) -> AuditResult:
+    quantization, warnings = quantization_of(model.graph, found.nodes, rewritten=rewritten)
+    return dataclasses.replace(
+        found,
+        precision=named_precision(model).name,
+        quantization=quantization,
+        warnings=(*found.warnings, *warnings),
+    )
 
 
 def with_each_batch(found: AuditResult, inputs: Sequence[Port], target: Target) -> AuditResult:
@@ -47,9 +63,13 @@ def with_each_batch(found: AuditResult, inputs: Sequence[Port], target: Target) 
 def judged(prediction: Prediction, path: str | Path, target: Target, settings: Recipe) -> AuditResult:
     failures = tuple(placement_failures(prediction, settings.allow_cpu, settings.allow_warnings))
     summary = summarise(prediction, target.name, failures)
-    fields = {field.name: getattr(prediction, field.name) for field in dataclasses.fields(Prediction)}
-    fields |= {"model": str(path), "target": target.name, "evidence": target.evidence}
-    return AuditResult(**fields, basis="predicted", summary=summary, failures=failures)
+    fields: dict[str, Any] = vars(prediction) | {
+        "model": str(path),
+        "target": target.name,
+        "evidence": target.evidence,
+    }
+    fields |= {"basis": "predicted", "summary": summary, "failures": failures}
+    return AuditResult(**fields)
 
 
 def other_targets(file: Path, failed: AuditResult, recipe: Recipe) -> list[str]:

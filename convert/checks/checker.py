@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from convert.checks.int8_parity import NEAR, int8_differences
 from convert.checks.parity import differences, repeating, uninformative
 from convert.data.samples import Sample
 from convert.graph.precision import output_precisions, precision_of
 from convert.graph.store import StoredModel
 from convert.parity.measure import Reference, measure
 from convert.parity.selections import take_near_ties, with_choices, with_forced_choices
-from convert.precision import FP32, PRECISIONS, Precision, coarsest
+from convert.precision import FP32, INT8, PRECISIONS, Precision, coarsest
 from convert.recipe.tables import Tolerances
+from convert.recipe.types import Recipe
 from convert.results.parity import (
     ELEMENTS,
     Basis,
@@ -49,7 +51,14 @@ class Checker:
     tolerances: Tolerances
     evaluator: Evaluator
     # The limit is that of the coarsest among this, the model's and the reference's.
+    # It is INT8 only against a float reference: between two quantized models, the floats' limit holds.
     precision: Precision = FP32
+    max_drop: float | None = None  # see convert.checks.int8_parity
+
+    def for_int8(self, recipe: Recipe) -> "Checker":
+        return dataclasses.replace(
+            self, precision=INT8, max_drop=None if recipe.data else recipe.allowed_drop
+        )
 
     def compare(
         self, model: StoredModel, outputs: Sequence[Arrays] | None = None, run: Runner | None = None
@@ -72,10 +81,16 @@ class Checker:
         return dataclasses.replace(self, reference=dataclasses.replace(self.reference, **changes))
 
     def _measured(self, outputs: Sequence[Arrays], limits: Limits, otherwise: float) -> list[OutputParity]:
-        return measure(outputs, self.reference, lambda name: limits.get(name, otherwise))
+        if self.precision is not INT8:
+            return measure(outputs, self.reference, lambda name: limits.get(name, otherwise))
+        measured = measure(outputs, self.reference, lambda _: NEAR * otherwise, with_noise=True)
+        return [dataclasses.replace(each, tolerance=otherwise) for each in measured]
 
     def _judged(self, measured: list[OutputParity], tolerance: float) -> Comparison:
-        return Comparison(measured, differences(measured, self.tolerances.agreement), tolerance)
+        agreement = self.tolerances.agreement
+        if self.precision is INT8:
+            return Comparison(measured, int8_differences(measured, agreement, self.max_drop), tolerance)
+        return Comparison(measured, differences(measured, agreement), tolerance)
 
     def _apart_from_near_ties(
         self, model: StoredModel, direct: Comparison, limits: Limits, run: Runner
@@ -123,8 +138,9 @@ def check_on_cpu(
 ) -> ParityResult:
     comparison = checker.compare(model)
     diagnosis = diagnose(comparison) if comparison.differences else None
+    checker = dataclasses.replace(checker, precision=coarsest(checker.precision, precision_of(model.proto)))
     return parity_result(
-        checker, comparison, "cpu", "emulated" if precision_of(model.proto).is_emulated else "cpu", diagnosis
+        checker, comparison, "cpu", "emulated" if checker.precision.is_emulated else "cpu", diagnosis
     )
 
 
@@ -178,7 +194,8 @@ def parity_result(
         passed=not failures,
         provider=provider,
         basis=basis,
-        fp16_emulated=basis == "emulated",
+        fp16_emulated=basis == "emulated" and checker.precision is not INT8,
+        precision=checker.precision.name,
         reference=reference.name,
         tolerance=comparison.tolerance,
         samples=[

@@ -13,7 +13,7 @@ from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
 from convert.parity.locate import first_divergence
 from convert.parity.tensors import TensorDump, tensors_of
-from convert.precision import FP16
+from convert.precision import FP16, coarsest
 from convert.results.parity import Diagnosis, Divergence
 from convert.runtime.cpu import OWN_CPU, Cpu
 from convert.runtime.type_inference import with_types
@@ -22,6 +22,7 @@ from convert.system.arrays import Arrays
 Trace = Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
 
 _CONVERT_SAFELY = "Convert the FP32 file with convert optimize --fp16, which keeps such nodes in FP32."
+TRY_BF16 = "--precision bf16 has the range of FP32, with fewer digits than FP16."
 _SYMPTOMS = {"overflow": "overflows", "nan": "becomes NaN", "underflow": "underflows", "drift": "diverges"}
 
 
@@ -43,14 +44,17 @@ def diagnose_stages(
 ) -> Diagnosis:
     """The last of the `steps` has failed. `origin` traces the source."""
     # By the final limit: a small, earlier error is not what made an FP16 model fail.
-    checker = dataclasses.replace(checker, precision=precision_of(steps[-1].model.proto))
+    precision = coarsest(checker.precision, precision_of(steps[-1].model.proto))
+    checker = dataclasses.replace(checker, precision=precision)
     before = origin or (lambda feed: iter(()))
     for step in steps:
         comparison = final if step is steps[-1] else checker.compare(step.model)
         if comparison.differences:
             divergence = _locate(step.model, before, checker, comparison)
             detail = f"The {step.stage} stage introduced the error. {_describe(divergence)}"
-            return Diagnosis(step.stage, divergence, detail.strip(), _random_fix(checker) or step.advice)
+            overflows = precision is FP16 and divergence and divergence.symptom == "overflow"
+            advice = f"{step.advice} {TRY_BF16}" if overflows else step.advice
+            return Diagnosis(step.stage, divergence, detail.strip(), _random_fix(checker) or advice)
         before = trace_of(step.model)
     raise AssertionError("the last stage failed")
 
@@ -65,7 +69,7 @@ def diagnose_pair(
             each.non_finite for each in comparison.outputs
         )
         fix = (
-            _CONVERT_SAFELY
+            f"{_CONVERT_SAFELY} {TRY_BF16}"
             if is_out_of_range
             else f"{fix} If only their precision differs: {_CONVERT_SAFELY}"
         )

@@ -10,7 +10,7 @@ from convert.data.samples import Sample
 from convert.graph.store import StoredModel
 from convert.parity.selections import RANKING, without_rankings
 from convert.passes.fp16.safe import Judge, Miss
-from convert.precision import FP16
+from convert.precision import Precision
 from convert.results.parity import SampleParity
 from convert.results.stages import ENOUGH_TO_HOLD_OUT
 
@@ -20,9 +20,9 @@ _WORST_SAMPLES = 2
 _SMALL_MODEL = 1 << 20
 
 
-def judge_for(model: StoredModel, checker: Checker) -> Judge:
+def judge_for(model: StoredModel, checker: Checker, half: Precision) -> Judge:
     """`model` is the FP32 one."""
-    checker = strict = dataclasses.replace(checker, precision=FP16)
+    checker = strict = dataclasses.replace(checker, precision=half)
     samples, selections = checker.reference.samples, checker.reference.selections
     if model.size < _SMALL_MODEL and any(key.startswith(RANKING) for each in selections for key in each):
         strict = checker.against(selections=without_rankings(selections))

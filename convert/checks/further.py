@@ -56,7 +56,8 @@ class Further:
         except RunError as error:
             failure = ParityFailure("signature-mismatch", "", None, error.cause)
             comparison = Comparison([], [failure], checker.tolerances.of(checker.precision))
-        is_emulated = coarsest(checker.precision, precision_of(model.proto)).is_emulated
+        checker = replace(checker, precision=coarsest(checker.precision, precision_of(model.proto)))
+        is_emulated = checker.precision.is_emulated
         diagnosis = _DRIFTS if self.generation else _ONE_BATCH_ONLY
         found = parity_result(checker, comparison, "cpu", "emulated" if is_emulated else "cpu", diagnosis)
         return only_differences(found)

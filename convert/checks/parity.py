@@ -42,18 +42,27 @@ def _may_repeat(output: OutputParity) -> bool:
     return output.constant_by_design or is_a_number or (is_alive and output.reference_size > 0)
 
 
+def is_informative(output: OutputParity) -> bool:
+    return not _why_uninformative(output)
+
+
+def broken_samples(output: OutputParity, *, may_differ_in_rows: bool) -> Iterator[ParityFailure]:
+    for sample in output.samples:
+        where = f"on the sample {sample.name}"
+        if sample.mismatch and not (may_differ_in_rows and sample.measure == DETECTIONS):
+            yield ParityFailure("shape-mismatch", output.name, sample.name, f"{sample.mismatch} {where}")
+        if sample.non_finite:
+            detail = f"{sample.non_finite:,} values are NaN, infinite or masked on one side only {where}"
+            yield ParityFailure("non-finite", output.name, sample.name, detail)
+
+
 def _faults(output: OutputParity, agreement: float | None, margin: float) -> Iterator[ParityFailure]:
     def fault(code: str, sample: SampleParity, detail: str) -> ParityFailure:
         return ParityFailure(code, output.name, sample.name, f"{detail} on the sample {sample.name}")
 
     assert output.tolerance is not None
     discrete = output.measure in (DETECTIONS, RANKS, ELEMENTS)
-    for sample in output.samples:
-        if sample.mismatch and not (agreement and sample.measure == DETECTIONS):
-            yield fault("shape-mismatch", sample, sample.mismatch)
-        if sample.non_finite:
-            detail = f"{sample.non_finite:,} values are NaN, infinite or masked on one side only"
-            yield fault("non-finite", sample, detail)
+    yield from broken_samples(output, may_differ_in_rows=bool(agreement))
     disagreements = [fault("disagreement", *found) for found in _disagreement(output, agreement, discrete)]
     yield from disagreements if discrete or agreement else ()
     if discrete and (agreement or not _is_float(output)):
@@ -64,7 +73,7 @@ def _faults(output: OutputParity, agreement: float | None, margin: float) -> Ite
         yield fault("over-tolerance", worst, detail)
     worst = max(output.samples, key=lambda sample: sample.max_abs_error)
     spread = output.reference_spread
-    if spread and not _why_uninformative(output) and worst.max_abs_error >= SPREAD_SHARE * spread:
+    if spread and is_informative(output) and worst.max_abs_error >= SPREAD_SHARE * spread:
         detail = (
             f"the samples' outputs differ by only {spread:.1e}, "
             f"less than ten times the error of {worst.max_abs_error:.1e}"

@@ -8,14 +8,17 @@ from typing import Any
 
 from convert.checks.checker import Checker, Comparison, parity_result
 from convert.checks.further import Further, only_differences
+from convert.checks.int8_parity import beyond_emulation
 from convert.checks.live_audit import placement_of_run
 from convert.checks.placement import off_gpu_failures
 from convert.data.samples import Sample
+from convert.graph.precision import precision_of
+from convert.graph.quantization import is_quantized
 from convert.graph.stamp import stamped
 from convert.graph.store import StoredModel
-from convert.precision import PRECISIONS
+from convert.precision import FP32, INT8, PRECISIONS, coarsest
 from convert.recipe.tables import Tolerances
-from convert.results.parity import Basis, Diagnosis, ParityFailure, ParityResult
+from convert.results.parity import Diagnosis, ParityFailure, ParityResult
 from convert.results.placement import AuditResult
 from convert.runtime.child_process import ChildResult
 from convert.runtime.compile_cache import shares_a_folder
@@ -30,7 +33,7 @@ _ONLY_THERE = (
 _ONLY_THAT_RELEASE = "Export it with the --target of that release, or upgrade ONNX Runtime there."
 _COARSER = 10
 _COARSE = (
-    "MIGraphX's reference kernels round to FP16 by cutting bits off, which a GPU does not. "
+    "MIGraphX's reference kernels round to 16 bits by cutting bits off, which a GPU does not. "
     f"Their limit is therefore the usual one or {_COARSER} times the emulated error, whichever is larger."
 )
 _NOT_THERE = Diagnosis(
@@ -70,6 +73,8 @@ class ProviderCheck:
 
 def _compared(check: ProviderCheck, on_cpu: ParityResult, answer: ChildResult) -> ParityResult:
     model, checker, backend = check.model, check.checker, check.backend
+    if "migraphx" in backend.providers and checker.precision is not INT8 and is_quantized(model.proto.graph):
+        checker = checker.for_int8(backend.settings)  # MIGraphX rounds in fewer places than the reference did
 
     def run_variant(variant: StoredModel, samples: Sequence[Sample]) -> list[Arrays]:
         answer = execute(
@@ -92,16 +97,21 @@ def _compared(check: ProviderCheck, on_cpu: ParityResult, answer: ChildResult) -
         )
     else:
         comparison = checker.compare(model, answer.outputs, run_variant)
+    if not comparison.differences and (faults := beyond_emulation(comparison.outputs, on_cpu.outputs)):
+        comparison = dataclasses.replace(comparison, differences=faults)
     where = f"the {backend.name} provider of {backend.software}"
     fix = _ONLY_THERE if backend.name != "cpu" else _ONLY_THAT_RELEASE
     blamed = Diagnosis("provider", None, f"The fault appears only on {where}.", fix)
-    basis: Basis = "observed" if backend.providers else "reference" if backend.is_reference else "cpu"
+    basis = backend.basis(FP32)  # the file is run as it is
     result = parity_result(
         checker, comparison, backend.name, basis, blamed if comparison.differences else None
     )
     facts = {key: answer.facts.get(key) for key in ("options", "load_seconds", "compiled_before")}
     return dataclasses.replace(
-        result, runtime=backend.to_json() | facts, notes=[*result.notes, *[_COARSE] * is_coarse]
+        result,
+        runtime=backend.to_json() | facts,
+        notes=[*result.notes, *[_COARSE] * is_coarse],
+        precision=coarsest(checker.precision, precision_of(model.proto)).name,
     )
 
 

@@ -72,6 +72,8 @@ def unproved(manifest: Manifest) -> Iterator[str]:
         yield "Its weights are random, so only the conversion has been tested."
     if all(sample["kind"] != "user" for sample in manifest.parity.samples):
         yield "It has been compared with its source only on built-in inputs. Give your own with --samples."
+    if not manifest.accuracy:
+        yield "Its accuracy has not been measured. Give labelled data with --data."
     if any(check.basis == "assumed" for check in manifest.preprocessing):
         yield "Its preprocessing is assumed. State it with --preprocess."
     if waived := [

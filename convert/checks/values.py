@@ -122,7 +122,7 @@ def _is_harmed(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None)
             x, variance = rows.mean(1), rows.var(1)
         return x.size != variance.size or bool((x.ravel() ** 2 > _LARGEST_MEAN**2 * variance.ravel()).any())
     tests: dict[str, Callable[[], np.ndarray]] = {
-        "Selu": lambda: x > _LARGEST_SELU[is_half],
+        "Selu": lambda: x > _LARGEST_SELU[present(node.inputs)[0].dtype != ir.DataType.FLOAT],
         "Softplus": lambda: x > _LARGEST_EXPONENT[is_half],
         "ReduceLogSumExp": lambda: np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT[is_half]),
         "LogSoftmax": lambda: np.ptp(x[np.isfinite(x)]) > _LARGEST_EXPONENT[is_half],

@@ -19,6 +19,7 @@ def failed_checks(manifest: Manifest) -> list[str]:
         "parity": not all(each.parity.passed for each in manifest.graphs),
         "preprocessing": bool(preprocessing_failures(manifest, allowed)),
         "padding": bool(padding_failures(manifest, allowed)),
+        "accuracy": bool(manifest.accuracy and not manifest.accuracy.passed),
         "validation": not all(each.passed for each in current_validations(manifest)),
     }
     return [name for name, has_failed in failed.items() if has_failed]
@@ -95,6 +96,10 @@ def failures_at_export(manifest: Manifest, settings: Recipe) -> list[str]:
         *(
             f"Padding its {each.axis} from {each.real} to {each.padded} changes {each.changes[0]}."
             for each in padding_failures(manifest, settings.allow_warnings)
+        ),
+        *(
+            f"Its accuracy failed: {line}"
+            for line in (manifest.accuracy.failures if manifest.accuracy else ())
         ),
     ]
     return list(dict.fromkeys(lines))

@@ -18,14 +18,16 @@ if TYPE_CHECKING:
 
 @click.command("batch")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--precision", "precisions", multiple=True, metavar="P,...", help="fp32, fp16, or fp32,fp16.")
+@click.option(
+    "--precision", "precisions", multiple=True, metavar="P,...", help="The precisions, such as fp32,fp16."
+)
 @click.option("--batch", "batches", multiple=True, metavar="N,...", help="The batch sizes, such as 1,8,64.")
 @click.option("--output", "-o", metavar="DIR", help="The folder for the bundles.  [default: artifacts]")
 @click.option("--jobs", "-j", type=int, metavar="N", help="Jobs at once.  [default: by cores and memory]")
 @click.option("--job-timeout", type=float, metavar="SECONDS", help="Stop a job that builds for longer.")
 @click.option("--shard", metavar="I/N", help="Do only the I-th of N parts, counted from 1.")
 @click.option("--ray", metavar="ADDRESS", help="Use a Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
-@recipe_flags("export", without=["batch", "output"])
+@recipe_flags("export", without=["batch", "output", "precision"])
 @output_flags()
 def command(sources: tuple[str, ...], shard: str | None, out: Output, **given: Any) -> None:
     """Export many models, in several precisions and batch sizes.

@@ -6,7 +6,20 @@ from typing import Any
 
 import click
 
-from convert.cli import audit, batch, bench, cache, doctor, export, listing, optimize, package, run, validate
+from convert.cli import (
+    audit,
+    batch,
+    bench,
+    cache,
+    doctor,
+    evaluate,
+    export,
+    listing,
+    optimize,
+    package,
+    run,
+    validate,
+)
 from convert.cli.interrupts import EXIT_INTERRUPTED, interruptible
 from convert.cli.streams import text_stream
 from convert.system.processes import tune_process
@@ -34,7 +47,20 @@ def cli() -> None:
     """
 
 
-for module in (export, optimize, audit, validate, bench, run, package, doctor, batch, cache, listing):
+for module in (
+    export,
+    optimize,
+    audit,
+    validate,
+    evaluate,
+    bench,
+    run,
+    package,
+    doctor,
+    batch,
+    cache,
+    listing,
+):
     cli.add_command(module.command)
 
 

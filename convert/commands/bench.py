@@ -16,7 +16,7 @@ from convert.data.integer_ranges import integer_ranges
 from convert.data.padding import cycled
 from convert.errors import BadInputError, ConvertError
 from convert.graph.input_spec import BATCH
-from convert.graph.precision import precision_of
+from convert.graph.precision import named_precision
 from convert.graph.signature import inputs_of
 from convert.graph.skeleton import read_skeleton
 from convert.recipe.load import parse_options
@@ -77,7 +77,7 @@ class Bench:
         if bundle and (sizes := bundle.manifest.sizes) and sizes.has_open_batch:
             feed = cycled(feed, sizes.inputs, {BATCH: self.settings.batch or 1})
         batch = next((spec.shape[0] for spec in inputs if len(spec.shape) > 1), 1)
-        precision = precision_of(proto).name
+        precision = named_precision(proto).name
         notes: list[str] = []
         timings = []
         for backend in self.backends:

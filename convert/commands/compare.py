@@ -18,6 +18,7 @@ from convert.commands.validate import samples_of, with_provider
 from convert.data.samples import Sample, batch_from, distinct
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec, Port
+from convert.graph.quantization import is_quantized
 from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel
 from convert.parity.traits import traits_of
@@ -27,6 +28,7 @@ from convert.recipe.load import with_options
 from convert.recipe.types import Recipe
 from convert.results.conversion import ValidationResult
 from convert.results.parity import Diagnosis, ParityFailure, ParityResult
+from convert.runtime.as_compiled import as_compiled
 from convert.runtime.cpu import RunError, cpu_beside
 from convert.runtime.evaluate import Evaluator
 from convert.runtime.providers import choose_backend
@@ -64,6 +66,8 @@ class _Pair:
         mine, theirs = traits_of(model), original.reference.traits
         traits = replace(theirs, random_nodes=mine.random_nodes or theirs.random_nodes)
         checker = Checker(replace(original.reference, traits=traits), recipe.tolerances, self.evaluator)
+        if is_quantized(model.proto.graph) and not is_quantized(self.other.proto.graph):
+            model, checker = as_compiled(model), checker.for_int8(recipe)
         found = check_on_cpu(model, checker, partial(diagnose_pair, model, original.model, checker))
         assumed = [note for check in original.provenance.checks for note in check.caveats]
         return _Run(model, checker, _with_notes(found, *original.notes, *(assumed if recipe.samples else [])))

@@ -41,7 +41,7 @@ from convert.version import __version__
 
 MOST_VALIDATIONS = 50
 
-_STORED_SETTINGS = ("tolerances", "task", "allow_cpu", "allow_warnings", "placement_gate")
+_STORED_SETTINGS = ("tolerances", "data", "max_drop", "task", "allow_cpu", "allow_warnings", "placement_gate")
 _REPLAY = Diagnosis(
     None,
     None,
@@ -115,6 +115,7 @@ def _replayed(graph: BundledGraph, graphs: Graphs, backend: Backend, timeline: T
     name = f"{stored.reference}, as stored"
     reference = Reference(samples_of(graph), next(arrays), traits_of(model), recipe.task, next(arrays), name)
     checker = Checker(reference, recipe.tolerances, Evaluator(cpu))
+    checker = checker.for_int8(recipe) if graph.record.int8 else checker
     on_cpu = check_on_cpu(model, checker, lambda _: _REPLAY)
     if not on_cpu.passed and has_inexact_kernels(model.proto):
         # An earlier release took the reference from the CPU provider's own kernels.

@@ -61,16 +61,17 @@ def cannot_feed(file: Path, inputs: Sequence[InputSpec]) -> BadInputError:
 
 def array_shapes(file: Path, names: Sequence[str]) -> dict[str, tuple[int, ...]]:
     """From the headers alone."""
-    return _read(file, names, _shape_in)
+    return _read(file, names, lambda stream: header_of(stream)[0])
 
 
-def _shape_in(stream: IO[bytes]) -> tuple[int, ...]:
+def header_of(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether it is stored column by column, and the type."""
     npy = np.lib.format
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read(stream)
+    shape, is_by_column, dtype = read(stream)
     if dtype.hasobject:
         raise ValueError("it holds Python objects")
-    return shape
+    return shape, is_by_column, dtype
 
 
 def _read(file: Path, names: Sequence[str], read: Callable[[IO[bytes]], T]) -> dict[str, T]:

@@ -3,10 +3,11 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from convert.system.folders import files_in
 
 MAX_SAMPLES = 1024
 MAX_INPUT_ELEMENTS = 1 << 28
+MOST_DEALT = 256  # of a split data set
+_ONE_IN, _LEAST_HELD_OUT = 4, 2
+T = TypeVar("T")
 
 
 class Preprocessor(Protocol):
@@ -47,6 +51,7 @@ class Dataset:
     path: Path | None = None
     preprocessors: Sequence[Preprocessor] = ()
     integer_ranges: Mapping[str, range] = field(default_factory=dict)  # for synthetic samples
+    is_split: bool = False  # most samples calibrate, and parity is checked on the others
 
     def __post_init__(self) -> None:
         check_input_size(self.inputs)
@@ -79,7 +84,37 @@ class Dataset:
         return samples
 
     def for_parity(self) -> list[Sample]:
-        return distinct(self.collect())
+        if not self.is_split:
+            return distinct(self.collect())
+        if len(held := [sample for sample, is_held in self._dealt() if is_held]) < _LEAST_HELD_OUT:
+            least = (_LEAST_HELD_OUT - 1) * _ONE_IN + 2
+            raise BadInputError(
+                "There are too few different samples to calibrate INT8 on some, and check it on others.",
+                f"Give at least {least * self.batch}; some hundreds are better.",
+            )
+        return held
+
+    def for_calibration(self) -> Iterator[Sample]:
+        """A stream, with none of those for parity."""
+        return (sample for sample, is_held in self._dealt() if not is_held) if self.is_split else iter(())
+
+    def _dealt(self) -> Iterator[tuple[Sample, bool]]:
+        """Distinct samples from all over the files, and whether each is held out."""
+        assert self.path
+        seen: set[str] = set()
+        for sample in self._from_files(self.path, math.inf):
+            if sample.kind != "zeros" and sample.digest not in seen:
+                seen.add(sample.digest)
+                yield sample, len(seen) % _ONE_IN == 2
+            if len(seen) == MOST_DEALT:
+                return
+
+    def _ordered(self, members: Iterable[T]) -> Iterable[T]:
+        """Data is often sorted by class, and only a part of it is used."""
+        if not self.is_split:
+            return members
+        listed = list(members)
+        return random.Random(0).sample(listed, len(listed))
 
     @property
     def _reader(self) -> Preprocessor:
@@ -102,36 +137,45 @@ class Dataset:
         firsts: list[Arrays] = []
         waiting: list[Arrays] = []
         first_name = ""
-        for file in sample_files(path, self._reader):
+        for file in self._ordered(sample_files(path, self._reader)):
             name = file.name if file == path else str(file.relative_to(path))
             if file.suffix.lower() in ARRAY_SUFFIXES:
                 feeds, rows = map(iter, read_array_file(file, self.inputs, most_in_a_file))
             else:
                 reader = Images() if file.suffix.lower() not in self._reader.suffixes else self._reader
                 feeds, rows = iter(()), reader.rows(file, self.inputs)
-            yield from itertools.starmap(_given, _numbered(name, feeds))
-            for label, row in _numbered(name, rows):
+            yield from itertools.starmap(_given, self._ordered(_numbered(name, feeds)))
+            for label, row in self._ordered(_numbered(name, rows)):
                 first_name = first_name if waiting else label
                 waiting.append(row)
                 firsts += [row] * (len(firsts) < self.batch)
                 if len(waiting) == self.batch:
                     yield _given(first_name, batch_from(waiting, 0, self.inputs))
                     waiting = []
-        if waiting:
+        if waiting and not self.is_split:  # filling it would put one row on both sides
             last = waiting + firsts if len(firsts) == self.batch else waiting
             yield _given(first_name, batch_from(last, 0, self.inputs))
+
+
+def dataset_of(recipe: Recipe, inputs: Sequence[InputSpec], preprocessors: Sequence[Preprocessor]) -> Dataset:
+    return Dataset(inputs, recipe.samples, preprocessors, is_split=recipe.is_calibrated)
+
+
+def bare_dataset(recipe: Recipe, inputs: Sequence[InputSpec]) -> Dataset:
+    """For a model of which only the inputs are known. It leaves out those that --set fixes."""
+    check_input_size(inputs)
+    constants = constants_of(recipe.set, inputs)
+    fed = [spec for spec in inputs if spec.name not in constants]
+    steps = recipe.preprocessing
+    return dataset_of(recipe, fed, [Images(steps)] if steps and all(map(channel_axis, fed)) else [])
 
 
 def samples_for(
     recipe: Recipe, inputs: Sequence[InputSpec], integer_ranges: Mapping[str, range]
 ) -> list[Sample]:
-    """For a model of which only the inputs are known."""
-    check_input_size(inputs)
+    """Those of `bare_dataset`, with every input."""
+    samples = dataclasses.replace(bare_dataset(recipe, inputs), integer_ranges=integer_ranges).for_parity()
     constants = constants_of(recipe.set, inputs)
-    fed = [spec for spec in inputs if spec.name not in constants]
-    steps = recipe.preprocessing
-    images = [Images(steps)] if steps and all(map(channel_axis, fed)) else []
-    samples = Dataset(fed, recipe.samples, images, integer_ranges).for_parity()
     # In the model's order, which an exporter can depend on.
     return [
         dataclasses.replace(each, feed={spec.name: (each.feed | constants)[spec.name] for spec in inputs})

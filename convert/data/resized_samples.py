@@ -1,11 +1,12 @@
 """The samples for each size of a model, cut from those for its largest."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convert.data.dataset import Dataset
 from convert.data.padding import Size, cycled, size_of
 from convert.data.samples import Sample, distinct
 from convert.data.synthetic import lengths_by_name
@@ -36,6 +37,13 @@ def buckets_of(
         name = "-".join(f"{axis}{each}" for axis, each in size.items())
         buckets.append(Bucket(name, [spec.sized(size) for spec in inputs], _resized(inputs, samples, size)))
     return buckets
+
+
+def calibration_feeds(dataset: Dataset, stated: Mapping[str, Sequence[int]], name: str) -> Iterator[Arrays]:
+    """For the bucket of that name."""
+    for sample in dataset.for_calibration():
+        own = next(each for each in buckets_of(stated, dataset.inputs, [sample]) if each.name == name)
+        yield from (each.feed for each in own.samples)
 
 
 def other_batches(bucket: Bucket) -> list[Sample]:

@@ -145,7 +145,7 @@ def write_array(array: np.ndarray, name: str, file: BinaryIO) -> ir.TensorProtoc
     tensor = ir.Tensor(np.asarray(array), name=name)
     if not is_large(array.nbytes, tensor.dtype):
         return tensor
-    offset, length = append_bytes(file, np.ascontiguousarray(array))
+    offset, length = append_bytes(file, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     return ir.ExternalTensor(
         Path(file.name).name, offset, length, tensor.dtype, shape=tensor.shape, name=name
     )

@@ -5,21 +5,31 @@ from collections.abc import Iterable
 
 import onnx
 
+from convert.graph.quantization import is_quantized
 from convert.graph.walk import all_graphs, all_nodes, all_tensors, fed_inputs, subgraphs
-from convert.precision import FP32, PRECISIONS, Precision, coarsest
+from convert.precision import FP32, HALVES, INT8, Precision, coarsest
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _READ_NO_VALUES = ("Shape", "Size")
 
 
+def named_precision(model: onnx.ModelProto) -> Precision:
+    """What a report calls the model. Everything else here is about its floats alone."""
+    return INT8 if is_quantized(model.graph) else precision_of(model)
+
+
 def precision_held(model: onnx.ModelProto) -> Precision:
-    """The coarsest that any value has, used or not. A type starts at an input, a tensor or an attribute."""
+    return coarsest(FP32, *halves_held(model))
+
+
+def halves_held(model: onnx.ModelProto) -> list[Precision]:
+    """Those that any value has, used or not. A type starts at an input, a tensor or an attribute."""
     bodies = [onnx.GraphProto(node=function.node) for function in model.functions]
     nodes = (node for graph in (model.graph, *bodies) for node in all_nodes(graph))
     types = {each.i for node in nodes for each in node.attribute if each.name in TYPE_ATTRIBUTES}
     types |= {tensor.data_type for tensor in all_tensors(model)}
     types |= {value.type.tensor_type.elem_type for graph in all_graphs(model.graph) for value in graph.input}
-    return _coarsest_of(types)
+    return [each for each in HALVES if getattr(onnx.TensorProto, each.element_type) in types]
 
 
 def precision_of(model: onnx.ModelProto) -> Precision:
@@ -61,7 +71,7 @@ def _of_most_weights(graph: onnx.GraphProto, stored: dict[str, onnx.TensorProto]
     used = {value.name for value in graph.output}
     for node in reversed(graph.node):
         used.update(_reads(node) if used.intersection(node.output) else ())
-    by_type, counts = _by_type(), dict.fromkeys(PRECISIONS.values(), 0)
+    by_type, counts = _by_type(), dict.fromkeys((FP32, *HALVES), 0)
     for tensor in (stored[name] for name in used & stored.keys() if stored[name].data_type in by_type):
         counts[by_type[tensor.data_type]] += math.prod(tensor.dims) if max(tensor.dims, default=1) > 1 else 0
     return max(counts, key=lambda each: counts[each])
@@ -88,4 +98,4 @@ def _coarsest_of(types: Iterable[int]) -> Precision:
 
 
 def _by_type() -> dict[int, Precision]:
-    return {getattr(onnx.TensorProto, each.element_type): each for each in PRECISIONS.values()}
+    return {getattr(onnx.TensorProto, each.element_type): each for each in (FP32, *HALVES)}

@@ -64,7 +64,11 @@ def write_sharing_weights(models: Mapping[Path, StoredModel], weights: Path) -> 
 
 def _is_shared(tensor: onnx.TensorProto) -> bool:
     """Shape inference cannot read a file, and needs integers and a few floats, such as scales."""
-    is_float = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+    is_float = tensor.data_type in (
+        onnx.TensorProto.FLOAT,
+        onnx.TensorProto.FLOAT16,
+        onnx.TensorProto.BFLOAT16,
+    )
     return is_external(tensor) or (is_float and byte_size(tensor) >= _LEAST_SHARED_BYTES)
 
 

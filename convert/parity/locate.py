@@ -18,6 +18,7 @@ from convert.parity.traits import traits_of
 from convert.results.parity import Divergence
 
 _MASKED = -1e4  # converters clamp a mask to this, which changes nothing by itself
+_HALVES = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
 
 
 def first_divergence(
@@ -90,7 +91,7 @@ def _twins(graph: ir.Graph, got: TensorDump, want: TensorDump) -> dict[str, str]
         for node in graph
         if node.op_type == "Cast"
         and node.inputs[0] is not None
-        and {node.inputs[0].dtype, node.outputs[0].dtype} == {ir.DataType.FLOAT, ir.DataType.FLOAT16}
+        and {node.inputs[0].dtype, node.outputs[0].dtype} - _HALVES == {ir.DataType.FLOAT}
     ]
     for known, other in (*casts, *((after, before) for before, after in reversed(casts))):
         if known in twins and other in got:

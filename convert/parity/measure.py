@@ -14,6 +14,7 @@ from convert.parity.channels import worst_channel
 from convert.parity.detections import MatchedRows, match_detections
 from convert.parity.difference import difference, ordinary, scale_of
 from convert.parity.masks import mask_level, without_masks
+from convert.parity.noise import noise_of
 from convert.parity.traits import Traits
 from convert.results.parity import ELEMENTS, ChannelError, OutputParity, SampleParity
 from convert.system.arrays import Arrays
@@ -53,7 +54,11 @@ class _Pair:
 
 
 def measure(
-    outputs: Sequence[Arrays], reference: Reference, limit_of: Callable[[str], float]
+    outputs: Sequence[Arrays],
+    reference: Reference,
+    limit_of: Callable[[str], float],
+    *,
+    with_noise: bool = False,
 ) -> list[OutputParity]:
     """`limit_of` gives an output's tolerance."""
     names = dict.fromkeys(name for side in (reference.outputs, outputs) for arrays in side for name in arrays)
@@ -68,7 +73,14 @@ def measure(
             got[name], want[name] = without_masks(own, want[name], levels[name], limits[name])
         ranked = task.ranked(want, reference.traits.ranked)
         pairs.append(_Pair(sample, got, want, match_detections(got, want, ranked, max(limits.values()))))
-    return [_measure_output(name, pairs, reference, limits[name]) for name in names]
+    measured = [_measure_output(name, pairs, reference, limits[name]) for name in names]
+    return [replace(each, noise=_noise(each.name, pairs)) for each in measured] if with_noise else measured
+
+
+def _noise(name: str, pairs: Sequence[_Pair]) -> float | None:
+    telling = [pair for pair in pairs if pair.sample.kind != "zeros" and name in pair.want]
+    sides = [(got, want) for got, want in _float_sides(name, telling) if want.size]
+    return noise_of([got for got, _ in sides], [want for _, want in sides]) if sides else None
 
 
 def _measure_output(name: str, pairs: Sequence[_Pair], reference: Reference, limit: float) -> OutputParity:
@@ -110,7 +122,7 @@ def _classes(name: str, pairs: Sequence[_Pair], task: str | None) -> Classes | N
     return found.pop() if len(found) == 1 else None
 
 
-def _worst_channel(name: str, pairs: Sequence[_Pair], limit: float) -> ChannelError | None:
+def _float_sides(name: str, pairs: Sequence[_Pair]) -> list[tuple[np.ndarray, np.ndarray]]:
     sides = [
         (pair.rows.got[name], pair.rows.want[name])
         if pair.rows and name in pair.rows.want
@@ -118,7 +130,11 @@ def _worst_channel(name: str, pairs: Sequence[_Pair], limit: float) -> ChannelEr
         for pair in pairs
         if name in pair.got
     ]
-    sides = [(a, b) for a, b in sides if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f"]
+    return [(a, b) for a, b in sides if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f"]
+
+
+def _worst_channel(name: str, pairs: Sequence[_Pair], limit: float) -> ChannelError | None:
+    sides = _float_sides(name, pairs)
     found = worst_channel([got for got, _ in sides], [want for _, want in sides], limit)
     is_table = any(pair.rows and name in pair.rows.want for pair in pairs)
     return replace(found, axis=pairs[0].want[name].ndim - 1) if found and is_table else found

@@ -9,11 +9,12 @@ from convert.checks.checker import Checker
 from convert.checks.diagnosis import Step
 from convert.checks.labels import check_labels
 from convert.errors import ConversionError, require
-from convert.graph.precision import precision_of
+from convert.graph.precision import named_precision
 from convert.graph.signature import inputs_of
 from convert.graph.walk import opset_of
 from convert.graph.write import holds_model
 from convert.passes.simplify.simplifier import Simplifier
+from convert.pipeline.accuracy import AccuracyJudge, with_samples_from_data
 from convert.pipeline.caching import fetch_originals, store_originals
 from convert.pipeline.exporting import EXPORT_FIX, load_and_export
 from convert.pipeline.graph_files import write_graphs
@@ -26,6 +27,7 @@ from convert.pipeline.runner import run_stages
 from convert.pipeline.stage import Context, Draft, Entries, Stage
 from convert.pipeline.stages import STAGES
 from convert.precision import coarsest
+from convert.results.accuracy import Accuracy
 from convert.results.conversion import ConversionResult
 from convert.runtime.evaluate import Evaluator
 from convert.system.processes import scratch_folder
@@ -44,12 +46,21 @@ def build(plan: Plan, timeline: Timeline) -> ConversionResult:
             reference = originals[0].reference
             check_labels(plan.labels, plan.recipe.labels, reference.outputs, reference.task)
         drafts = []
+        accuracy = AccuracyJudge(originals, plan, scratch, timeline.waiting) if plan.recipe.data else None
         for original in originals:
             checker = Checker(original.reference, plan.recipe.tolerances, evaluator)
             history = (Step("export", original.model, EXPORT_FIX),) if original.exporter else ()
             entries = Entries(notes=original.notes)
             context = Context(
-                plan, original, checker, simplifier, timeline.waiting, entries, history, originals
+                plan,
+                original,
+                checker,
+                simplifier,
+                timeline.waiting,
+                entries,
+                history,
+                originals,
+                accuracy=accuracy,
             )
             drafts.append(Draft(original.model, context))
         made = run_stages([each for each in stages if not each.is_check], drafts, timeline)
@@ -63,7 +74,8 @@ def _originals(
     keys = plan.keys
     if keys.cache and keys.export and (cached := fetch_originals(keys.cache, keys.export, scratch, timeline)):
         return cached, plan
-    originals = (load_file if keys.is_onnx else load_and_export)(plan.recipe, scratch, evaluator, timeline)
+    recipe = with_samples_from_data(plan.recipe, scratch)
+    originals = (load_file if keys.is_onnx else load_and_export)(recipe, scratch, evaluator, timeline)
     keys = keys.after_loading(originals[0].origins)
     # A wrong export is not cached: to say where it goes wrong, the framework has to be at hand.
     keys = keys if all(each.is_faithful for each in originals) else replace(keys, export=None)
@@ -74,7 +86,7 @@ def _originals(
 
 def _write_and_check(drafts: Sequence[Draft], checks: list[Stage], timeline: Timeline) -> ConversionResult:
     plan, provenance = drafts[0].context.plan, drafts[0].context.original.provenance
-    precision = coarsest(*(precision_of(each.model.proto) for each in drafts)).name
+    precision = coarsest(*(named_precision(each.model.proto) for each in drafts)).name
     shapes = [port.shape or () for each in drafts for port in inputs_of(each.model.proto)]
     folder = folder_for(plan.recipe, precision, shapes, random=provenance.weights.random)
     check_destination(folder)
@@ -86,10 +98,21 @@ def _write_and_check(drafts: Sequence[Draft], checks: list[Stage], timeline: Tim
             for each in drafts:
                 _check_honoured(each.context)
             drafts = run_stages(checks, drafts, timeline)
-        manifest = build_manifest(drafts, files.result(), timeline.stages)
+        accuracy = _accuracy(drafts, timeline)
+        manifest = build_manifest(drafts, files.result(), timeline.stages, accuracy)
         if manifest.fingerprint and plan.keys.cache:
             plan.keys.cache.store(manifest.fingerprint, manifest.to_json(), staged.iterdir())
         return publish_bundle(staged, manifest, folder)
+
+
+def _accuracy(drafts: Sequence[Draft], timeline: Timeline) -> Accuracy | None:
+    """The one check that takes all the graphs together."""
+    if not (judge := drafts[0].context.accuracy):
+        return None
+    with timeline.stage("accuracy") as changes:
+        found = judge.of([each.model for each in drafts])
+        changes.append(f"{found.examples:,} examples against {found.against}")
+    return found
 
 
 def _check_honoured(context: Context) -> None:

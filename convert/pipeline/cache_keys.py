@@ -62,7 +62,13 @@ def _stated(recipe: Recipe, is_onnx: bool) -> str | None:
     # Code can read anything at all.
     if not is_onnx and (recipe.source_spec.kind is CALLABLE or recipe.trust_code):
         return None
-    settings = recipe.within(Scope.MODEL, Scope.EXPORT), Hazard.FROZEN_DATA in recipe.allow_warnings
+    if recipe.data or recipe.is_calibrated:  # both need the source at hand
+        return None
+    settings = (
+        recipe.within(Scope.MODEL, Scope.EXPORT),
+        Hazard.FROZEN_DATA in recipe.allow_warnings,
+        recipe.export_opset,
+    )
     try:
         files: dict[str, Any] = {
             key: cache_inputs.content_of(path) for key, path in _files(recipe, is_onnx).items()

@@ -27,7 +27,7 @@ from convert.passes.pin import pin, pin_inputs
 from convert.pipeline.original import Original, with_static_outputs
 from convert.pipeline.sizing import with_sizes
 from convert.precision import FP32
-from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.recipe.types import Recipe
 from convert.results.generation import STEP
 from convert.runtime.evaluate import Evaluator
 from convert.sources.onnx_file import RANDOM_WEIGHTS_KEY
@@ -162,6 +162,8 @@ def _export(graph: _Wanted, exporter: str, recipe: Recipe, scratch: Path, evalua
         source.trace,
         source.origins,
         name=graph.name,
+        run=source.run,
+        dataset=source.dataset,
     )
     if not graph.others:
         return original
@@ -175,7 +177,7 @@ def _written(
     """Also returns the places at which a value is frozen."""
     ports = [spec.declared(recipe.dynamic_batch) for spec in source.inputs]
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        path, opset = Path(folder, "model.onnx"), recipe.opset or DEFAULT_OPSET
+        path, opset = Path(folder, "model.onnx"), recipe.export_opset
         try:
             frozen = (
                 source.exporters[exporter](ExportRequest(path, opset, ports, source.samples[0].feed)) or ()

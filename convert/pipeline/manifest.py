@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from convert.bundle.layout import MODEL
 from convert.checks.verdict import failed_checks
-from convert.graph.precision import precision_of
+from convert.graph.precision import named_precision
 from convert.graph.signature import inputs_of, outputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes, opset_of
 from convert.pipeline.stage import Draft
+from convert.precision import BF16
+from convert.results.accuracy import Accuracy
 from convert.results.manifest import Edges, FileRecord, GraphRecord, Manifest, Size
 from convert.system.progress import StageRecord
 from convert.version import __version__
@@ -21,7 +23,10 @@ _LIBRARIES = ("numpy", "onnx", "onnx-ir", "onnxconverter_common", "onnxscript", 
 
 
 def build_manifest(
-    drafts: Sequence[Draft], files: dict[str, FileRecord], stages: list[StageRecord]
+    drafts: Sequence[Draft],
+    files: dict[str, FileRecord],
+    stages: list[StageRecord],
+    accuracy: Accuracy | None,
 ) -> Manifest:
     context, entries = drafts[0].context, [each.context.entries for each in drafts]
     plan, original, source = context.plan, context.original, context.original.provenance
@@ -39,6 +44,7 @@ def build_manifest(
         head=source.head,
         sizes=source.sizes,
         generation=source.generation,
+        accuracy=accuracy,
         weights=source.weights,
         exporter=original.exporter,
         notes=list(dict.fromkeys(note for each in entries for note in each.notes)),
@@ -67,18 +73,21 @@ def _record(draft: Draft, files: dict[str, FileRecord], *, is_alone: bool) -> Gr
     size = (
         sum(each.bytes for name, each in files.items() if name.startswith(MODEL)) if is_alone else model.size
     )
+    is_bf16 = draft.context.plan.precision is BF16
     return GraphRecord(
         name="" if is_alone else original.name,
         model=file.name,
         opset=opset_of(model.proto),
         ir_version=model.proto.ir_version,
-        precision=precision_of(model.proto).name,
+        precision=named_precision(model.proto).name,
         inputs=inputs_of(model.proto),
         outputs=outputs_of(model.proto),
         layout_transposes=_layout_transposes(model) if original.provenance.channels_last else None,
         size=Size(size, entries.fp32_bytes or model.size),
         rewrites=entries.rewrites,
-        fp16=entries.fp16,
+        fp16=None if is_bf16 else entries.fp16,
+        bf16=entries.fp16 if is_bf16 else None,
+        int8=entries.int8,
         parity=entries.parity,
         audit=entries.audit,
         edges=Edges(_reads(model)),

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from convert.checks.diagnosis import trace_of
-from convert.data.dataset import samples_for
+from convert.data.dataset import bare_dataset, samples_for
 from convert.data.input_shapes import static_inputs
 from convert.data.integer_ranges import integer_ranges
 from convert.data.resized_samples import Bucket, buckets_of, other_batches
@@ -14,7 +14,7 @@ from convert.data.samples import Sample
 from convert.data.ultralytics import Ultralytics, ultralytics_of
 from convert.errors import BadInputError
 from convert.graph.editable import with_inferred_types
-from convert.graph.precision import precision_of
+from convert.graph.precision import named_precision
 from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel, named_by_content
 from convert.graph.walk import opset_of
@@ -80,7 +80,7 @@ class OnnxFile:
             )
             raise BadInputError(f"{self.path}: {error.cause}", f"Check {options}.") from error
         notes = []
-        if (precision := precision_of(self.model.proto)) is not FP32:
+        if (precision := named_precision(self.model.proto)) is not FP32:
             notes.append(
                 f"The reference, {name}, is itself {precision.name.upper()}, so harm done by its conversion "
                 "is not seen. To see that, validate it against the FP32 model."
@@ -105,6 +105,7 @@ class OnnxFile:
             trace=trace_of(model, cpu),
             name=bucket.name,
             further=more,
+            run=self.run,
         )
         return original.without_inputs(recipe.set), pinned.changes
 
@@ -123,5 +124,6 @@ def load_file(recipe: Recipe, scratch: Path, evaluator: Evaluator, timeline: Tim
             for it in buckets_of(recipe.buckets, largest.inputs, largest.samples)
         ]
         changes += [f"{path.name}, opset {opset_of(model.proto)}", *made[0][1]]
-    originals = [replace(each, notes=[*notes, *each.notes]) for each, _ in made]
+    dataset = bare_dataset(replace(recipe, preprocessing=provenance.preprocessing), largest.inputs)
+    originals = [replace(each, notes=[*notes, *each.notes], dataset=dataset) for each, _ in made]
     return with_sizes(originals, largest, file.run, recipe, timeline)

@@ -4,11 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from convert.checks.diagnosis import Trace
+from convert.data.dataset import Dataset
 from convert.graph.signature import outputs_of
 from convert.graph.store import StoredModel
 from convert.parity.measure import Reference
 from convert.parity.traits import Traits, traits_of
 from convert.passes.pin import pin_outputs, pin_values
+from convert.serving.buckets import Compute
 from convert.sources.source import Provenance
 from convert.system.arrays import Arrays
 
@@ -26,6 +28,9 @@ class Original:
     is_faithful: bool = True  # it gives the reference's outputs
     name: str = ""  # among several
     further: Reference | None = None  # see convert.checks.further
+    # A cached original has neither: the source's own run, and where the samples come from.
+    run: Compute | None = None
+    dataset: Dataset | None = None
 
     @property
     def outputs_at_each_size(self) -> list[Arrays]:
@@ -48,7 +53,9 @@ class Original:
         whole = self.trace
         trace = (lambda feed: whole(feed | constants)) if whole else None
         further = without(self.further) if self.further else None
-        return replace(self, model=model, reference=without(self.reference), trace=trace, further=further)
+        own, reference = self.run, without(self.reference)
+        run = (lambda feeds: own([feed | constants for feed in feeds])) if own else None
+        return replace(self, model=model, reference=reference, trace=trace, further=further, run=run)
 
 
 def with_static_outputs(model: StoredModel, traits: Traits, outputs: Sequence[Arrays]) -> StoredModel:

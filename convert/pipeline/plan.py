@@ -15,8 +15,9 @@ from convert.graph.input_spec import BATCH
 from convert.pipeline.cache_keys import CacheKeys, cache_keys_of
 from convert.precision import PRECISIONS, Precision, coarsest
 from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.results.generation import TASK
 from convert.runtime.providers import Backend, choose_backend
-from convert.targets.registry import Target, get_target
+from convert.targets.registry import TARGETS, Target, get_target
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def plan_for(recipe: Recipe, *, is_onnx: bool = False) -> Plan:
     labels = read_labels(recipe.labels) if recipe.labels else None
     backend = choose_backend(recipe)
     target = stated or get_target(backend.target)
+    _check_precision(recipe, target)
     if recipe.opset and not least <= recipe.opset <= target.max_opset:
         raise BadInputError(
             f"{target.name} cannot load opset {recipe.opset}: it takes {least} to {target.max_opset}.",
@@ -63,6 +65,28 @@ def plan_for(recipe: Recipe, *, is_onnx: bool = False) -> Plan:
         )
     check_warning_codes(recipe.allow_warnings)
     return Plan(recipe, target, backend, labels, cache_keys_of(recipe, is_onnx=is_onnx))
+
+
+def _check_precision(recipe: Recipe, target: Target) -> None:
+    precision = PRECISIONS[recipe.precision]
+    able = [it.name for it in TARGETS.values() if (it.migraphx or ()) >= (precision.least_migraphx or ())]
+    if target.name not in able:
+        cause = f"{target.name} does not compute in {precision}."
+        raise BadInputError(cause, f"Use --fp16, or one of these with --target: {', '.join(able)}.")
+    if recipe.opset and precision.least_migraphx and recipe.opset < precision.least_opset:
+        cause = f"{precision} needs opset {precision.least_opset} or later, and {recipe.opset} is asked for."
+        raise BadInputError(cause, f"Add --opset {max(precision.least_opset, DEFAULT_OPSET)}.")
+    if recipe.is_calibrated and not (recipe.samples or recipe.data):
+        raise BadInputError(
+            "INT8 is calibrated on real inputs, and the built-in and synthetic ones do not stand for yours.",
+            "Give some dozens with --samples PATH, or labelled ones with --data PATH.",
+        )
+    if recipe.is_calibrated and recipe.task == TASK:
+        raise BadInputError("A model that generates is not quantized to INT8.", "Use --fp16.")
+    if recipe.max_drop is not None and not (recipe.data or recipe.is_calibrated):
+        raise BadInputError("--max-drop has nothing to judge.", "Give labelled data with --data PATH.")
+    if recipe.data and not recipe.data.exists():
+        raise BadInputError(f"The data {recipe.data} does not exist.", "Check the path.")
 
 
 def stated_folder(recipe: Recipe) -> Path:

@@ -11,11 +11,12 @@ from convert.checks.further import Further
 from convert.graph.store import StoredModel
 from convert.passes.postconditions import Change
 from convert.passes.simplify.simplifier import Simplifier
+from convert.pipeline.accuracy import AccuracyJudge
 from convert.pipeline.original import Original
 from convert.pipeline.plan import Plan
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
-from convert.results.stages import Fp16Record, KeptNode, Rewrites
+from convert.results.stages import Fp16Record, Int8Record, KeptNode, Rewrites
 from convert.runtime.cpu import RunError
 from convert.runtime.evaluate import Scan
 from convert.runtime.execution import Waiting
@@ -32,6 +33,7 @@ class Entries:
     rewrites: Rewrites | None = None
     fp32_bytes: int | None = None
     fp16: Fp16Record | None = None
+    int8: Int8Record | None = None
     shared: Sequence[KeptNode] | None = None  # what every graph of the bundle is to keep in FP32 too
     audit: AuditResult | None = None
     parity: ParityResult | None = None
@@ -65,6 +67,7 @@ class Context:
     history: tuple[Step, ...]
     originals: Sequence[Original] = ()  # of all the bundle's graphs
     shared: Sequence[KeptNode] = ()  # what this stage has chosen for the bundle's other graphs
+    accuracy: AccuracyJudge | None = None  # where there is labelled data
     # Only a check gets these: the written file, the stamped model in it, and what else it must pass.
     file: Path | None = None
     shipped: StoredModel | None = None

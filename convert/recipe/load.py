@@ -66,7 +66,7 @@ def read_recipe(path: Path) -> Recipe:
     except BadInputError as error:
         raise BadInputError(f"{path}: {error.cause}", error.fix) from error
     # Paths in a recipe are relative to the recipe, so it works from any folder.
-    for key in ("samples", "output", "labels", "compile_cache"):
+    for key in ("samples", "output", "labels", "data", "compile_cache"):
         if key in values:
             values[key] = path.parent / values[key]
     if is_checkpoint(values.get("weights")):
@@ -92,7 +92,7 @@ def parse_options(table: Mapping[str, Any], base: Recipe | None = None) -> dict[
         if values.setdefault("precision", precision) != precision:
             raise BadInputError("The keys 'fp16' and 'precision' contradict each other.", "Keep one of them.")
     if any(map(values.get, ("fp16_mode", "fp16_io", "keep_fp32"))) or "min_fp16_share" in values:
-        values.setdefault("precision", "fp16")
+        values.setdefault("precision", base.precision if base and base.precision != "fp32" else "fp16")
     limits = dict.fromkeys(PRECISIONS, values.pop("tolerance")) if "tolerance" in values else {}
     limits |= {"agreement": values.pop("agreement")} if "agreement" in values else {}
     if limits := limits | dict(values.get("tolerances", Tolerances()).stated):
@@ -114,6 +114,8 @@ def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
         is_torchvisions = values["weights"].upper().startswith(("DEFAULT", "IMAGENET", "COCO"))
         if is_torchvisions or (was_published and values["weights"] != "random"):
             values.setdefault("preprocessing", None)
+    if "precision" in values and (recipe.opset or 0) < PRECISIONS[values["precision"]].least_opset:
+        values.setdefault("opset", None)  # the recipe's was chosen for its own precision
     stated = parse_options({key: options[key] for key in _BATCH_KEYS if options.get(key) is not None})
     if stated.get("batch") or stated.get("dynamic_batch") or BATCH in stated.get("buckets", ()):
         # Any of the three replaces the recipe's choice among them.
@@ -176,4 +178,7 @@ def _consistent(recipe: Recipe) -> Recipe:
     check_count(recipe.buckets)
     if recipe.fp16_mode == "plain" and recipe.keep_fp32:
         raise BadInputError("--keep-fp32 does not apply to --fp16-mode plain.", "Leave out one of them.")
+    if recipe.precision in ("bf16", "int8") and (recipe.fp16_io or recipe.fp16_mode == "plain"):
+        flag = "--fp16-io" if recipe.fp16_io else "--fp16-mode plain"
+        raise BadInputError(f"{flag} does not apply to --precision {recipe.precision}.", "Leave it out.")
     return recipe

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.graph.input_spec import BATCH, InputSpec
-from convert.precision import PRECISIONS, USUAL_FP16_SHARE
+from convert.precision import INT8, PRECISIONS, USUAL_FP16_SHARE
 from convert.recipe import values
 from convert.recipe.buckets import parse_buckets
 from convert.recipe.option import Group, Option, Scope
@@ -29,17 +29,20 @@ TASKS = (
     *("classification", "segmentation", "detection", "features", "embedding"),
     *("reranking", "token-classification", "question-answering", "transcription", "generation"),
 )
+USUAL_MAX_DROP = 0.01
 OPEN_BATCH_ROWS = 2  # in the samples of a model whose batch stays open
 
 _CONVERT = ("export", "optimize")
 _COMPARE = (*_CONVERT, "validate")
 _FEED = (*_COMPARE, "run", "bench")
-_source, _input = Group(Scope.MODEL, ("export",)), Group(Scope.MODEL, _FEED)
+_ANSWER = ("run", "evaluate")
+_source, _input = Group(Scope.MODEL, ("export",)), Group(Scope.MODEL, (*_FEED, "evaluate"))
 _tensorflow, _pytorch = Group(Scope.MODEL, ("export",), TENSORFLOW), Group(Scope.EXPORT, ("export",), PYTORCH)
 _export, _reference = Group(Scope.EXPORT, ()), Group(Scope.EXPORT, _COMPARE)
 _graph, _gate = Group(Scope.BUNDLE, _CONVERT), Group(Scope.BUNDLE, _COMPARE)
+_accuracy = Group(Scope.BUNDLE, (*_CONVERT, "evaluate"))
 _sizes = Group(Scope.MODEL, _CONVERT)
-_machine, _output = Group(Scope.MACHINE, (*_FEED, "audit")), Group(Scope.OUTPUT, ())
+_machine, _output = Group(Scope.MACHINE, (*_FEED, "audit", "evaluate")), Group(Scope.OUTPUT, ())
 
 
 @dataclass(frozen=True)
@@ -86,21 +89,21 @@ class Recipe:
         None, values.count, "--max-length N: For generation: the tokens that the cache holds."
     )
     max_new_tokens: int | None = _output(
-        None, values.count, "--max-new-tokens N: Where generation stops.", also=("run",)
+        None, values.count, "--max-new-tokens N: Where generation stops.", also=_ANSWER
     )
     set: Mapping[str, Any] = _input({}, values.constants, "--set NAME=VALUE: Turn an input into a constant.")
     preprocessing: Preprocessing | None = _input(None, parse_preprocessing)
-    preprocess: Mapping[str, Any] = Group(Scope.MODEL, (*_COMPARE, "run"))(
+    preprocess: Mapping[str, Any] = Group(Scope.MODEL, (*_COMPARE, "run", "evaluate"))(
         {}, parse_changed_steps, "--preprocess KEY=VALUE: Change a step for pictures, such as mean=0.5."
     )
     samples: Path | None = _reference(
         None, values.path, "--samples PATH: Your own pictures, texts, sounds or arrays.", also=("bench",)
     )
     task: str | None = _reference(
-        None, values.choice(*TASKS), f"--task TASK: What the outputs are: {', '.join(TASKS)}.", also=("run",)
+        None, values.choice(*TASKS), f"--task TASK: What the outputs are: {', '.join(TASKS)}.", also=_ANSWER
     )
     labels: Path | None = _graph(
-        None, values.path, "--labels FILE: The names of the classes: one a line, or JSON.", also=("run",)
+        None, values.path, "--labels FILE: The names of the classes: one a line, or JSON.", also=_ANSWER
     )
 
     target: str = _graph(
@@ -112,7 +115,10 @@ class Recipe:
     simplify: bool = _graph(True, values.flag, "--simplify: Simplify the graph with onnxsim.")
     simplify_timeout: float = _graph(300.0, values.positive)
     rewrite: bool = _graph(True, values.flag, "--rewrite: Replace the nodes that the target does not take.")
-    precision: str = _graph("fp32", values.choice(*PRECISIONS))
+    cost_rewrites: bool = _graph(
+        True, values.flag, "--cost-rewrites: Also replace those that waste work there."
+    )
+    precision: str = _graph("fp32", values.choice(*PRECISIONS), f"--precision P: {', '.join(PRECISIONS)}.")
     fp16_mode: str = _graph(
         "safe", values.choice("safe", "plain"), "--fp16-mode MODE: safe, or plain to convert every node."
     )
@@ -126,6 +132,10 @@ class Recipe:
         "--min-fp16-share X: The share of weight bytes that the search leaves in FP16.",
     )
 
+    data: Path | None = _accuracy(None, values.path, "--data PATH: Labelled data, to measure accuracy on.")
+    max_drop: float | None = _accuracy(
+        None, values.fraction, "--max-drop X: The most that the metric may fall.  [default: 0.01, one point]"
+    )
     tolerances: Tolerances = _reference(Tolerances(), parse_tolerances)
     allow_cpu: tuple[str, ...] = _gate(
         (), values.texts, "--allow-cpu OP: Let this operator stay on the CPU.", also=("audit",)
@@ -157,6 +167,20 @@ class Recipe:
         return parse_source(self.source)
 
     @property
+    def allowed_drop(self) -> float:
+        return USUAL_MAX_DROP if self.max_drop is None else self.max_drop
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.precision == INT8.name
+
+    @property
+    def export_opset(self) -> int:
+        """One that only the precision needs is reached later, since not every exporter writes it."""
+        is_forced = PRECISIONS[self.precision].least_opset > DEFAULT_OPSET
+        return DEFAULT_OPSET if is_forced else self.opset or DEFAULT_OPSET
+
+    @property
     def varying(self) -> dict[str, tuple[int, ...]]:
         """The sizes at which each axis is exported."""
         return ({BATCH: (OPEN_BATCH_ROWS,)} if self.dynamic_batch else {}) | dict(self.buckets)
@@ -176,7 +200,7 @@ class Recipe:
 
 FIELDS: dict[str, Option] = {each.name: each.metadata["option"] for each in dataclasses.fields(Recipe)}
 _FP16 = "--fp16: Convert to FP16, and keep in FP32 what needs it."
-_TOLERANCE = "--tolerance X: The limit on max|difference| / max|reference|.  [default: 1e-4, FP16 2e-2]"
+_TOLERANCE = "--tolerance X: The limit on max|difference| / max|reference|.  [default: by the precision]"
 _AGREEMENT = "--agreement X: The share of labels, pixels or detections that must be the same, such as 0.99."
 # Those that are added are short forms of `precision` and of `tolerances`.
 OPTIONS = FIELDS | {

@@ -141,6 +141,16 @@ def _figures(audit: AuditResult) -> Iterator[tuple[str, str]]:
     names = {"migraphx": "on MIGraphX", "rocm": "on ROCm", "cpu": "on the CPU", "folded": "folded away"}
     counts = [f"{placed[placement]:,} {name}" for placement, name in names.items() if placed[placement]]
     yield "Nodes", ", ".join(counts) or "none"
+    if audit.precision:
+        yield "Precision", audit.precision.upper()
+    if found := audit.quantization:
+        yield (
+            "Quantized products",
+            (
+                f"{len(found.fused):,} in integers, {len(found.in_float):,} in float; "
+                f"pairs that are deleted: {len(found.deleted):,}"
+            ),
+        )
     yield "Compute on the GPU", format_share(audit.gpu_compute_share)
     if audit.partitions:
         yield "MIGraphX partitions", f"{audit.partitions:,}"

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from convert.checks.verdict import current_validations, padding_failures, preprocessing_failures
+from convert.report.accuracy import accuracy_sections
+from convert.report.section import Section
 from convert.report.summary import (
-    Section,
     basis_of,
     conversion_sections,
     padding_sections,
@@ -14,6 +15,7 @@ from convert.report.summary import (
     preprocessing_sections,
     validation_sections,
 )
+from convert.results.accuracy import Accuracy, EvaluationResult
 from convert.results.batch import JobResult
 from convert.results.conversion import ConversionResult, ValidationResult
 from convert.results.manifest import Manifest
@@ -43,8 +45,12 @@ class Suite:
     random_weights: bool = False
 
 
-def suite_of(result: AuditResult | ConversionResult | ValidationResult | JobResult) -> Suite:
+def suite_of(
+    result: AuditResult | ConversionResult | ValidationResult | JobResult | EvaluationResult,
+) -> Suite:
     match result:
+        case EvaluationResult():
+            return Suite(str(result.model), result.passed, _accuracy(result), accuracy_sections(result))
         case JobResult(conversion=None):
             return Suite(result.name, False, error=str(result.error))
         case JobResult(conversion=ConversionResult() as conversion) | (ConversionResult() as conversion):
@@ -82,9 +88,17 @@ def _conversion(name: str, manifest: Manifest) -> Suite:
         for it in preprocessing_sections(manifest)
         if it.passed is not None
     ]
+    checks += _accuracy(manifest.accuracy)
     seconds = sum(stage.seconds or 0 for stage in manifest.stages if not stage.cached)
     sections, is_random = conversion_sections(manifest), manifest.weights.random
     return Suite(name, manifest.passed, checks, sections, seconds=seconds, random_weights=is_random)
+
+
+def _accuracy(found: Accuracy | None) -> list[Check]:
+    if not found:
+        return []
+    lines = [line for section in accuracy_sections(found) for line in section.lines]
+    return [Check("accuracy", found.passed, lines, next(iter(found.failures), ""), advice=found.failures[1:])]
 
 
 def _placement(audit: AuditResult, *, gated: bool) -> Check:

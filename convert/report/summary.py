@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 from convert.checks.serving import nodes_on_rocm, serving_of
 from convert.checks.verdict import current_validations, hazard_of, padding_failures, preprocessing_failures
 from convert.graph.input_spec import BATCH, Port, format_shape
+from convert.report.accuracy import accuracy_sections
+from convert.report.section import BASES, Section
 from convert.results.conversion import ValidationResult
 from convert.results.deployment import WarmUp
 from convert.results.generation import Generation
@@ -16,7 +17,7 @@ from convert.results.parity import ELEMENTS, ParityResult
 from convert.results.placement import AuditResult, Live
 from convert.results.serving import PreprocessingCheck
 from convert.results.sizes import BATCH_OF
-from convert.results.stages import ENOUGH_TO_HOLD_OUT, Fp16Record, Rewrites
+from convert.results.stages import ENOUGH_TO_HOLD_OUT, Fp16Record, Int8Record, Rewrites
 from convert.system.units import format_bytes, format_share
 from convert.targets.reasons import Hazard
 
@@ -24,26 +25,12 @@ RANDOM_WEIGHTS = "RANDOM: this tests only the conversion, and the model must not
 NOT_ON_A_GPU = "not run on an AMD GPU"
 _MARKS = {True: "pass", False: "FAIL"}
 _STEPS = "Steps"
+_NODES_NAMED = 8
 _CACHE = re.compile(r"(past|present|cross)\.\d+\.(key|value)\b")
 _PADDING_FIXES = {
     Hazard.PADDING_CHANGES_RESULTS: "Give the model a mask, feed it only the buckets' own sizes, or",
     Hazard.ROWS_LEAK: "A row's answer depends on the other rows. Keep the batch at 1, or",
 }
-_BASES = {
-    "cpu": "run on the CPU, not on an AMD GPU",
-    "emulated": "FP16 emulated on the CPU, not run on an AMD GPU",
-    "reference": "run on MIGraphX's CPU reference kernels, not on an AMD GPU",
-    "observed": "observed on the {provider} provider",
-}
-
-
-@dataclass(frozen=True)
-class Section:
-    """`passed` is None for plain information."""
-
-    title: str
-    passed: bool | None
-    lines: list[str]
 
 
 def conversion_sections(manifest: Manifest) -> list[Section]:
@@ -68,7 +55,9 @@ def conversion_sections(manifest: Manifest) -> list[Section]:
             for it in _further(each.parity)
         ),
         *map(_validation, current_validations(manifest)),
-        *_search(graph.fp16),
+        *accuracy_sections(manifest.accuracy),
+        *_search(graph.half),
+        *_int8(graph.int8),
         _serve(manifest),
         Section("Size", None, [_size(manifest)]),
         *_notes([*manifest.notes, *manifest.parity.notes]),
@@ -330,7 +319,7 @@ def _parity_lines(parity: ParityResult) -> list[str]:
     kinds = [sample["kind"] for sample in parity.samples]
     counts = ", ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
     lines = [
-        _BASES[parity.basis].format(provider=parity.provider)
+        BASES[parity.basis].format(provider=parity.provider, precision=(parity.precision or "fp16").upper())
         + ", not on an AMD GPU" * (parity.provider == "cuda"),
         *([runtime_text(parity.runtime)] if parity.runtime else []),
         *([_seen_placement(parity.placement)] if parity.placement else []),
@@ -346,6 +335,11 @@ def _parity_lines(parity: ParityResult) -> list[str]:
             if output.measure != "elements"
             else []
         )
+        if output.noise is not None:
+            figures = [
+                f"noise {output.noise:.2g} (limit {output.tolerance:g})",
+                f"error {output.relative_error:.1e}",
+            ]
         if output.worst_channel and output.worst_channel.error > output.relative_error:
             figures.append(f"worst channel {output.worst_channel.error:.1e}")
         figures += [f"cosine {output.cosine:.6f}"] if output.cosine is not None and figures else []
@@ -384,14 +378,27 @@ def _search(fp16: Fp16Record | None) -> list[Section]:
     return [Section("Search", None, [line])]
 
 
+def _int8(record: Int8Record | None) -> list[Section]:
+    if not record:
+        return []
+    lines = [
+        f"{record.layers:,} layers, calibrated on {_count(record.calibration_samples, 'sample')}; "
+        "parity is checked on others"
+    ]
+    if names := [each.node for each in record.kept if each.reason == "search"]:
+        more = f", and {len(names) - _NODES_NAMED:,} more" if names[_NODES_NAMED:] else ""
+        lines.append(f"back in float, the most harmful first: {', '.join(names[:_NODES_NAMED])}{more}")
+    return [Section("INT8", None, [*lines, "No speed has been measured: run convert bench on the GPU."])]
+
+
 def _size(manifest: Manifest) -> str:
-    size, fp16 = manifest.graph.size, manifest.graph.fp16
+    size = manifest.graph.size
     text = format_bytes(size.bytes)
     if manifest.graphs[1:]:
         text = f"{format_bytes(manifest.model_bytes)} for all graphs; {manifest.graph.name} alone is {text}"
-    if fp16:
+    if manifest.graph.half or manifest.graph.int8:
         text += f", {size.bytes / size.fp32_bytes:.0%} of FP32's {format_bytes(size.fp32_bytes)}"
-        if reasons := Counter(node.reason for node in fp16.kept):
+        if reasons := Counter(node.reason for node in manifest.graph.kept):
             text += f"; nodes kept in FP32: {', '.join(f'{n} {code}' for code, n in reasons.most_common())}"
     return text
 

@@ -5,8 +5,11 @@ from rich.table import Table
 from rich.text import Text
 
 from convert.checks.verdict import failed_checks, has_run_on_a_gpu, parity_runs
-from convert.report.summary import NOT_ON_A_GPU, Section, conversion_sections, validation_sections
+from convert.report.accuracy import accuracy_sections
+from convert.report.section import Section
+from convert.report.summary import NOT_ON_A_GPU, conversion_sections, validation_sections
 from convert.report.terminal import printable
+from convert.results.accuracy import EvaluationResult
 from convert.results.conversion import ConversionResult, ValidationResult
 from convert.results.manifest import Manifest
 from convert.results.parity import ParityResult
@@ -26,6 +29,13 @@ def print_conversion(result: ConversionResult, console: Console) -> None:
 def print_validation(result: ValidationResult, console: Console) -> None:
     _print_sections(validation_sections(result), console)
     _print_verdict(result.passed, str(result.model), result.random_weights, [result.parity], console)
+
+
+def print_evaluation(result: EvaluationResult, console: Console) -> None:
+    _print_sections(accuracy_sections(result), console)
+    verdict = Text("PASSED", "bold green") if result.passed else Text("FAILED", "bold red")
+    verdict = Text("MEASURED", "bold") if result.passed and not result.against else verdict
+    console.print(Text.assemble("\n", verdict, f"  {printable(str(result.model))}"), soft_wrap=True)
 
 
 def _print_sections(sections: list[Section], console: Console) -> None:

@@ -8,13 +8,14 @@ import msgspec
 from convert.errors import BadInputError
 from convert.graph.input_spec import Port
 from convert.precision import PRECISIONS, coarsest
+from convert.results.accuracy import Accuracy
 from convert.results.deployment import Serving
 from convert.results.generation import Generation
 from convert.results.parity import ParityResult
 from convert.results.placement import AuditResult
 from convert.results.serving import Head, PreprocessingCheck, SoundSteps, TextSteps
 from convert.results.sizes import Sizes
-from convert.results.stages import Fp16Record, Rewrites
+from convert.results.stages import Fp16Record, Int8Record, KeptNode, Rewrites
 from convert.system.progress import StageRecord
 from convert.version import SCHEMA
 
@@ -91,9 +92,20 @@ class GraphRecord:
     size: Size
     rewrites: Rewrites | None
     fp16: Fp16Record | None
+    bf16: Fp16Record | None = None
+    int8: Int8Record | None = None
     parity: ParityResult
     audit: AuditResult
     edges: Edges  # `graph` in the JSON
+
+    @property
+    def half(self) -> Fp16Record | None:
+        return self.fp16 or self.bf16
+
+    @property
+    def kept(self) -> list[KeptNode]:
+        """The nodes that the precision's stage has left in FP32."""
+        return record.kept if (record := self.half or self.int8) else []
 
     def to_json(self) -> dict[str, Any]:
         fields = vars(self) | {"audit": self.audit.to_json()}
@@ -115,6 +127,7 @@ class Manifest:
     sizes: Sizes | None = None
     generation: Generation | None = None
     serving: Serving | None = None
+    accuracy: Accuracy | None = None
     weights: Weights
     exporter: str | None
     notes: list[str]

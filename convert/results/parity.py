@@ -53,6 +53,7 @@ class OutputParity:
     samples: list[SampleParity] = field(default_factory=list)
     tolerance: float | None = None  # its own limit, by what it is computed in; None in an older bundle
     worst_channel: ChannelError | None = None
+    noise: float | None = None  # only for INT8, whose `tolerance` limits it in place of `relative_error`
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,10 @@ class ParityResult:
     passed: bool
     provider: str
     basis: Basis
-    """`cpu`: FP32 on the CPU. `emulated`: FP16 emulated on the CPU. `reference`: run on MIGraphX's CPU
-    reference kernels. `observed`: run on a GPU provider."""
+    """`cpu`: FP32 on the CPU. `emulated`: a lower precision, emulated there. `reference`: run on
+    MIGraphX's CPU reference kernels. `observed`: run on a GPU provider."""
     fp16_emulated: bool
+    """FP16 or BF16 is emulated."""
     reference: str
     tolerance: float
     samples: list[dict[str, Any]]
@@ -118,6 +120,8 @@ class ParityResult:
     """For a run on a GPU: where the provider put the nodes."""
     further: "ParityResult | None" = None
     """The same check at other batch sizes, or over many steps of generation. It must pass too."""
+    precision: str | None = None
+    """That whose limits apply. None in an older bundle."""
 
     @property
     def runs(self) -> list["ParityResult"]:
@@ -128,7 +132,7 @@ class ParityResult:
     def badness(self) -> tuple[bool, float]:
         """For choosing the worst of several."""
         errors = (
-            it.relative_error / (it.tolerance or 1)
+            (it.noise or it.relative_error) / (it.tolerance or 1)
             for run in self.runs
             for it in run.outputs
             if it.measure != ELEMENTS

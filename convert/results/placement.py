@@ -55,6 +55,18 @@ class AuditWarning:
 
 
 @dataclass(frozen=True)
+class Quantization:
+    """What MIGraphX is predicted to make of a file's quantized nodes, by their names."""
+
+    fused: tuple[str, ...]
+    """The products that are computed in integers."""
+    in_float: tuple[str, ...]
+    """Those that have a quantized operand, and are computed in float all the same."""
+    deleted: tuple[str, ...]
+    """The DequantizeLinear of each pair that is deleted."""
+
+
+@dataclass(frozen=True)
 class Prediction:
     """What a target's runtime is predicted to do with a model, before anyone judges it."""
 
@@ -128,6 +140,9 @@ class AuditResult(Prediction):
     """Only beside an observed placement."""
     graphs: tuple[GraphVerdict, ...] = ()
     """For a bundle of several graphs: the verdict on each, the worst first. All else is of that one."""
+    precision: str | None = None
+    """The file's. None in an older bundle."""
+    quantization: Quantization | None = None
 
     @property
     def passed(self) -> bool:
@@ -144,5 +159,11 @@ class AuditResult(Prediction):
             for key in ("causes", "dragged", "warnings", "nodes", "graphs")
         }
         live = self.live and vars(self.live) | {"differences": list(map(asdict, self.live.differences))}
+        quantization = self.quantization and {key: list(it) for key, it in vars(self.quantization).items()}
         head = {"schema": SCHEMA, "model": self.model, "target": self.target, "passed": self.passed}
-        return head | vars(self) | lists | {"failures": list(self.failures), "live": live}
+        return (
+            head
+            | vars(self)
+            | lists
+            | {"failures": list(self.failures), "live": live, "quantization": quantization}
+        )

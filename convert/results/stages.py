@@ -64,3 +64,12 @@ class Fp16Record:
     kept: list[KeptNode]
     peaks: list[Peak] = field(default_factory=list)
     held_out: HeldOut | None = None
+
+
+@dataclass(frozen=True)
+class Int8Record:
+    layers: int  # in INT8
+    weight_share: float  # of the weights of all layers that could be
+    calibration_samples: int
+    search_rounds: int
+    kept: list[KeptNode]

@@ -1,15 +1,20 @@
 """Hands a job to the child process, and reads what came of it: a result, an error, a crash or a hang."""
 
+import itertools
 import json
 import os
 import re
 import secrets
+import select
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from subprocess import PIPE, Popen
+from typing import IO, Any
 
 import numpy as np
 
@@ -60,38 +65,97 @@ def ask_child(
     seconds: float | None,
     watch: PhaseWatch | None = None,
 ) -> ChildResult:
-    log_id = secrets.token_hex(8)
     with scratch_folder() as folder, (folder / "log").open("w+b") as log:
-        (folder / "request.json").write_text(json.dumps({**request, "feeds": len(feeds), "log_id": log_id}))
+        child = _Child(python, folder, log, seconds, watch)
+        child.put(feeds)
+        with child.started({**request, "feeds": len(feeds)}, stdout=log) as process:
+            return child.ended(process)
+
+
+@contextmanager
+def streaming_child(
+    python: str, request: Mapping[str, Any], *, seconds: float, watch: PhaseWatch
+) -> Iterator[Callable[[Sequence[Arrays]], ChildResult]]:
+    """For any number of calls on one session. Each has the time limit; the first gives the placement."""
+    with scratch_folder() as folder, (folder / "log").open("a+b") as log:
+        child, calls = _Child(python, folder, log, seconds, watch), itertools.count()
+        with child.started({**request, "stream": True}, stdin=PIPE, stdout=PIPE, bufsize=0) as process:
+
+            def ask(feeds: Sequence[Arrays]) -> ChildResult:
+                assert process.stdin and process.stdout
+                child.put(feeds)
+                with suppress(BrokenPipeError):
+                    process.stdin.write(b"%d\n" % len(feeds))
+                said, start = b"", time.monotonic()
+                while child.log_id.encode() not in said:
+                    if (spent := time.monotonic() - start) >= seconds:
+                        return child.result(
+                            TimeLimitError(f"it did not finish in {seconds:g} s"), is_done=False
+                        )
+                    if not select.select([process.stdout], [], [], 1)[0]:
+                        child.report(spent)
+                    elif more := process.stdout.read(1 << 16):
+                        said = said[-len(child.log_id) :] + more
+                    else:
+                        return child.ended(process)
+                return child.result(None, is_done=True, with_log=not next(calls))
+
+            yield ask
+
+
+@dataclass(frozen=True)
+class _Child:
+    python: str
+    folder: Path
+    log: IO[bytes]
+    seconds: float | None
+    watch: PhaseWatch | None
+    log_id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def put(self, feeds: Sequence[Mapping[str, np.ndarray]]) -> None:
         for index, feed in enumerate(feeds):
-            save_arrays(folder / f"in-{index}.npz", feed)
+            save_arrays(self.folder / f"in-{index}.npz", feed)
 
-        def report(spent: float) -> None:
-            if watch:
-                watch(_facts(folder).get("phase", "importing"), spent)
+    def started(self, request: Mapping[str, Any], **options: Any) -> AbstractContextManager[Popen[bytes]]:
+        (self.folder / "request.json").write_text(json.dumps({**request, "log_id": self.log_id}))
+        environment = {name: it for name, it in os.environ.items() if not _CACHE_VARIABLE.match(name)}
+        return started([self.python, _LAUNCHER, self.folder], stderr=self.log, env=environment, **options)
 
-        ending, environment = (
-            None,
-            {name: it for name, it in os.environ.items() if not _CACHE_VARIABLE.match(name)},
-        )
-        with started([python, _LAUNCHER, folder], stdout=log, stderr=log, env=environment) as process:
-            try:
-                finish(process, log, seconds=seconds, watch=report)
-            except ConversionError as error:
-                ending = error
-        facts, timed_out = _facts(folder), isinstance(ending, TimeLimitError)
-        if not facts and not timed_out and process.returncode >= 0:
+    def report(self, spent: float) -> None:
+        if self.watch:
+            self.watch(_facts(self.folder).get("phase", "importing"), spent)
+
+    def ended(self, process: Popen[bytes]) -> ChildResult:
+        ending = None
+        try:
+            finish(process, self.log, seconds=self.seconds, watch=self.report)
+        except ConversionError as error:
+            ending = error
+        if (
+            not (facts := _facts(self.folder))
+            and not isinstance(ending, TimeLimitError)
+            and process.returncode >= 0
+        ):
             raise BadInputError(
-                f"--runtime {python} is not a Python interpreter, or is older than 3.8.",
+                f"--runtime {self.python} is not a Python interpreter, or is older than 3.8.",
                 "Give the path of one.",
             )
-        text = re.sub(r"\x1b\[[0-9;]*m", "", (folder / "log").read_text(errors="replace"))
+        return self.result(ending, is_done=facts.get("phase") == "done")
+
+    def result(self, ending: ConversionError | None, *, is_done: bool, with_log: bool = True) -> ChildResult:
+        facts, text = (
+            _facts(self.folder),
+            (self.folder / "log").read_text(errors="replace") if with_log else "",
+        )
+        text = re.sub(r"\x1b\[[0-9;]*m", "", text)
         outputs = [
-            dict(zip(names, load_arrays(folder / f"out-{index}.npz").values(), strict=True))
-            for index, names in enumerate(facts.get("names", []))
+            dict(zip(names, load_arrays(self.folder / f"out-{index}.npz").values(), strict=True))
+            for index, names in enumerate(facts.get("names", []) if is_done else [])
         ]
-    why = None if facts.get("phase") == "done" else _why(facts, ending, text)
-    return ChildResult(facts, outputs, read_placement(text, log_id), why, timed_out)
+        why = None if is_done else _why(facts, ending, text)
+        return ChildResult(
+            facts, outputs, read_placement(text, self.log_id), why, isinstance(ending, TimeLimitError)
+        )
 
 
 def without_paths(message: str) -> str:

@@ -37,13 +37,7 @@ class Cpu:
         return str(require("onnxruntime", "cpu").__version__)
 
     def run(self, model: StoredModel, feeds: Iterable[Feed]) -> Iterator[Arrays]:
-        session = _session(model.save())
-        for feed in feeds:
-            try:
-                outputs = run_session(session, feed)
-            except Exception as error:
-                raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
-            yield outputs
+        yield from map(opened(model), feeds)
 
     def generate(
         self,
@@ -54,27 +48,17 @@ class Cpu:
     ) -> list[Arrays]:
         """`watch` is shown the outputs of each run of a graph."""
 
-        def advance(session: Any, feed: Feed) -> Arrays:
-            outputs = run_session(session, feed)
+        def advance(run: Callable[[Feed], Arrays], feed: Feed) -> Arrays:
+            outputs = run(feed)
             if watch:
                 watch(outputs)
             return outputs
 
-        steps: dict[str, Any] = {
-            name: partial(advance, _session(each.save())) for name, each in graphs.items()
-        }
-        inputs = {name: _inputs(each.proto) for name, each in graphs.items()}
-        try:
-            return [generate(steps, inputs, vars(rules), feed) for feed in feeds]
-        except Exception as error:
-            raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
+        steps = {name: (each.proto, partial(advance, opened(each))) for name, each in graphs.items()}
+        return generated(steps, rules, feeds)
 
     def output_types(self, model: StoredModel) -> dict[str, tuple[str, list[Any]]]:
         return {port.name: (port.type, port.shape) for port in _session(model.save()).get_outputs()}
-
-    def check_loads(self, model: StoredModel) -> None:
-        """`onnx.checker` passes FP16 graphs that the runtime cannot load, so ask the runtime."""
-        self.output_types(model)
 
 
 class ChildCpu(Cpu):
@@ -117,6 +101,32 @@ class ChildCpu(Cpu):
 
 
 OWN_CPU = Cpu()
+
+
+def opened(model: StoredModel) -> Callable[[Feed], Arrays]:
+    """One session on this process's CPU provider, for any number of runs."""
+    session = _session(model.save())
+
+    def run(feed: Feed) -> Arrays:
+        try:
+            return run_session(session, feed)
+        except Exception as error:
+            raise RunError(f"ONNX Runtime cannot run the model: {without_paths(str(error))}") from error
+
+    return run
+
+
+def generated(
+    graphs: Mapping[str, tuple[onnx.ModelProto, Callable[[Any], Arrays]]],
+    rules: Generation,
+    feeds: Sequence[Feed],
+) -> list[Arrays]:
+    """Each graph is given with what runs it."""
+    steps, inputs = (
+        {name: it[1] for name, it in graphs.items()},
+        {name: _inputs(it[0]) for name, it in graphs.items()},
+    )
+    return [generate(steps, inputs, vars(rules), feed) for feed in feeds]
 
 
 def cpu_beside(backend: Backend) -> Cpu:

@@ -1,7 +1,8 @@
 """Half precision on a CPU.
 
-The CPU provider computes an FP16 graph in FP32 and drops the Casts between its nodes, so nothing
-ever overflows there. The emulation is an FP32 graph that casts every FP16 tensor to FP16 and back.
+The CPU provider computes an FP16 graph in FP32 and drops the Casts between its nodes, so nothing ever
+overflows there, and it cannot load a BF16 graph at all.
+The emulation is an FP32 graph that casts each such tensor to its own type and back.
 Inside one operator it computes in FP32, as GPUs mostly do.
 """
 
@@ -26,7 +27,7 @@ from convert.graph.editable import (
 )
 from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.store import StoredModel
-from convert.precision import Precision
+from convert.precision import BF16, FP16, Precision
 from convert.runtime.cpu import Cpu
 
 SINGLE = ir.DataType.FLOAT
@@ -38,12 +39,14 @@ _EXACT = frozenset(
     }
 )
 _CANARY = """<ir_version: 8, opset_import: ["": 17]>
-    canary (float16[2] x) => (float16[2] y) { square = Mul(x, x)  y = Div(square, x) }"""
+    canary (HALF[2] x) => (HALF[2] y) { square = Mul(x, x)  y = Div(square, x) }"""
+# What that gives for 2 and 301, if each step is rounded.
+_ROUNDED = {FP16: [2, np.inf], BF16: [2, 300]}
 
 
 def emulated(model: StoredModel, precision: Precision, cpu: Cpu) -> StoredModel:
     """From a typed model. Each tensor keeps its name, which then stands for its rounded value."""
-    _check_runtime_rounds(cpu)
+    _check_runtime_rounds(cpu, precision)
     return _emulated(model, ir.DataType[precision.element_type])
 
 
@@ -74,7 +77,7 @@ def _refuse_unknown_types(model: ir.Model, half: ir.DataType) -> None:
         reads_half = any(is_tensor_of(value, half) for value in present(node.inputs))
         if reads_half and any(value.type is None and value.uses() for value in present(node.outputs)):
             raise ConversionError(
-                f"Cannot emulate FP16: the output type of node {node.name} ({node.op_type}) is unknown.",
+                f"Cannot emulate 16 bits: the output type of node {node.name} ({node.op_type}) is unknown.",
                 "Add its type to the model's value_info, or keep the node in FP32.",
             )
 
@@ -129,13 +132,15 @@ def _reroute(old: ir.Value, reader: ir.Node, new: ir.Value, *, outputs_too: bool
 
 
 @functools.cache
-def _check_runtime_rounds(cpu: Cpu) -> None:
+def _check_runtime_rounds(cpu: Cpu, precision: Precision) -> None:
     """A runtime that removed the rounding Casts would pass every model, so test this one first."""
     with tempfile.TemporaryDirectory() as folder:
-        canary = StoredModel(with_inferred_types(onnx.parser.parse_model(_CANARY)), Path(folder))
-        (outputs,) = cpu.run(_emulated(canary, ir.DataType.FLOAT16), [{"x": np.array([2, 300], np.float32)}])
-    if outputs["y"].tolist() != [2, np.inf]:
+        text = _CANARY.replace("HALF", precision.element_type.lower())
+        canary = StoredModel(with_inferred_types(onnx.parser.parse_model(text)), Path(folder))
+        feed = {"x": np.array([2, 301], np.float32)}
+        (outputs,) = cpu.run(_emulated(canary, ir.DataType[precision.element_type]), [feed])
+    if outputs["y"].tolist() != _ROUNDED[precision]:
         raise MissingRequirementError(
-            f"ONNX Runtime {cpu.version} removes the Casts that emulate FP16, which hides overflow.",
+            f"ONNX Runtime {cpu.version} removes the Casts that emulate {precision}, which hides its errors.",
             "Install another release of it.",
         )

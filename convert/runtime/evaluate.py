@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from convert.data.samples import Sample
-from convert.graph.precision import precision_held
+from convert.graph.precision import halves_held
 from convert.graph.store import StoredModel
 from convert.graph.walk import RANDOM_OPERATORS, all_nodes
+from convert.precision import BF16
 from convert.runtime.cpu import OWN_CPU, Cpu
 from convert.runtime.emulation import emulated
 from convert.runtime.exact_kernels import has_inexact_kernels, with_exact_kernels
@@ -63,14 +64,20 @@ def runnable(model: StoredModel, cpu: Cpu, *, exact: bool = True) -> StoredModel
     """The copy that is measured."""
     if exact and has_inexact_kernels(model.proto):
         model = with_exact_kernels(with_types(model, cpu))
-    precision = precision_held(model.proto)
-    model = emulated(with_types(model, cpu), precision, cpu) if precision.is_emulated else model.copy()
+    for precision in halves_held(model.proto):
+        model = emulated(with_types(model, cpu), precision, cpu)
+    model = model.copy()
     # With the same seeds, two models that draw in the same order can be compared at all.
     drawing = [node for node in all_nodes(model.proto.graph) if node.op_type in RANDOM_OPERATORS]
     for seed, node in enumerate(drawing, 1):
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.add(name="seed", f=seed, type="FLOAT")
     return model
+
+
+def check_loads(model: StoredModel, cpu: Cpu) -> None:
+    """`onnx.checker` passes FP16 graphs that the runtime cannot load, so ask the runtime."""
+    cpu.output_types(runnable(model, cpu, exact=False) if BF16 in halves_held(model.proto) else model)
 
 
 def _computation_of(model: StoredModel, samples: Sequence[Sample]) -> str:

@@ -3,17 +3,21 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from convert.errors import ConversionError, MissingRequirementError
 from convert.graph.signature import inputs_of
 from convert.graph.skeleton import files_of, read_skeleton
 from convert.results.generation import Generation
 from convert.runtime.child.options import SINGLE_PROGRAM
-from convert.runtime.child_process import ChildResult, ask_child
+from convert.runtime.child_process import ChildResult, ask_child, streaming_child
 from convert.runtime.compile_cache import refuse_collisions, shares_a_folder, stated_folder
-from convert.runtime.cpu import generation_request
-from convert.runtime.providers import Backend
+from convert.runtime.cpu import cpu_beside, generation_request
+from convert.runtime.loadable import loadable
+from convert.runtime.providers import Backend, took_no_work
 from convert.system.arrays import Arrays
 from convert.system.cache import open_cache
 from convert.system.hashing import digest_of, sha256_of
@@ -34,6 +38,9 @@ def execute(
     waiting: Waiting | None = None,
 ) -> ChildResult:
     """Without feeds it only loads the model. With `basic`, the placement names the file's own nodes."""
+    if backend.name == "cpu":
+        with loadable(model, cpu_beside(backend)) as file:
+            return _ask(backend, backend.request("run", file, feeds) | {"basic": basic}, feeds, waiting)
     request = backend.request("run", model, feeds) | {"basic": basic}
     if shares_a_folder(backend):
         return _ask(backend, request | _shared_folder(backend, [model]), feeds, waiting)
@@ -72,7 +79,21 @@ def execute_generation(
 ) -> ChildResult:
     """`files` are the graphs, by name."""
     folder = _shared_folder(backend, list(files.values())) if shares_a_folder(backend) else {}
-    return _ask(backend, generation_request(backend, files, rules) | folder, feeds, waiting)
+    with ExitStack() as stack:
+        if backend.name == "cpu":
+            files = {
+                name: stack.enter_context(loadable(it, cpu_beside(backend))) for name, it in files.items()
+            }
+        return _ask(backend, generation_request(backend, files, rules) | folder, feeds, waiting)
+
+
+def check_answer(backend: Backend, file: Path, answer: ChildResult, *, has_placement: bool = True) -> None:
+    if answer.error:
+        cause = f"The {backend.name} provider cannot run {file}: {answer.error}"
+        raise ConversionError(cause, "convert audit may say more.")
+    if has_placement and (idle := took_no_work(backend, answer)):
+        fix = "convert audit --live says why; or use --provider cpu."
+        raise MissingRequirementError(f"{file} did not run on the GPU: {idle}.", fix)
 
 
 def _shared_folder(backend: Backend, files: Sequence[Path]) -> dict[str, str]:
@@ -91,17 +112,26 @@ def time_model(
     )
 
 
+def open_stream(
+    backend: Backend, request: dict[str, Any], files: Sequence[Path], waiting: Waiting
+) -> AbstractContextManager[Callable[[Sequence[Arrays]], ChildResult]]:
+    """One session, which stays open. `files` are those of the request."""
+    request = request | (_shared_folder(backend, files) if shares_a_folder(backend) else {})
+    limit = backend.settings.provider_timeout
+    return streaming_child(backend.python, request, seconds=limit, watch=partial(_watch, backend, waiting))
+
+
+def _watch(backend: Backend, waiting: Waiting | None, phase: str, spent: float) -> None:
+    doing = "MIGraphX is compiling" if (phase, backend.name) == ("compiling", "migraphx") else None
+    doing = doing or f"the {backend.name} provider is {'running' if phase == 'running' else 'loading'}"
+    if waiting:
+        waiting(f"{doing} the model: {spent:.0f} s of at most {backend.settings.provider_timeout:g} s")
+
+
 def _ask(
     backend: Backend, request: dict[str, Any], feeds: Sequence[Arrays], waiting: Waiting | None
 ) -> ChildResult:
-    limit = backend.settings.provider_timeout
-
-    def watch(phase: str, spent: float) -> None:
-        doing = "MIGraphX is compiling" if (phase, backend.name) == ("compiling", "migraphx") else None
-        doing = doing or f"the {backend.name} provider is {'running' if phase == 'running' else 'loading'}"
-        if waiting:
-            waiting(f"{doing} the model: {spent:.0f} s of at most {limit:g} s")
-
+    limit, watch = backend.settings.provider_timeout, partial(_watch, backend, waiting)
     answer = ask_child(backend.python, request, feeds, seconds=limit, watch=watch)
     if answer.timed_out:
         return dataclasses.replace(answer, error=f"{answer.error}; --provider-timeout allows more")

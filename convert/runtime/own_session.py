@@ -45,7 +45,7 @@ class OwnSession:
         needs_folder = request["in_model_folder"] and any(file.parent.glob("*[._]data"))
         try:
             with chdir(file.parent) if needs_folder else nullcontext():
-                self._session = open_session(require("onnxruntime", "cpu"), request)
+                self._session = _opened(request, on_cpu=not backend.providers)
         except Exception as error:  # ONNX Runtime's errors share no base
             kind = MissingRequirementError if backend.providers else BadInputError
             cause = f"The {backend.name} provider cannot load {file}: {without_paths(str(error))}"
@@ -80,6 +80,19 @@ class OwnSession:
         nodes = (each["args"] for each in events if "provider" in each.get("args", ()))
         placed = [(SHORT_NAMES.get(it["provider"], it["provider"]), it["op_name"]) for it in nodes]
         return [(provider, op) for provider, op in placed if not op.startswith("Memcpy")]
+
+
+def _opened(request: dict[str, Any], *, on_cpu: bool) -> Any:
+    ort = require("onnxruntime", "cpu")
+    try:
+        return open_session(ort, request)
+    except Exception:
+        if not on_cpu:
+            raise
+        from convert.runtime.loadable import loadable  # a server seldom needs onnx
+
+        with loadable(Path(request["model"])) as file:
+            return open_session(ort, request | {"model": str(file)})
 
 
 def generator(

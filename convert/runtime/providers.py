@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from convert.errors import BadInputError, MissingRequirementError
+from convert.precision import Precision
 from convert.recipe.types import REFERENCE_PROVIDER, Recipe
-from convert.results.parity import ParityResult
+from convert.results.parity import Basis, ParityResult
 from convert.runtime.child_process import ChildResult, ask_child, find_interpreter
 from convert.system.arrays import Arrays
 from convert.targets.installed import Package, installed_target
@@ -59,6 +60,12 @@ class Backend:
         """The name of its AMD build."""
         listed = self.facts.get("packages")
         return installed_target(None if listed is None else [Package(**each) for each in listed])
+
+    def basis(self, precision: Precision) -> Basis:
+        """What a result that it gives for a model of this precision may be called."""
+        if self.providers or self.is_reference:
+            return "observed" if self.providers else "reference"
+        return "emulated" if precision.is_emulated else "cpu"
 
     def request(self, job: str, model: Path, feeds: Sequence[Arrays] = ()) -> dict[str, Any]:
         migraphx = TARGETS[self.target].migraphx if "migraphx" in self.providers and self.target else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from convert.data.padding import Size, cycled, padded, size_of, trimmed
 from convert.errors import BadInputError
-from convert.graph.input_spec import BATCH
+from convert.graph.input_spec import BATCH, Port
 from convert.results.sizes import Sizes
 from convert.system.arrays import Arrays
 
@@ -108,3 +108,17 @@ class Buckets:
                     zip(mine, compute([padded(feeds[at], self.sizes, held[at]) for at in mine]), strict=True)
                 )
         return [trimmed(outputs[at], self.sizes, size) for at, size in enumerate(own)]
+
+
+def buckets_for(
+    sizes: Sizes, graphs: Sequence[tuple[Sequence[Port], Compute]], rounds_up: bool = False
+) -> Buckets:
+    """Each graph is given with its inputs."""
+
+    def size(ports: Sequence[Port]) -> dict[str, int]:
+        sides = (
+            side for it in ports for side in zip(sizes.inputs.get(it.name, ()), it.shape or (), strict=False)
+        )
+        return {axis: n for axis, n in sides if axis and isinstance(n, int)}
+
+    return Buckets(sizes, [(size(ports), compute) for ports, compute in graphs], rounds_up)

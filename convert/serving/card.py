@@ -1,7 +1,7 @@
 """All that is known of a model besides its graph: from its bundle, its own metadata, and the options."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convert.bundle.reading import Bundle
@@ -16,7 +16,7 @@ from convert.recipe.buckets import LENGTH
 from convert.recipe.tables import Preprocessing
 from convert.recipe.types import Recipe
 from convert.results.generation import Generation
-from convert.results.manifest import Manifest, Nms
+from convert.results.manifest import Nms
 from convert.results.serving import Head, SoundSteps, TextSteps
 from convert.results.sizes import Sizes
 
@@ -48,6 +48,9 @@ class ModelCard:
     sound: SoundSteps | None = None
     sizes: Sizes | None = None
     generation: Generation | None = None
+    files: Mapping[str, str] = field(
+        default_factory=dict
+    )  # those of a bundle that is not its own, or not yet written
 
     @property
     def noun(self) -> str:
@@ -59,6 +62,8 @@ class ModelCard:
 
     def text_of(self, name: str) -> str:
         """One of the bundle's files."""
+        if name in self.files:
+            return self.files[name]
         if not self.bundle or name not in self.bundle.files:
             raise BadInputError(f"The bundle of {self.file} lacks its {name}.", "Export it again.")
         return self.bundle.files[name].read_text(encoding="utf-8")
@@ -70,7 +75,6 @@ def card_of(file: Path, bundle: Bundle | None, signature: Signature, settings: R
     recorded = bundle.recipe(("preprocessing", "task")) if bundle else Recipe()
     yolo = ultralytics_of(signature.metadata, signature.inputs)
     inputs = static_inputs(signature.inputs, settings, yolo.shapes if yolo else None)
-    inputs = _with_axes(inputs, manifest) if manifest else inputs
     picture = next(filter(channel_axis, inputs), None)
     if settings.preprocess and not picture:
         raise BadInputError(f"--preprocess is for pictures, which {file} does not take.", "Leave it out.")
@@ -81,7 +85,7 @@ def card_of(file: Path, bundle: Bundle | None, signature: Signature, settings: R
     elif picture and not own:
         caveats = [_GUESSED] * (picture.dtype != "uint8")
     known = (manifest and manifest.labels) or (yolo.labels if yolo else [])
-    return ModelCard(
+    card = ModelCard(
         file,
         bundle,
         inputs,
@@ -94,16 +98,16 @@ def card_of(file: Path, bundle: Bundle | None, signature: Signature, settings: R
         *((manifest.nms, manifest.text, manifest.sound) if manifest else (None, None, None)),
         *((manifest.sizes, manifest.generation) if manifest else (None, None)),
     )
+    return with_axes(card)
 
 
-def _with_axes(inputs: list[InputSpec], manifest: Manifest) -> list[InputSpec]:
-    """`inputs` are those of the first graph: the largest, or the one that takes the prompt."""
-    if (rules := manifest.generation) and not rules.start:
-        return [InputSpec("input_ids", (1, rules.cache_length), "int64", (None, LENGTH))]
-    if rules and manifest.text:
-        return [replace(spec, axes=(None, LENGTH)) for spec in inputs]
-    return (
-        [replace(it, axes=manifest.sizes.inputs.get(it.name, ())) for it in inputs]
-        if manifest.sizes
-        else inputs
-    )
+def with_axes(card: ModelCard) -> ModelCard:
+    """Its inputs are those of the first graph: the largest, or the one that takes the prompt."""
+    inputs = card.inputs
+    if (rules := card.generation) and not rules.start:
+        inputs = [InputSpec("input_ids", (1, rules.cache_length), "int64", (None, LENGTH))]
+    elif rules and card.text:
+        inputs = [replace(spec, axes=(None, LENGTH)) for spec in inputs]
+    elif card.sizes:
+        inputs = [replace(it, axes=card.sizes.inputs.get(it.name, ())) for it in inputs]
+    return replace(card, inputs=inputs)

@@ -88,7 +88,9 @@ class Intake:
         name = f"item {number}"
         if isinstance(given, str) and self.kind != "a text" and _names_a_file(given):
             given = Path(given)
-        if isinstance(given, os.PathLike):
+        if isinstance(given, Item):
+            yield given
+        elif isinstance(given, os.PathLike):
             yield from self._from_file(Path(given).expanduser())
         elif isinstance(given, str) or is_pair(given):
             yield self._text((given,) if isinstance(given, str) else tuple(given))

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from convert.bundle.reading import Bundle
-from convert.errors import ConversionError, MissingRequirementError
-from convert.graph.input_spec import BATCH, Port
+from convert.errors import MissingRequirementError
+from convert.graph.input_spec import BATCH
 from convert.recipe.types import REFERENCE_PROVIDER, Recipe
 from convert.results.deployment import WarmUp
 from convert.results.generation import Generation
 from convert.runtime.child_process import ChildResult
 from convert.runtime.compile_cache import programs_in, stated_folder
 from convert.runtime.own_session import OwnSession, generator, own_backend
-from convert.runtime.providers import Backend, choose_backend, idle_gpu_notes, took_no_work
-from convert.serving.buckets import Buckets, Compute
+from convert.runtime.providers import Backend, choose_backend, idle_gpu_notes
+from convert.serving.buckets import Compute, buckets_for
 from convert.serving.card import ModelCard, Signature, card_of
 from convert.serving.fixed_size import FixedSize
 from convert.serving.generating import Generating
@@ -43,7 +43,7 @@ def load_model(path: Path, settings: Recipe) -> Model:
         card = card_of(file, bundle, Signature(first.inputs, first.outputs, first.metadata), settings)
         for each, feed in _first_feeds(card).items() if backend.providers else ():
             _refuse_fallback(card, settings, sessions[each].placement(feed))
-        engine = _engine(
+        engine = engine_of(
             card,
             backend,
             lambda file, feeds: list(map(sessions[file].run, feeds)),
@@ -83,7 +83,7 @@ def model_in_child(
     card: ModelCard, settings: Recipe, timeline: Timeline, *, is_strict: bool = False
 ) -> Model:
     """Each call loads the model again. Unless it `is_strict`, some of its nodes may fall back to the CPU."""
-    from convert.runtime.execution import execute, execute_generation
+    from convert.runtime.execution import check_answer, execute, execute_generation
 
     backend = choose_backend(settings, described=True)
     stated_folder(backend)
@@ -92,12 +92,7 @@ def model_in_child(
         with timeline.stage("run") as changes:
             answer = ask()
             changes.append(f"on {backend.name}")
-        if answer.error:
-            cause = f"The {backend.name} provider cannot run {file}: {answer.error}"
-            raise ConversionError(cause, "convert audit may say more.")
-        if idle := took_no_work(backend, answer):
-            fix = "convert audit --live says why; or use --provider cpu."
-            raise MissingRequirementError(f"{file} did not run on the GPU: {idle}.", fix)
+        check_answer(backend, file, answer)
         if is_strict and backend.providers and answer.placement and answer.placement.nodes:
             _refuse_fallback(card, settings, [(node.provider, node.op) for node in answer.placement.nodes])
         return answer.outputs
@@ -110,10 +105,10 @@ def model_in_child(
 
     for file, feed in _first_feeds(card).items() if is_strict and backend.providers else ():
         compute(file, [feed])
-    return Model(card, backend, _engine(card, backend, compute, lambda *given: partial(generate, *given)))
+    return Model(card, backend, engine_of(card, backend, compute, lambda *given: partial(generate, *given)))
 
 
-def _engine(
+def engine_of(
     card: ModelCard,
     backend: Backend,
     compute: Callable[[Path, Sequence[Arrays]], list[Arrays]],
@@ -123,18 +118,14 @@ def _engine(
     if card.generation:
         generate = generator_of({it.record.name: it.model for it in graphs}, card.generation)
         return Generating(card, generate, backend.settings.max_new_tokens)
-    if not (sizes := card.sizes):
+    if not card.sizes:
         return FixedSize(card, partial(compute, card.file))
-
-    def size(ports: Sequence[Port]) -> dict[str, int]:
-        sides = (
-            side for it in ports for side in zip(sizes.inputs.get(it.name, ()), it.shape or (), strict=False)
-        )
-        return {axis: n for axis, n in sides if axis and isinstance(n, int)}
-
-    sized = [(size(it.record.inputs), partial(compute, it.model)) for it in graphs]
-    rounds_up = backend.name == "migraphx" and not any(it.changes for it in sizes.checks if it.axis == BATCH)
-    return Buckets(sizes, sized, rounds_up)
+    rounds_up = backend.name == "migraphx" and not any(
+        it.changes for it in card.sizes.checks if it.axis == BATCH
+    )
+    return buckets_for(
+        card.sizes, [(it.record.inputs, partial(compute, it.model)) for it in graphs], rounds_up
+    )
 
 
 def _located(path: Path) -> tuple[Path, Bundle | None]:

@@ -11,6 +11,7 @@ from convert.graph.stamp import unstamped
 from convert.graph.store import StoredModel, load_model
 from convert.graph.walk import fed_inputs, is_sorted
 from convert.runtime.cpu import Cpu, RunError
+from convert.runtime.evaluate import check_loads
 
 # In the model's own metadata, so the mark survives when the file leaves its bundle.
 RANDOM_WEIGHTS_KEY = "convert.random_weights"
@@ -58,7 +59,7 @@ def _check_supported(model: StoredModel, path: Path) -> None:
 
 def check_file_loads(model: StoredModel, path: Path, cpu: Cpu) -> None:
     try:
-        cpu.check_loads(model)
+        check_loads(model, cpu)
     except RunError as error:
         raise BadInputError(f"{path}: {error.cause}", "convert audit may say more about the file.") from error
 

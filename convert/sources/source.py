@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from convert.data.dataset import Dataset
 from convert.data.samples import Sample
 from convert.graph.input_spec import InputSpec, Port
 from convert.recipe.tables import Preprocessing
@@ -73,5 +74,6 @@ class Source:
     top_k_calls: Callable[[Arrays], list[np.ndarray]] | None = None
     # Makes the three functions above compute on a device of the framework's, and returns its name.
     compute_on: Callable[[str], str] | None = None
+    dataset: Dataset | None = None  # that of the samples
     # For a model that generates: its graphs, by name. Its own samples are then sequences through them.
     parts: Mapping[str, "Source"] = field(default_factory=dict)

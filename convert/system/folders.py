@@ -68,11 +68,14 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth, sorted, and without hidden ones. A linked folder is read, and each folder once."""
-    found, seen = [], set()
+    return sorted(walk_files(folder))
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
+    """At any depth, in a fixed order, and without hidden ones. A linked folder is read, but only once."""
+    seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         is_new = (real := os.path.realpath(parent)) not in seen
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
-        found += [Path(parent, name) for name in names if is_new and not name.startswith(".")]
-    return sorted(found)
+        yield from (Path(parent, name) for name in sorted(names) if is_new and not name.startswith("."))

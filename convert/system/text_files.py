@@ -1,7 +1,8 @@
-"""Small text files as people save them."""
+"""Text files as people save them."""
 
 import codecs
 from pathlib import Path
+from typing import TextIO
 
 from convert.errors import BadInputError
 
@@ -19,10 +20,22 @@ def read_text(path: Path, what: str) -> str:
         raise BadInputError(
             f"{path} is over 1 MB, the limit for a {what}.", "Check that it is the right file."
         )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInputError(f"{path}, line {line}, is not UTF-8 text.", "Save the file as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def open_text(path: Path, what: str) -> TextIO:
+    """The same for a file of any size. A byte that is not UTF-8 spoils only its line."""
+    try:
+        with path.open("rb") as file:
+            return path.open(encoding=_encoding(file.read(2)), errors="surrogateescape")
+    except OSError as error:
+        raise BadInputError(f"Cannot read the {what} {path}: {error.strerror}.", "Check the path.") from error
+
+
+def _encoding(head: bytes) -> str:
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

@@ -58,6 +58,8 @@ class Hazard(StrEnum):
 
     DEPENDS_ON_VALUES = "depends-on-values"
     GPU_COMPILE_MAY_FAIL = "gpu-compile-may-fail"
+    QUANTIZATION_DROPPED = "quantization-dropped"
+    SLOW_ON_GPU = "slow-on-gpu"
     SCALAR_OUTPUT_RESHAPED = "scalar-output-reshaped"
     DYNAMIC_DIMENSIONS = "dynamic-dimensions"
     SHAPES_ASSUMED = "shapes-assumed"
@@ -67,9 +69,12 @@ class Hazard(StrEnum):
 DRAGGED = frozenset({Reason.TOO_MANY_DECLINED, Reason.RUN_DROPPED})
 # These pass, since the model may well be right. A rewrite still replaces the node with a form that always is.
 DOUBTS = frozenset({Hazard.DEPENDS_ON_VALUES, Hazard.GPU_COMPILE_MAY_FAIL})
+# These pass too: they cost only time or memory. A rewrite mends some of them.
+WASTE = frozenset({Hazard.QUANTIZATION_DROPPED, Hazard.SLOW_ON_GPU})
 ADVISORY = frozenset(
     {
         *DOUBTS,
+        *WASTE,
         Hazard.SCALAR_OUTPUT_RESHAPED,
         Hazard.DYNAMIC_DIMENSIONS,
         Hazard.SHAPES_ASSUMED,

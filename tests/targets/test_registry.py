@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from convert.errors import BadInputError
+from convert.precision import FP16
 from convert.targets import installed
-from convert.targets.fp16 import lacks_fp16
+from convert.targets.fp16 import lacks_half
 from convert.targets.registry import TARGETS, get_target
 from convert.targets.tables import cpu_kernels, listed_operators, read_table, rocm_kernels
 
@@ -75,4 +76,4 @@ def test_every_table_states_its_origin():
     ],
 )
 def test_which_operators_lack_fp16(target, op, lacks):
-    assert lacks_fp16(TARGETS[target], op, "", 17) == lacks
+    assert lacks_half(TARGETS[target], FP16, op, "", 17) == lacks

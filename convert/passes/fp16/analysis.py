@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -18,6 +19,7 @@ from convert.graph.editable import (
 )
 from convert.graph.store import StoredModel
 from convert.graph.walk import STANDARD_DOMAINS
+from convert.precision import FP16, Precision
 
 # Where FP16 saves time and memory. No rule reaches across one of these.
 HEAVY = frozenset(
@@ -27,9 +29,13 @@ _LARGE_TABLE = 1 << 20
 
 
 class Analysis:
-    def __init__(self, model: StoredModel, peaks: Mapping[str, float]) -> None:
+    def __init__(self, model: StoredModel, peaks: Mapping[str, float], half: Precision = FP16) -> None:
         """`model` must be typed, and `peaks` measured on it."""
-        self.folder = model.folder
+        self.folder, self.half = model.folder, half
+        self.dtype = ir.DataType[half.element_type]
+        limits = ml_dtypes.finfo(self.dtype.numpy())
+        self.largest, self.smallest_normal = float(limits.max), float(limits.smallest_normal)
+        self.exact_integers = 2 ** (limits.nmant + 1)
         self.model = to_editable(model)
         self.opset = next(
             (self.model.opset_imports[d] for d in STANDARD_DOMAINS if d in self.model.opset_imports), 0
@@ -64,9 +70,9 @@ class Analysis:
         return schema_of(node.op_type, self.opset) if node.domain in STANDARD_DOMAINS else None
 
 
-def allows_half(schema: onnx.defs.OpSchema, index: int, *, output: bool = False) -> bool:
+def allows(half: ir.DataType, schema: onnx.defs.OpSchema, index: int, *, output: bool = False) -> bool:
     formals = schema.outputs if output else schema.inputs
-    return "tensor(float16)" in formals[min(index, len(formals) - 1)].types
+    return f"tensor({half.name.lower()})" in formals[min(index, len(formals) - 1)].types
 
 
 def is_float(value: ir.Value) -> bool:

@@ -1,4 +1,4 @@
-"""Carries out a plan: every float32 node that it does not keep becomes FP16.
+"""Carries out a plan: every float32 node that it does not keep becomes FP16, or BF16.
 
 Node outputs keep their names, so a tensor can be compared before and after. A tensor gets at most
 one Cast, shared by all its readers, and two FP32 nodes never pass a value through FP16.
@@ -22,20 +22,22 @@ from convert.graph.editable import (
     write_array,
 )
 from convert.graph.store import StoredModel, new_file
-from convert.graph.walk import opset_of
-from convert.passes.fp16.analysis import allows_half, floats, is_float_node, takes_any_type
+from convert.graph.walk import STANDARD_DOMAINS
+from convert.passes.fp16.analysis import allows, floats, is_float_node, takes_any_type
 
-HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+SINGLE = ir.DataType.FLOAT
 
 
-def convert_to_fp16(model: StoredModel, kept: Container[str], *, fp16_io: bool) -> StoredModel:
+def convert_to_fp16(
+    model: StoredModel, kept: Container[str], half: ir.DataType, *, fp16_io: bool
+) -> StoredModel:
     """`model` must be typed; `kept` holds the names of the nodes that stay in FP32."""
     editable = to_editable(model)
     half_nodes = {
         node for node in editable.graph.all_nodes() if is_float_node(node) and node.name not in kept
     }
     with new_file(model.folder, ".data") as weights:
-        converter = _Converter(editable, half_nodes, opset_of(model.proto), fp16_io, model.folder, weights)
+        converter = _Converter(editable, half, half_nodes, fp16_io, model.folder, weights)
         # Decided for the whole model before any type changes.
         values = [
             value
@@ -49,7 +51,7 @@ def convert_to_fp16(model: StoredModel, kept: Container[str], *, fp16_io: bool) 
         for value in values:
             converter.convert(value)
     for node in half_nodes:
-        _set_type_attribute(node)
+        _set_type_attribute(node, half)
     return from_editable(editable, model.folder)
 
 
@@ -57,8 +59,8 @@ class _Converter:
     def __init__(
         self,
         model: ir.Model,
+        half: ir.DataType,
         half_nodes: set[ir.Node],
-        opset: int,
         fp16_io: bool,
         folder: Path,
         weights: BinaryIO,
@@ -66,8 +68,11 @@ class _Converter:
         self.main = model.graph
         self.names = Names(model)
         self.half_nodes = half_nodes
-        self.opset = opset
-        self.port_type = HALF if fp16_io else SINGLE
+        self.half = half
+        self.opset = next(
+            (model.opset_imports[it] for it in STANDARD_DOMAINS if it in model.opset_imports), 0
+        )
+        self.port_type = self.half if fp16_io else SINGLE
         self.folder = folder
         self.weights = weights
 
@@ -79,13 +84,13 @@ class _Converter:
         )
         needs = {*wanted.values(), as_output} - {None}
         tensor = constant_of(value)
-        if tensor is not None and needs == {HALF} and None not in wanted.values():
+        if tensor is not None and needs == {self.half} and None not in wanted.values():
             self._narrow_constant(value, tensor)
         elif value.producer() in self.half_nodes:
-            value.dtype = HALF
+            value.dtype = self.half
         elif value.is_graph_input() and value.graph is self.main:
             value.dtype = self.port_type
-        other = SINGLE if value.dtype == HALF else HALF
+        other = SINGLE if value.dtype == self.half else self.half
         if other not in needs:
             return
         twin = self._twin(value, other, tensor)
@@ -106,23 +111,25 @@ class _Converter:
         if takes_any_type(node, index):
             return None
         schema = schema_of(node.op_type, self.opset) if node in self.half_nodes else None
-        return HALF if schema is not None and allows_half(schema, index) else SINGLE
+        return self.half if schema is not None and allows(self.half, schema, index) else SINGLE
 
     def _twin(self, value: ir.Value, dtype: ir.DataType, tensor: ir.TensorProtocol | None) -> ir.Value:
-        name = f"{value.name}_to_{'fp16' if dtype == HALF else 'fp32'}"
+        name = f"{value.name}_to_{'fp16' if dtype == self.half else 'fp32'}"
         if tensor is None or isinstance(tensor, ir.ExternalTensor):  # a Cast is smaller than a large copy
             node = self.names.cast(value, dtype, name)
         else:
             node = self.names.node(
-                "Constant", [], name, value=ir.Tensor(np.asarray(_narrowed(tensor.numpy())))
+                "Constant", [], name, value=ir.Tensor(np.asarray(_narrowed(tensor.numpy(), self.half)))
             )
             node.outputs[0].dtype, node.outputs[0].shape = dtype, value.shape
         insert_after_definition(value, [node])
         return node.outputs[0]
 
     def _narrow_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
-        narrow = write_array(_narrowed(read_array(tensor, self.folder)), value.name or "", self.weights)
-        value.dtype = HALF
+        narrow = write_array(
+            _narrowed(read_array(tensor, self.folder), self.half), value.name or "", self.weights
+        )
+        value.dtype = self.half
         if (node := value.producer()) is not None:
             node.attributes.clear()
             node.attributes["value"] = ir.AttrTensor("value", narrow)
@@ -130,17 +137,17 @@ class _Converter:
             value.const_value = narrow
 
 
-def _narrowed(array: np.ndarray) -> np.ndarray:
+def _narrowed(array: np.ndarray, half: ir.DataType) -> np.ndarray:
     """Rounds, and never clamps: the rules keep in FP32 whatever reads a constant that does not fit."""
     with np.errstate(over="raise"):
-        return array.astype(np.float16)
+        return array.astype(half.numpy())
 
 
-def _set_type_attribute(node: ir.Node) -> None:
-    if node.outputs[0].dtype != HALF:
+def _set_type_attribute(node: ir.Node, half: ir.DataType) -> None:
+    if node.outputs[0].dtype != half:
         return
     if node.op_type == "Cast":
-        node.attributes["to"] = ir.AttrInt64("to", HALF)
+        node.attributes["to"] = ir.AttrInt64("to", half)
     elif node.op_type == "ConstantOfShape":
         fill = node.attributes["value"].as_tensor().numpy() if "value" in node.attributes else np.zeros(1)
-        node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(_narrowed(fill)))
+        node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(_narrowed(fill, half)))

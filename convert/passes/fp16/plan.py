@@ -17,7 +17,7 @@ KeptNodes = dict[str, KeptNode]
 def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Analysis], Kept]]:
     """By reason code. The first rule that keeps a node names the reason."""
     return {
-        "user": lambda analysis: structure_rules.named_by_user(analysis, keep),
+        "user": lambda analysis: structure_rules.matching_nodes(analysis.model, keep),
         "unknown-operator": structure_rules.unknown_operator,
         "container": structure_rules.container_border,
         "schema": structure_rules.fixed_by_schema,

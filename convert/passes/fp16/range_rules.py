@@ -9,14 +9,11 @@ import onnx_ir as ir
 from convert.graph.editable import MOVES_VALUES, present, read_array
 from convert.passes.fp16.analysis import Analysis, downstream, floats, is_heavy, upstream
 from convert.passes.fp16.structure_rules import Kept
+from convert.precision import FP16
 
-FP16_MAX = 65504.0
-FP16_SMALLEST_NORMAL = 2.0**-14
 # Production inputs will reach further than the samples did.
 HEADROOM = 4
-_LIMIT = FP16_MAX / HEADROOM
 _MASK_MAGNITUDE = 1e4
-_EXACT_INTEGERS = 2048
 
 _BUILDS_MASK = MOVES_VALUES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Trilu", "Where"}
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Attention", "ReduceMax", "ReduceLogSumExp")
@@ -31,14 +28,17 @@ _EXP_INSIDE = ("Mish", "ReduceLogSumExp", "Softplus")
 
 def overflow(analysis: Analysis) -> Kept:
     for node, value, peak in _computed_tensors(analysis):
-        if peak is not None and peak > _LIMIT:
-            yield node, f"{value.name} reaches {peak:.3g}, over 1/{HEADROOM} of FP16's largest value"
+        if peak is not None and peak > analysis.largest / HEADROOM:
+            yield (
+                node,
+                f"{value.name} reaches {peak:.3g}, over 1/{HEADROOM} of {analysis.half}'s largest value",
+            )
 
 
 def underflow(analysis: Analysis) -> Kept:
     for node, value, peak in _computed_tensors(analysis):
-        if peak and peak < FP16_SMALLEST_NORMAL:
-            yield node, f"{value.name} reaches only {peak:.3g}, where FP16 loses its digits"
+        if peak and peak < analysis.smallest_normal:
+            yield node, f"{value.name} reaches only {peak:.3g}, where {analysis.half} loses its digits"
 
 
 def not_measured(analysis: Analysis) -> Kept:
@@ -49,7 +49,7 @@ def not_measured(analysis: Analysis) -> Kept:
 
 def constant_out_of_range(analysis: Analysis) -> Kept:
     for value, peak, readers in _constants(analysis):
-        if peak > FP16_MAX or 0 < peak < FP16_SMALLEST_NORMAL:
+        if peak > analysis.largest or 0 < peak < analysis.smallest_normal:
             # Beside values of ordinary size, a bias that vanishes is no loss.
             needed = (
                 node
@@ -57,7 +57,7 @@ def constant_out_of_range(analysis: Analysis) -> Kept:
                 if peak > 1 or not (node.op_type in ("Conv", "Gemm") and value in node.inputs[2:])
             )
             yield from (
-                (node, f"FP16 cannot hold the constant {value.name}, of magnitude {peak:.3g}")
+                (node, f"{analysis.half} cannot hold the constant {value.name}, of magnitude {peak:.3g}")
                 for node in needed
             )
 
@@ -79,12 +79,14 @@ def mask_constant(analysis: Analysis) -> Kept:
 def vanishing_epsilon(analysis: Analysis) -> Kept:
     """The whole normalisation stays: the squares before an epsilon are as small, the inverse as large."""
     for node in analysis.nodes:
-        if "epsilon" in node.attributes and not _survives(epsilon := node.attributes["epsilon"].as_float()):
-            yield node, f"its epsilon, {epsilon:.1e}, does not survive in FP16"
+        if "epsilon" in node.attributes and not _survives(
+            epsilon := node.attributes["epsilon"].as_float(), analysis
+        ):
+            yield node, f"its epsilon, {epsilon:.1e}, does not survive in {analysis.half}"
         for value in floats(node.inputs) if node.op_type in ("Add", "Clip", "Max", "Sum") else ():
             if (
                 analysis.constant(value) is not None
-                and 0 < (epsilon := analysis.peak(value) or 0) < FP16_SMALLEST_NORMAL
+                and 0 < (epsilon := analysis.peak(value) or 0) < analysis.smallest_normal
             ):
                 before = upstream(
                     floats(node.inputs), lambda node: node.op_type in _BEFORE_EPSILON or _is_square(node)
@@ -100,27 +102,27 @@ def inner_overflow(analysis: Analysis) -> Kept:
     for node in analysis.nodes:
         first = next(iter(floats(node.inputs[:1])), None)
         peak = analysis.peak(first) if first is not None else None
-        if node.op_type == "MeanVarianceNormalization":
+        if node.op_type == "MeanVarianceNormalization" and analysis.half is FP16:
             yield node, "its built-in epsilon vanishes in FP16"
         elif peak is None:
             continue
         elif node.op_type in (*_SQUARES_INSIDE, *_SUMS_SQUARES_INSIDE):
             summed = node.op_type in _SUMS_SQUARES_INSIDE
             inside = peak**2 * (_terms(node) if summed else 1)
-            if inside > _LIMIT or 0 < peak**2 < FP16_SMALLEST_NORMAL:
+            if inside > analysis.largest / HEADROOM or 0 < peak**2 < analysis.smallest_normal:
                 yield node, f"it squares an input that reaches {peak:.3g}"
-        elif node.op_type in _EXP_INSIDE and peak > math.log(_LIMIT):
+        elif node.op_type in _EXP_INSIDE and peak > math.log(analysis.largest / HEADROOM):
             yield node, f"it takes the exponential of an input that reaches {peak:.3g}"
 
 
 def long_sum(analysis: Analysis) -> Kept:
-    """A running FP16 sum stops growing after 2048 equal terms."""
+    """A running FP16 sum stops growing after 2048 equal terms, and a BF16 one after 256."""
     for node in analysis.nodes:
         if node.op_type in ("CumSum", "ReduceProd"):
             yield node, "it accumulates, and every step would round"
         elif (
             node.op_type in ("ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceLogSum")
-            and (terms := _terms(node)) > _EXACT_INTEGERS
+            and (terms := _terms(node)) > analysis.exact_integers
         ):
             yield (
                 node,
@@ -148,8 +150,11 @@ def _constants(analysis: Analysis) -> Iterator[tuple[ir.Value, float, list[ir.No
             yield node.outputs[0], float(np.abs(fill).max()), [node, *node.outputs[0].consumers()]
 
 
-def _survives(epsilon: float) -> bool:
-    return epsilon < FP16_MAX and abs(float(np.float16(epsilon)) - epsilon) <= 0.1 * epsilon
+def _survives(epsilon: float, analysis: Analysis) -> bool:
+    return (
+        epsilon < analysis.largest
+        and abs(float(np.array(epsilon, analysis.dtype.numpy())) - epsilon) <= 0.1 * epsilon
+    )
 
 
 def _is_square(node: ir.Node) -> bool:

@@ -15,7 +15,7 @@ from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.plan import KeptNodes, joined, plan_by_rules
 from convert.passes.fp16.search import SearchSpace, search_space, widened, wider_plans
 from convert.passes.postconditions import PassResult, without_inferred_shapes
-from convert.precision import USUAL_FP16_SHARE
+from convert.precision import FP16, USUAL_FP16_SHARE, Precision
 from convert.results.stages import KeptNode, Peak
 from convert.runtime.type_inference import with_types
 from convert.targets.registry import Target
@@ -43,6 +43,7 @@ class Fp16Settings:
     fp16_io: bool = False
     least_share: float = USUAL_FP16_SHARE  # of the weight bytes, which the search leaves in FP16
     shared: Sequence[KeptNode] = ()  # kept in the bundle's other graphs
+    half: Precision = FP16
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def convert_safely(
 ) -> Fp16Result:
     """The first candidate without a miss; else the best that passes; else the rules' own."""
     source = with_types(model)
-    analysis = Analysis(source, peaks)
+    analysis = Analysis(source, peaks, settings.half)
     float_nodes = {node.name for node in analysis.nodes}
     plan = plan_by_rules(analysis, settings.target, settings.keep)
     plan |= {
@@ -74,7 +75,9 @@ def convert_safely(
 
     def converted(plan: KeptNodes) -> Fp16Result:
         kept = joined(analysis, plan)
-        lean = without_inferred_shapes(convert_to_fp16(source, kept, fp16_io=settings.fp16_io), model)
+        lean = without_inferred_shapes(
+            convert_to_fp16(source, kept, analysis.dtype, fp16_io=settings.fp16_io), model
+        )
         measured = [
             (name, min(peaks[name], _LARGEST_FLOAT), node.name in kept)
             for node in analysis.nodes
@@ -90,7 +93,7 @@ def convert_safely(
     @functools.cache
     def squared_error_of(half: frozenset[ir.Node]) -> float:
         others = {node.name or "" for node in set(analysis.nodes).difference(half)}
-        return first.squared_error_of(convert_to_fp16(source, others, fp16_io=False))
+        return first.squared_error_of(convert_to_fp16(source, others, analysis.dtype, fp16_io=False))
 
     def candidates(space: SearchSpace) -> Iterator[tuple[Miss | None, Fp16Result]]:
         for wider in wider_plans(plan, space, lambda nodes: squared_error_of(frozenset(nodes))):
@@ -117,20 +120,20 @@ def convert_safely(
     if passing and (fp16_weight_share(passing.model) or 0) >= settings.least_share:
         return dataclasses.replace(passing, search_rounds=rounds + 1)
     note = (
-        f"A search of {rounds} rounds, which leaves {settings.least_share:.0%} of the weight bytes in FP16, "
-        f"found no wider FP32 region that passes; its least error was {best.error:.1e}. "
+        f"A search of {rounds} rounds, which leaves {settings.least_share:.0%} of the weight bytes in "
+        f"{settings.half}, found no wider FP32 region that passes; its least error was {best.error:.1e}. "
         "The bundle has only what the rules keep."
     )
     return dataclasses.replace(by_rules, notes=[note], search_rounds=rounds, fails=True, passing=passing)
 
 
 def fp16_weight_share(model: StoredModel) -> float | None:
-    """Of the bytes of float weights in the file; None for a model without any."""
-    sizes = {TensorProto.FLOAT: 0, TensorProto.FLOAT16: 0}
+    """Of the bytes of float weights in the file, those in either half precision. None without any."""
+    sizes = {TensorProto.FLOAT: 0, TensorProto.FLOAT16: 0, TensorProto.BFLOAT16: 0}
     for tensor in all_tensors(model.proto):
         if tensor.data_type in sizes:
             sizes[tensor.data_type] += byte_size(tensor)  # type: ignore[index]
-    return sizes[TensorProto.FLOAT16] / total if (total := sum(sizes.values())) else None
+    return (total - sizes[TensorProto.FLOAT]) / total if (total := sum(sizes.values())) else None
 
 
 def count_casts(model: StoredModel) -> int:

@@ -80,7 +80,7 @@ def wider_plans(
             if stretch.squared_error and weight_bytes(*kept, *stretch.nodes) <= budget - reserve:
                 kept += stretch.nodes
                 left -= stretch.squared_error
-                detail = f"its segment alone in FP16 gives a mean error of {stretch.squared_error**0.5:.1e}"
+                detail = f"its segment alone gives a mean error of {stretch.squared_error**0.5:.1e}"
                 wider = widened(wider, stretch.nodes, detail)
         if wider != plan:
             yield (plan := wider)

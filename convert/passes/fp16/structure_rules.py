@@ -12,9 +12,9 @@ from convert.errors import BadInputError, did_you_mean
 from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.walk import RANDOM_OPERATORS
-from convert.passes.fp16.analysis import Analysis, allows_half, floats, is_float, is_heavy, upstream
+from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_heavy, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
-from convert.targets.fp16 import lacks_fp16
+from convert.targets.fp16 import lacks_half
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
 
@@ -33,11 +33,11 @@ _DECIDING_INPUTS = {
     "Resize": (1, 2),
     "Upsample": (1,),
 }
-_LARGEST_EXACT_PHASE = 32  # FP16 steps by 1/32 from here on, which a sine passes on as an error of 1.5%
+_STEPS_IN_A_RADIAN = 64  # with fewer, a sine has an error of 1.5%
 
 
-def named_by_user(analysis: Analysis, patterns: Sequence[str]) -> Kept:
-    nodes = list(analysis.model.graph.all_nodes())
+def matching_nodes(model: ir.Model, patterns: Sequence[str]) -> Kept:
+    nodes = list(model.graph.all_nodes())
     for pattern in patterns:
         matches = [
             node
@@ -58,7 +58,7 @@ def named_by_user(analysis: Analysis, patterns: Sequence[str]) -> Kept:
 
 def without_fp16_on_target(analysis: Analysis, target: Target) -> Kept:
     for node in analysis.nodes:
-        if lacks_fp16(target, node.op_type, node.domain, analysis.opset):
+        if lacks_half(target, analysis.half, node.op_type, node.domain, analysis.opset):
             yield node, f"{target.name} runs {node.op_type} on the GPU in FP32 only"
 
 
@@ -66,7 +66,7 @@ def one_pass_variance(analysis: Analysis, target: Target) -> Kept:
     """The emulation takes two passes, so it would not show what the mean of the squares loses in FP16."""
     if not (target.migraphx and takes_variance_in_one_pass(target.migraphx)):
         return
-    detail = "MIGraphX takes a variance in one pass, which cancels in FP16"
+    detail = f"MIGraphX takes a variance in one pass, which cancels in {analysis.half}"
     for node in analysis.nodes:
         is_narrow = node.op_type == "LayerNormalization" and node.attributes.get_int("stash_type", 1) != 1
         if is_narrow or node.op_type == "GroupNormalization":
@@ -89,7 +89,7 @@ def _variance_ending_in(last: ir.Node) -> list[ir.Node]:
 def unknown_operator(analysis: Analysis) -> Kept:
     for node in analysis.nodes:
         if analysis.schema(node) is None:
-            yield node, "not a standard operator, so its FP16 support is unknown"
+            yield node, f"not a standard operator, so its {analysis.half} support is unknown"
         elif any(value.type is None for value in present([*node.inputs, *node.outputs])):
             yield node, "the type of one of its tensors cannot be inferred"
 
@@ -111,16 +111,18 @@ def fixed_by_schema(analysis: Analysis) -> Kept:
         if (schema := analysis.schema(node)) is None:
             continue
         inputs = [
-            (value, allows_half(schema, i))
+            (value, allows(analysis.dtype, schema, i))
             for i, value in enumerate(node.inputs)
             if value is not None and is_float(value)
         ]
         outputs = [
-            allows_half(schema, i, output=True) for i, value in enumerate(node.outputs) if is_float(value)
+            allows(analysis.dtype, schema, i, output=True)
+            for i, value in enumerate(node.outputs)
+            if is_float(value)
         ]
         sets_own_type = node.op_type != "Cast" and any(name in schema.attributes for name in TYPE_ATTRIBUTES)
         if not all(outputs) or (inputs and not outputs and not any(allowed for _, allowed in inputs)):
-            yield node, f"{node.op_type} has no FP16 form at opset {analysis.opset}"
+            yield node, f"{node.op_type} has no {analysis.half} form at opset {analysis.opset}"
         elif sets_own_type or node.op_type in (
             *RANDOM_OPERATORS,
             "Constant",
@@ -166,7 +168,9 @@ def coordinates_of_rewrite(analysis: Analysis) -> Kept:
 def _may_narrow(analysis: Analysis, node: ir.Node, index: int) -> bool:
     value, schema = node.inputs[index], analysis.schema(node)
     tensor = constant_of(value) if value is not None else None
-    return schema is not None and allows_half(schema, index) and (tensor is None or tensor.size > 0)
+    return (
+        schema is not None and allows(analysis.dtype, schema, index) and (tensor is None or tensor.size > 0)
+    )
 
 
 def _deciding_inputs(analysis: Analysis, node: ir.Node) -> tuple[int, ...]:
@@ -174,9 +178,6 @@ def _deciding_inputs(analysis: Analysis, node: ir.Node) -> tuple[int, ...]:
         result = node.outputs[0].dtype
         return (0,) if result is not None and result.is_integer() else ()
     if node.op_type in ("Sin", "Cos", "Tan"):
-        return (
-            (0,)
-            if any((analysis.peak(value) or 0) > _LARGEST_EXACT_PHASE for value in floats(node.inputs))
-            else ()
-        )
+        largest = analysis.exact_integers / _STEPS_IN_A_RADIAN
+        return (0,) if any((analysis.peak(value) or 0) > largest for value in floats(node.inputs)) else ()
     return _DECIDING_INPUTS.get(node.op_type, ())

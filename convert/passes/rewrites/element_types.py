@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -29,8 +30,8 @@ def in_float32(site: Site) -> list[Expr]:
 
 
 def widened(site: Site) -> list[Expr]:
-    """An FP16 node → the same node in float32"""
-    return _retyped(site, [np.float16], np.float32)
+    """An FP16 or BF16 node → the same node in float32"""
+    return _retyped(site, [np.float16, ml_dtypes.bfloat16], np.float32)
 
 
 def in_int32(site: Site) -> list[Expr]:

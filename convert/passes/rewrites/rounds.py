@@ -50,12 +50,17 @@ def lowerable(model: StoredModel, opset: int) -> tuple[StoredModel, list[Rewrite
     return model, rewrites
 
 
-def rewrite_findings(model: StoredModel, opset: int, audit: Audit) -> Rewritten:
-    """`model` must be `lowerable`. Only rewrites of which the target takes every node are kept."""
+def rewrite_findings(model: StoredModel, opset: int, audit: Audit, mended: Container[str] = ()) -> Rewritten:
+    """`model` must be `lowerable`. Only rewrites of which the target takes every node are kept.
+
+    Besides the findings, it removes the waste whose codes are `mended`.
+    """
     before = audit(pin(model, opset).model)
     barred: dict[str, tuple[str, str]] = {}
     while True:
-        rewritten = _in_rounds(Rewritten(model, before, before, left=dict(barred)), opset, audit, barred)
+        rewritten = _in_rounds(
+            Rewritten(model, before, before, left=dict(barred)), opset, audit, barred, mended
+        )
         remaining = findings(rewritten.after)
         origins: dict[str, Rewrite] = {}
         for rewrite in rewritten.rewrites:
@@ -88,7 +93,13 @@ def findings(audit: AuditResult) -> dict[str, str]:
     return {warning.node: warning.code for warning in warned if warning.node} | found
 
 
-def _in_rounds(rewritten: Rewritten, opset: int, audit: Audit, barred: Container[str]) -> Rewritten:
+def _waste(audit: AuditResult, mended: Container[str]) -> dict[str, str]:
+    return {each.node: each.code for each in audit.warnings if each.code in mended and each.node}
+
+
+def _in_rounds(
+    rewritten: Rewritten, opset: int, audit: Audit, barred: Container[str], mended: Container[str]
+) -> Rewritten:
     while True:
         made_by: dict[str, frozenset[tuple[str, str]]] = {}
         for each in rewritten.rewrites:
@@ -98,7 +109,7 @@ def _in_rounds(rewritten: Rewritten, opset: int, audit: Audit, barred: Container
         ops = {node.name: node.op for node in rewritten.after.nodes}
         reasons = {
             name: reason
-            for name, reason in findings(rewritten.after).items()
+            for name, reason in (_waste(rewritten.after, mended) | findings(rewritten.after)).items()
             if name not in barred
             and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
             # A lower opset fixes that without a rewrite.

@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from convert.graph.editable import present, schema_of
+from convert.graph.quantization import INTEGER_PRODUCTS, PRODUCTS
 from convert.graph.walk import STANDARD_DOMAINS
 from convert.passes.rewrites import (
     activations,
@@ -23,6 +24,7 @@ from convert.passes.rewrites import (
     resize,
     roi_align,
     selection,
+    signed,
     static,
 )
 from convert.passes.rewrites.expression import Expr
@@ -140,6 +142,9 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     if node.domain not in STANDARD_DOMAINS:
         if node.domain == "com.microsoft" and op in QUANTIZED_EXTRAS:
             yield quantized.qgemm if op == "QGemm" else quantized.dequantized
+    elif reason == Hazard.QUANTIZATION_DROPPED:
+        if op in PRODUCTS or op in INTEGER_PRODUCTS:
+            yield signed.signed_operands if op in PRODUCTS else RULES[op]
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
         yield element_types.in_int32
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:

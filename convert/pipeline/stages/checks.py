@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from convert.checks.audit import other_targets
-from convert.checks.checker import check_on_cpu
+from convert.checks.checker import Checker, check_on_cpu
 from convert.checks.diagnosis import diagnose_stages
 from convert.checks.provider import ProviderCheck
 from convert.checks.values import audit_with_values
@@ -39,11 +39,16 @@ def _audit(model: StoredModel, context: Context) -> StageResult:
     return StageResult(model, [f"{found.outcome} on {found.target}, predicted"], entries)
 
 
+def _checker(context: Context) -> Checker:
+    return context.checker.for_int8(context.plan.recipe) if context.entries.int8 else context.checker
+
+
 def _parity(model: StoredModel, context: Context) -> StageResult:
-    diagnose = partial(diagnose_stages, context.history, context.original.trace, context.checker)
-    found, backend = check_on_cpu(model, context.checker, diagnose), context.plan.backend
+    checker = _checker(context)
+    diagnose = partial(diagnose_stages, context.history, context.original.trace, checker)
+    found, backend = check_on_cpu(model, checker, diagnose), context.plan.backend
     if context.further:
-        found = found.and_further(context.further.on_cpu(model, context.checker))
+        found = found.and_further(context.further.on_cpu(model, checker))
     entries = Entries(parity=with_idle_gpu_notes(found, backend) if backend.is_own_cpu else found)
     return StageResult(model, [f"{len(found.samples)} samples against {found.reference}"], entries)
 
@@ -51,6 +56,6 @@ def _parity(model: StoredModel, context: Context) -> StageResult:
 def _provider(model: StoredModel, context: Context) -> StageResult:
     assert context.file and context.entries.parity
     check = ProviderCheck(
-        model, context.file, context.checker, context.plan.backend, context.waiting, context.further
+        model, context.file, _checker(context), context.plan.backend, context.waiting, context.further
     )
     return StageResult(model, [check.described], Entries(parity=check.beside(context.entries.parity)))

@@ -1,25 +1,27 @@
-"""Converts the model to FP16."""
+"""Converts the model to FP16 or to BF16."""
 
 import math
 from dataclasses import replace
 from functools import partial
 
 from convert.checks.checker import Checker
+from convert.checks.diagnosis import TRY_BF16
 from convert.checks.fp16_judge import judge_for
 from convert.errors import ConversionError
 from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
 from convert.passes.fp16 import ranges
+from convert.passes.fp16.analysis import HEAVY
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, Fp16Settings, convert_safely, count_casts, fp16_weight_share
 from convert.passes.postconditions import Change
 from convert.pipeline.plan import Plan
 from convert.pipeline.stage import Context, Entries, Stage, StageResult
-from convert.precision import FP32
+from convert.precision import BF16, FP32, Precision
 from convert.results.parity import ELEMENTS
 from convert.results.stages import Fp16Record, HeldOut
 from convert.runtime.cpu import RunError
-from convert.runtime.evaluate import Peaks
+from convert.runtime.evaluate import Peaks, check_loads
 from convert.system.units import format_share
 
 _NODES_NAMED = 3
@@ -34,7 +36,7 @@ def stage(plan: Plan) -> Stage:
     recipe, is_safe = plan.recipe, plan.recipe.fp16_mode == "safe"
     fix = "Keep the node that it names in FP32 with --keep-fp32." if is_safe else SAFE_MODE_FIX
     return Stage(
-        "fp16",
+        plan.precision.name,
         partial(_run, fix=fix),
         settings=[
             recipe.fp16_mode,
@@ -50,14 +52,14 @@ def stage(plan: Plan) -> Stage:
 
 
 def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
-    recipe, checker, advice = context.plan.recipe, context.checker, None
+    recipe, half, checker, advice = context.plan.recipe, context.plan.precision, context.checker, None
     if recipe.fp16_mode == "plain":
         plain = convert_plainly(model, fp16_io=recipe.fp16_io)
         result = Fp16Result(plain.model, notes=plain.notes)
     else:
-        peaks, judge = _peaks(model, context), judge_for(model, checker)
+        peaks, judge = _peaks(model, context), judge_for(model, checker, half)
         settings = Fp16Settings(
-            context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share, context.shared
+            context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share, context.shared, half
         )
         result = convert_safely(model, peaks, judge, settings)
         if result.fails:
@@ -69,16 +71,17 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
             )
             is_synthetic = any(sample.kind == "synthetic" for sample in checker.reference.samples)
             advice = " ".join(
-                filter(None, [_SYNTHETIC * is_synthetic, _NO_IO * is_io_at_fault, _advice(wide)])
+                filter(None, [_SYNTHETIC * is_synthetic, _NO_IO * is_io_at_fault, _advice(wide, half)])
             )
     try:
-        checker.evaluator.cpu.check_loads(result.model)
+        check_loads(result.model, checker.evaluator.cpu)
     except RunError as error:
-        raise ConversionError(f"The fp16 stage failed. {error.cause}", fix) from error
+        raise ConversionError(f"The {half.name} stage failed. {error.cause}", fix) from error
     share, casts = fp16_weight_share(result.model), count_casts(result.model)
     is_idle = precision_of(result.model.proto) is FP32
     notes = ["No node could be converted safely: the model is still wholly FP32."] * is_idle + result.notes
-    changes = [f"{format_share(share)} of the weight bytes in FP16"] if share is not None else []
+    notes += _on_bf16(result, half)
+    changes = [f"{format_share(share)} of the weight bytes in {half}"] if share is not None else []
     changes += [f"{len(result.kept):,} nodes kept in FP32" if recipe.fp16_mode == "safe" else "plain"]
     kept, held_out = list(result.kept), _held_out(result, checker)
     record = Fp16Record(
@@ -87,6 +90,15 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     shared = [each for each in kept if each.reason != "joined"]
     entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice, shared=shared)
     return StageResult(result.model, changes, entries)
+
+
+def _on_bf16(result: Fp16Result, half: Precision) -> list[str]:
+    if half is BF16:
+        return ["A gfx1030 GPU has no BF16, and MIGraphX computes this model in FP32 there."]
+    count = sum(each.reason == "overflow" and each.op in HEAVY for each in result.kept)
+    return [f"FP16 would overflow in {count:,} of the large layers, which stay in FP32. {TRY_BF16}"] * bool(
+        count
+    )
 
 
 def _peaks(model: StoredModel, context: Context) -> Peaks:
@@ -109,17 +121,18 @@ def _held_out(result: Fp16Result, checker: Checker) -> HeldOut | None:
     return HeldOut([each.name for each in unseen.reference.samples], max(errors, default=0.0))
 
 
-def _advice(result: Fp16Result) -> str:
+def _advice(result: Fp16Result, half: Precision) -> str:
     """Only what the search has tried, so following it makes the run pass."""
     if not result.fails:
         return ""
+    flag = "--precision bf16" if half is BF16 else "--fp16"
     if not result.passing:
-        return "No choice of FP32 nodes passes, so leave out --fp16."
+        return f"No choice of FP32 nodes passes, so leave out {flag}."
     if (share := math.floor(100 * (fp16_weight_share(result.passing.model) or 0))) == 0:
-        return "It passes only with nearly all weights in FP32: leave out --fp16, or add --min-fp16-share 0."
+        return f"It passes only with nearly all weights in FP32: leave out {flag}, or add --min-fp16-share 0."
     nodes = [each.node for each in result.passing.kept if each.reason == "search"]
     more = f" and {len(nodes) - _NODES_NAMED:,} more nodes" if nodes[_NODES_NAMED:] else ""
     return (
         f"It passes with {', '.join(nodes[:_NODES_NAMED])}{more} in FP32, which leaves {share}% of the "
-        f"weight bytes in FP16. To get that model, add --min-fp16-share {share / 100:g}."
+        f"weight bytes in {half}. To get that model, add --min-fp16-share {share / 100:g}."
     )

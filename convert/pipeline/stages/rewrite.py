@@ -1,6 +1,7 @@
 """Replaces the nodes that the target does not take, and chooses the opset."""
 
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 from convert.errors import ConversionError
@@ -16,6 +17,7 @@ from convert.pipeline.stage import Context, Entries, Stage, StageResult
 from convert.results.placement import AuditResult
 from convert.results.stages import PlacementSummary, Rewrites, RewrittenNode
 from convert.runtime.type_inference import with_types
+from convert.targets.reasons import WASTE
 
 _WORST_FIRST = ("fails", "cpu", "rocm", "migraphx")
 
@@ -30,7 +32,8 @@ def stage(plan: Plan) -> Stage | None:
 
 def _run(model: StoredModel, context: Context) -> StageResult:
     audit, notes = auditor(context), []
-    opset, done = at_best_opset(model, context.plan, lambda opset: _rewritten(model, opset, audit))
+    mended = WASTE if context.plan.recipe.cost_rewrites else ()
+    opset, done = at_best_opset(model, context.plan, lambda opset: _rewritten(model, opset, audit, mended))
     if done.rewrites and (
         problem := violated_postcondition(model, done.model, may_change=Change.OPSET)
         or context.changed_results(done.model)
@@ -53,10 +56,10 @@ def _run(model: StoredModel, context: Context) -> StageResult:
     )
 
 
-def _rewritten(model: StoredModel, opset: int, audit: Audit) -> Rewritten:
+def _rewritten(model: StoredModel, opset: int, audit: Audit, mended: Container[str]) -> Rewritten:
     # The rules have more operators to build with at a newer opset.
     base, needed = lowerable(pin(model, opset).model if opset > opset_of(model.proto) else model, opset)
-    done = rewrite_findings(base, opset, audit)
+    done = rewrite_findings(base, opset, audit, mended)
     # A model that is slow but right must not become one that does not load, or no longer passes.
     if done.rewrites and trouble(done.after)[:2] > trouble(done.before)[:2]:
         why = "that would hand MIGraphX a node that it refuses or computes differently"

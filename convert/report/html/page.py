@@ -9,7 +9,8 @@ from convert.report.html.blocks import Html, records_table, table
 from convert.report.html.graph_map import graph_map
 from convert.report.html.range_plot import range_plot
 from convert.report.markup import as_html
-from convert.report.summary import NOT_ON_A_GPU, Section, basis_of, conversion_sections
+from convert.report.section import Section
+from convert.report.summary import NOT_ON_A_GPU, basis_of, conversion_sections
 from convert.results.manifest import Manifest
 from convert.results.parity import ParityResult, SampleParity
 from convert.system.progress import StageRecord
@@ -18,7 +19,7 @@ from convert.system.units import format_share
 _STYLE = Path(__file__).with_name("style.css")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MARKS = {True: '<td class="pass">pass</td>', False: '<td class="fail">fail</td>', None: "<td></td>"}
-_OF_THE_VERDICT = ("Graphs", "Cause", "Fix")
+_OF_THE_VERDICT = ("Graphs", "Cause", "Fix", "Classes", "Changed", "Skipped")
 _PLACES = {
     **dict.fromkeys(("Model", "Pictures", "Texts", "Sounds"), "inputs"),
     **dict.fromkeys(("Serve", "Generation", "NMS"), "serve"),
@@ -34,7 +35,7 @@ def render_html(manifest: Manifest) -> str:
     verdict += "" if has_run_on_a_gpu(parity_runs(manifest)) else f", {NOT_ON_A_GPU}"
     causes = [{"number": number, **vars(cause)} for number, cause in enumerate(graph.audit.causes, 1)]
     rewritten = graph.rewrites.nodes if graph.rewrites else []
-    kept, peaks = (graph.fp16.kept, graph.fp16.peaks) if graph.fp16 else ([], [])
+    kept, peaks = graph.kept, graph.fp16.peaks if graph.fp16 else []
     settings = [(key, _value(value)) for key, value in manifest.recipe.items() if value not in (None, [], {})]
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',

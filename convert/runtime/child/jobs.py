@@ -89,6 +89,16 @@ def generate(job: ChildJob) -> None:
 
 
 def _answer(job: ChildJob, compute: Any) -> None:
+    """A stream's session stays open: each line of standard input is a number of new feeds."""
+    if not job.request.get("stream"):
+        _answer_once(job, compute)
+    for line in sys.stdin if job.request.get("stream") else ():
+        job.request["feeds"] = int(line)
+        _answer_once(job, compute)
+        print(job.request["log_id"], flush=True)
+
+
+def _answer_once(job: ChildJob, compute: Any) -> None:
     import numpy as np
 
     names = []

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from convert.data.dataset import Dataset
 from convert.data.samples import Sample, with_shapes_of
 from convert.errors import BadInputError, ConversionError, brief
 from convert.graph.input_spec import BATCH, InputSpec
@@ -60,6 +61,7 @@ class Exportable(torch.nn.Module):
         task: str | None,
         origins: Sequence[str],
         notes: Sequence[str] = (),
+        dataset: Dataset | None = None,
     ) -> Source:
         # A user's own module can be built with any of these.
         versions = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if sys.modules.get(name)}
@@ -75,6 +77,7 @@ class Exportable(torch.nn.Module):
             notes=notes,
             trace=self.trace,
             top_k_calls=self.top_k_calls,
+            dataset=dataset,
             compute_on=self.compute_on,
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 import timm
 import torch
 
-from convert.data.dataset import Dataset
+from convert.data.dataset import dataset_of
 from convert.data.images import Images
 from convert.data.input_shapes import static_inputs
 from convert.errors import BadInputError, brief, did_you_mean
@@ -39,7 +39,7 @@ def open_timm(recipe: Recipe) -> Source:
         (steps.crop, steps.crop) if recipe.preprocessing or "crop" in recipe.preprocess else (height, width)
     )
     inputs = _inputs(recipe, recipe.arguments.get("in_chans", channels), size)
-    samples = Dataset(inputs, recipe.samples, [Images(steps)]).for_parity()
+    samples = (dataset := dataset_of(recipe, inputs, [Images(steps)])).for_parity()
     with seeded():
         module, weights = (
             (_build(name, recipe), RANDOM_WEIGHTS)
@@ -60,6 +60,7 @@ def open_timm(recipe: Recipe) -> Source:
         Provenance(weights, steps, _labels(recipe, module), checks=[check]),
         task=task,
         origins=origins,
+        dataset=dataset,
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from torchvision import models
 
 from convert.data.axes import with_axes
-from convert.data.dataset import Dataset
+from convert.data.dataset import Dataset, dataset_of
 from convert.data.images import PHOTOGRAPHS, Images
 from convert.data.samples import Sample
 from convert.errors import BadInputError, MissingRequirementError, brief, did_you_mean
@@ -50,7 +50,7 @@ def open_torchvision(recipe: Recipe) -> Source:
     own = transform_of(recipe, task, published)
     steps, check = checked_steps(recipe, own)
     inputs = _inputs(recipe, task, steps)
-    samples = _samples(inputs, steps, recipe.samples)
+    samples = _samples(dataset := dataset_of(recipe, inputs, [Images(steps)]))
 
     notes = []
     arguments = {"weights_backbone": None} if task in ("segmentation", "detection") else {}
@@ -76,7 +76,7 @@ def open_torchvision(recipe: Recipe) -> Source:
         [str(checkpoints.torchvision_file(published))] if published else checkpoints.weights_on_hub(recipe)
     )
     return model.as_source(
-        samples, provenance, task=_COMPARED_AS.get(task, task), origins=origins, notes=notes
+        samples, provenance, task=_COMPARED_AS.get(task, task), origins=origins, notes=notes, dataset=dataset
     )
 
 
@@ -95,9 +95,9 @@ def _as_exported(module: torch.nn.Module, task: str, spec: InputSpec) -> torch.n
     return FinalFlow(module) if task == _FLOW else module
 
 
-def _samples(inputs: list[InputSpec], steps: Preprocessing, path: Path | None = None) -> list[Sample]:
-    samples = Dataset(inputs, path, [Images(steps)]).for_parity()
-    return in_motion(samples) if inputs[1:] and not path else samples
+def _samples(dataset: Dataset) -> list[Sample]:
+    samples = dataset.for_parity()
+    return in_motion(samples) if dataset.inputs[1:] and not dataset.path else samples
 
 
 def _condition(module: torch.nn.Module, task: str, steps: Preprocessing) -> None:
@@ -105,7 +105,9 @@ def _condition(module: torch.nn.Module, task: str, steps: Preprocessing) -> None
     # BatchNorm's statistics need a batch. For a layer's scale, one photograph is enough.
     count = len(PHOTOGRAPHS) if batch_norms_of(module) or task != "classification" else 1
     inputs = [InputSpec(name, (count, 3, steps.crop, steps.crop)) for name in names]
-    batches = [torch.from_numpy(batch) for batch in _samples(inputs, steps)[0].feed.values()]
+    batches = [
+        torch.from_numpy(batch) for batch in _samples(Dataset(inputs, None, [Images(steps)]))[0].feed.values()
+    ]
     condition(module, lambda: module(*batches), bare_head=task == "detection")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from convert.data.axes import with_axes
-from convert.data.dataset import check_input_size, samples_for
+from convert.data.dataset import bare_dataset, check_input_size, samples_for
 from convert.errors import BadInputError
 from convert.graph.input_spec import InputSpec
 from convert.recipe.types import Recipe
@@ -60,6 +60,7 @@ def open_module(
         task=None,
         origins=weights_on_hub(recipe),
         notes=notes,
+        dataset=bare_dataset(recipe, inputs),
     )
 
 

@@ -4,15 +4,16 @@ import dataclasses
 import importlib.metadata
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convert.data.dataset import samples_for
+from convert.data.dataset import bare_dataset, samples_for
 from convert.data.images import channel_axis
 from convert.errors import BadInputError, require
 from convert.graph.input_spec import InputSpec
 from convert.recipe.source_spec import SAVED_MODEL
-from convert.recipe.types import DEFAULT_OPSET, Recipe
+from convert.recipe.types import Recipe
 from convert.sources.picture_steps import with_checked_steps
 from convert.sources.source import Provenance, Source
 from convert.system.arrays import Arrays
@@ -50,9 +51,9 @@ def convert_and_run(recipe: Recipe, path: Path) -> tuple[Source, list[Arrays]] |
         model.prepare(feeds), recipe.preprocessing, channels_last=True, versions=versions, checks=checks
     )
     # Before it is run: a graph that reads or writes files has no ONNX form, and stops here.
-    path.write_bytes(model.export(recipe.opset or DEFAULT_OPSET, moved).SerializeToString())
+    path.write_bytes(model.export(recipe.export_opset, moved).SerializeToString())
     source = Source(framework_name(), provenance, inputs, model.task, samples, list, {}, ())
-    return source, list(map(model.run, feeds))
+    return replace(source, dataset=bare_dataset(recipe, inputs)), list(map(model.run, feeds))
 
 
 def run_again(recipe: Recipe, samples: Sequence[Arrays], feeds: Sequence[Arrays]) -> list[Arrays]:

@@ -121,10 +121,14 @@ def _variance(node: Node, view: ParserView) -> Finding | None:
     is_widened = node.op == "LayerNormalization" and (
         view.version < (2, 14) or node.attribute("stash_type") == 1
     )
-    if node.output.type != "float16" or is_widened or not takes_variance_in_one_pass(view.version):
+    if (
+        node.output.type not in ("float16", "bfloat16")
+        or is_widened
+        or not takes_variance_in_one_pass(view.version)
+    ):
         return None
     detail = (
-        "MIGraphX's GPU compiler takes this variance in one pass in FP16, which fails if the mean is large"
+        "MIGraphX's GPU compiler takes this variance in one pass in 16 bits, which fails if the mean is large"
     )
     return _for_some_values(detail, "Keep it in FP32.")
 

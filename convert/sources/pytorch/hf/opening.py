@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from convert.data.axes import with_axes
-from convert.data.dataset import Dataset
+from convert.data.dataset import Dataset, dataset_of
 from convert.data.samples import Sample
 from convert.errors import BadInputError, did_you_mean
 from convert.graph.input_spec import SOLE_INPUT, InputSpec
@@ -68,7 +68,7 @@ def open_transformers(recipe: Recipe) -> Source:
     inputs = with_axes(recipe, _with_stated_shapes([it for each in modalities for it in each.inputs], recipe))
     # The first of them reads the samples' files.
     preprocessors = [each.preprocessor for each in reversed(modalities)]
-    samples = Dataset(inputs, recipe.samples, preprocessors).for_parity()
+    samples = (dataset := dataset_of(recipe, inputs, preprocessors)).for_parity()
 
     # A detector also returns the state of every layer, for training.
     outputs = recipe.outputs or (() if task else ("logits", "pred_boxes"))
@@ -96,7 +96,9 @@ def open_transformers(recipe: Recipe) -> Source:
             files=provenance.files | each.files,
             fill=provenance.fill | each.fill,
         )
-    source = model.as_source(samples, provenance, task=task, origins=repository.origins, notes=notes)
+    source = model.as_source(
+        samples, provenance, task=task, origins=repository.origins, notes=notes, dataset=dataset
+    )
     return replace(source, framework=f"{source.framework}, transformers {transformers.__version__}")
 
 

@@ -1,0 +1,1 @@
+"""Labelled data, in the forms in which people keep it. See docs/accuracy.md."""

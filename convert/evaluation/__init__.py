@@ -1,0 +1,1 @@
+"""Measures accuracy on labelled data. `convert.checks.accuracy` judges the figures."""
