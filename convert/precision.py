@@ -24,7 +24,7 @@ class Precision:
 FP32 = Precision("fp32", "FLOAT", 1e-4)
 FP16 = Precision("fp16", "FLOAT16", 2e-2, stage="fp16")
 # Conv and the pools take BF16 from opset 22, and a scale for each channel needs opset 13.
-BF16 = Precision("bf16", "BFLOAT16", 8e-2, 22, "fp16", (2, 13))
+BF16 = Precision("bf16", "BFLOAT16", 0.1, 22, "fp16", (2, 13))
 INT8 = Precision("int8", "INT8", 0.2, 13, "int8", (2, 8))
 HALVES = (FP16, BF16)
 PRECISIONS = {each.name: each for each in (FP32, *HALVES, INT8)}

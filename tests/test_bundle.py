@@ -152,9 +152,9 @@ def test_a_manifest_is_read_and_written_whole(tmp_path):
 
 def test_a_validation_keeps_the_fields_of_a_later_release(tmp_path):
     path = optimize(tmp_path, small_cnn()).bundle / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"accuracy": 0.9}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"energy": 0.9}))
     assert convert.validate(path.parent).recorded
-    assert json.loads(path.read_text())["accuracy"] == 0.9
+    assert json.loads(path.read_text())["energy"] == 0.9
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ from convert.data.samples import Sample
 from convert.graph.store import StoredModel
 from convert.parity.selections import RANKING, without_rankings
 from convert.passes.fp16.safe import Judge, Miss
+from convert.passes.fp16.search import WORST_SAMPLES
 from convert.precision import Precision
 from convert.results.parity import SampleParity
 from convert.results.stages import ENOUGH_TO_HOLD_OUT
+from convert.system.arrays import Arrays
 
 _MARGIN = 0.5  # the share of the tolerance that the search aims to stay within
-_WORST_SAMPLES = 2
 # In a model this small it costs nothing to make the reference's choices at a TopK's near-ties too.
 _SMALL_MODEL = 1 << 20
 
@@ -44,14 +45,24 @@ def judge_for(model: StoredModel, checker: Checker, half: Precision) -> Judge:
             return None
         errors = _errors_by_sample(comparison)
         worst = sorted(fitted, key=lambda at: (samples[at].name != faults[0].sample, -errors[at]))
-        worst = worst[:_WORST_SAMPLES]
-        on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst))
+        worst = worst[:WORST_SAMPLES]
         by_channel = faults[0].code == CHANNEL_OVER_TOLERANCE
         held_out = _held_out(samples, worst) if held_out is None else held_out
+        error = max([*(errors[at] for at in fitted), *_channel_errors(comparison) * by_channel])
+
+        def squared_error_of(other: StoredModel, outputs: Sequence[Arrays]) -> float:
+            on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst))
+            return _squared_error(on_worst.compare(other, outputs), by_channel)
+
+        # An error that is no number says nothing of how much must go.
+        excess = error / (_MARGIN * comparison.tolerance) if error < 1 else 1
         return Miss(
             fails,
-            max([*(errors[at] for at in fitted), *_channel_errors(comparison) * by_channel]),
-            lambda other: _squared_error(on_worst.compare(other), by_channel),
+            error,
+            max(excess, 1),
+            [samples[at].feed for at in worst],
+            squared_error_of,
+            bool(selections or checker.reference.traits.random_nodes),
             held_out,
             functools.partial(judge, held_out=held_out),
         )

@@ -21,7 +21,7 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
-        for subgraph in subgraphs(node):
+        for subgraph in subgraphs(node) if node.attribute else ():
             yield from all_graphs(subgraph)
 
 
@@ -29,7 +29,7 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """Each node, followed by the nodes of its subgraphs."""
     for node in graph.node:
         yield node
-        for subgraph in subgraphs(node):
+        for subgraph in subgraphs(node) if node.attribute else ():
             yield from all_nodes(subgraph)
 
 

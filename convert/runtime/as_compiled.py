@@ -35,8 +35,8 @@ def as_compiled(model: StoredModel) -> StoredModel:
     places = {node.name: at for at, node in enumerate(wiring.nodes)}
     for node in (each for each in fed if uses[each.input[0]] == 1):
         first = wiring.made_by(node.input[0], "QuantizeLinear")
-        if first and (reader := second_reader(first, wiring)) and places[reader.name] > places[first.name]:
-            _reroute(reader, first.input[0], node.output[0])
+        if first and (skip := second_reader(first, wiring)) and places[skip.name] > places[first.name]:
+            _reroute(skip, first.input[0], node.output[0])
     return pruned(model)
 
 

@@ -103,9 +103,12 @@ class ChildCpu(Cpu):
 OWN_CPU = Cpu()
 
 
-def opened(model: StoredModel) -> Callable[[Feed], Arrays]:
-    """One session on this process's CPU provider, for any number of runs."""
-    session = _session(model.save())
+def opened(model: StoredModel, *, is_fused: bool = False) -> Callable[[Feed], Arrays]:
+    """One session on this process's CPU provider, for any number of runs.
+
+    With the provider's own fusions it is faster, which is good enough for a ranking, but not for a verdict.
+    """
+    session = _session(model.save(), is_fused)
 
     def run(feed: Feed) -> Arrays:
         try:
@@ -147,9 +150,9 @@ def _inputs(model: onnx.ModelProto) -> dict[str, Any]:
     return {port.name: (port.shape, port.dtype) for port in inputs_of(model)}
 
 
-def _session(path: Path) -> Any:
+def _session(path: Path, is_fused: bool = False) -> Any:
     ort = require("onnxruntime", "cpu")
     try:
-        return open_literally(ort, str(path))
+        return open_literally(ort, str(path), is_fused)
     except Exception as error:
         raise RunError(f"ONNX Runtime cannot load the model: {without_paths(str(error))}") from error

@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from convert.graph.editable import from_editable, to_editable, with_inferred_types
 from convert.graph.store import StoredModel
+from convert.graph.walk import subgraphs
 from convert.runtime.cpu import OWN_CPU, Cpu
 
 
@@ -17,7 +18,24 @@ def with_types(model: StoredModel, cpu: Cpu = OWN_CPU) -> StoredModel:
     if unknown := [name for node in graph.node for name in node.output if name and name not in known]:
         graph.value_info.extend(_runtime_types(model, unknown, cpu))
         model = model.with_proto(with_inferred_types(model.proto))
-    return from_editable(to_editable(model), model.folder)
+    return model if _is_in_order(model.proto.graph) else from_editable(to_editable(model), model.folder)
+
+
+def _is_in_order(graph: onnx.GraphProto) -> bool:
+    """Whether `to_editable` would leave it as it is, which is far quicker to tell than to do."""
+    names, made = {""}, {"", *(each.name for each in (*graph.input, *graph.initializer))}
+    for node in graph.node:
+        outputs = list(filter(None, node.output))
+        if (
+            node.name in names
+            or not made.issuperset(node.input)
+            or not made.isdisjoint(outputs)
+            or any(subgraphs(node))
+        ):
+            return False
+        names.add(node.name)
+        made.update(outputs)
+    return True
 
 
 def _runtime_types(model: StoredModel, names: list[str], cpu: Cpu) -> list[onnx.ValueInfoProto]:

@@ -3,6 +3,7 @@
 The provider computes on MIGraphX's CPU reference target. The GPU compiler runs too, on stand-ins.
 """
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -19,7 +20,7 @@ WHEELS = {
 }
 TARGET = "ort-1.23-migraphx"
 _PACKAGES = (
-    *("migraphx-tools", "libmigraphx-c3", "libprotobuf32t64", "libsqlite3-0", "zlib1g"),
+    *("migraphx", "migraphx-tools", "libmigraphx-c3", "libprotobuf32t64", "libsqlite3-0", "zlib1g"),
     *("libc6", "libgcc-s1", "libstdc++6"),  # it needs newer ones than a stable system has
 )
 _KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -44,11 +45,25 @@ def computing_python(target=TARGET):
     return folder / "python"
 
 
+def driver(*arguments, **options):
+    """Runs migraphx-driver, whose GPU compiler finds the stand-ins."""
+    root = _unpacked()
+    system = root / "usr/lib/x86_64-linux-gnu"
+    libraries = amd_runtime("migraphx", WHEELS[TARGET]).libraries
+    search = f"{computing_python().parent}:{system}:{system}/migraphx/lib:{libraries}"
+    command = [system / "ld-linux-x86-64.so.2", "--library-path", search, root / "usr/bin/migraphx-driver"]
+    # hipBLASLt would add a workspace of 256 MiB for each product.
+    environment = os.environ | {"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas"}
+    return subprocess.run(
+        [*command, *arguments], env=environment, capture_output=True, errors="replace", **options
+    )
+
+
 def _unpacked():
     """From Debian unstable, through this system's mirror. Nothing is installed, and apt's state is ours."""
     folder = HOME / "debian"
     with locked(HOME):
-        if not (folder / "ready").exists():
+        if not (ready := folder / f"ready-{len(_PACKAGES)}").exists():
             (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
             (folder / "sources.list").write_text(f"deb [signed-by={_KEYS}] {_mirror()} sid main\n")
             own = [
@@ -62,7 +77,7 @@ def _unpacked():
                     missing(f"apt cannot get Debian's MIGraphX: {done.stderr.strip().splitlines()[-1]}")
             for package in folder.glob("*.deb"):
                 subprocess.run(["dpkg-deb", "--extract", package, folder / "root"], check=True)
-            (folder / "ready").touch()
+            ready.touch()
     return folder / "root"
 
 

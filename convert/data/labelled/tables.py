@@ -49,6 +49,7 @@ _PATHS = ("path", "file", "filename", "filepath", "image", "imagepath", "audio",
 _NAMES = {*LABELS, *_TRANSCRIPTS, *_TEXTS_OF_PAIRS, *_SECOND_TEXTS, *_PATHS}
 _NUMBERING = ("", "id", "idx", "index", "unnamed0")
 _FOLDERS = ("", "images", "clips", "wavs", "audio")
+_MEDIA = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES)
 _LOOKED_AT = 50
 _FIX = "Name the columns in the first line: path or text, and label or transcript."
 
@@ -114,7 +115,7 @@ def _columns(file: Path, rows: Sequence[Row], wants_transcripts: bool) -> _Colum
         left = [key for key in keys if key not in taken]
         return left[0] if len(left) == 1 else None
 
-    if files := next((key for key in keys if holds(key, (*IMAGE_SUFFIXES, *SOUND_SUFFIXES))), None):
+    if files := next((key for key in keys if holds(key, _MEDIA)), None):
         label, words = named(LABELS), named(_TRANSCRIPTS) if holds(files, SOUND_SUFFIXES) else None
         if truth := (wants_transcripts and words) or label or words or sole(files):
             return _Columns([files], truth, True, wants_transcripts or truth == words)
@@ -130,6 +131,10 @@ def _columns(file: Path, rows: Sequence[Row], wants_transcripts: bool) -> _Colum
             return _Columns([text, *filter(None, [second])], label, False)
     has = f"Its columns are {', '.join(keys[:10])}." if keys else "It has no row that can be read."
     raise BadInputError(f"Cannot tell the inputs and the labels in {file}. {has}", _FIX)
+
+
+def _has_file(cells: Sequence[str]) -> bool:
+    return any(cell.strip().lower().endswith(_MEDIA) for cell in cells)
 
 
 def _key(name: str) -> str:
@@ -184,8 +189,8 @@ def _delimited(file: Path) -> Rows:
         if dialect["delimiter"] != "\t":
             raise
         dialect["quoting"] = csv.QUOTE_NONE  # as in GLUE's files, where a quote is a character like any other
-    head = next(records(), (0, []))[1]
-    has_header = not _NAMES.isdisjoint(map(_key, head))
+    head, second, *_ = *(cells for _, cells in islice(records(), 2)), [], []
+    has_header = not _NAMES.isdisjoint(map(_key, head)) or (_has_file(second) and not _has_file(head))
     keys = list(map(_key, head)) if has_header else [str(at) for at in range(1, len(head) + 1)]
 
     def rows() -> Iterator[tuple[int, Row | str]]:

@@ -28,6 +28,9 @@ from convert.runtime.type_inference import with_types
 from convert.system.arrays import Arrays
 
 _NOT_REACHED = -1.0
+_MOST_JOINED = 256
+_SAME_VALUES = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Sqrt")
 
 
 def scan(model: StoredModel, samples: Sequence[Sample]) -> tuple[list[Arrays], dict[str, float]]:
@@ -74,6 +77,7 @@ class _Probes:
 
     def __init__(self, names: Names) -> None:
         self.names = names
+        self._peaks: dict[ir.Value | None, ir.Value] = {}
 
     def of_graph(self, graph: ir.Graph) -> tuple[ir.Value, list[str]]:
         nodes = list(graph)
@@ -87,13 +91,20 @@ class _Probes:
         return self._joined(graph, [self._unreached(graph, [""]), *parts])  # never empty
 
     def _of_tensor(self, value: ir.Value) -> tuple[ir.Value, list[str]]:
-        # Two reductions, because Abs would copy the whole tensor.
-        low, high = (self.names.node(op, [value], "probe", keepdims=0) for op in ("ReduceMin", "ReduceMax"))
-        negated = self.names.node("Neg", low.outputs, "probe")
-        peak = self.names.node("Max", [*negated.outputs, *high.outputs], "probe")
-        flat = self.names.node("Flatten", peak.outputs, "probe", axis=0)
-        insert_after_definition(value, [low, high, negated, peak, flat])
-        return flat.outputs[0], [value.name or ""]
+        node = value.producer()
+        source, op = (
+            (node.inputs[0], node.op_type) if node and node.inputs and not node.domain else (None, "")
+        )
+        if op in _SAME_VALUES and source in self._peaks and source and source.graph is value.graph:
+            return self._peaks.setdefault(value, self._peaks[source]), [value.name or ""]
+        nodes = [high := self.names.node("ReduceMax", [value], "probe", keepdims=0)]
+        if op not in _NEVER_NEGATIVE:  # a second reduction, because Abs would copy the whole tensor
+            nodes.append(self.names.node("ReduceMin", [value], "probe", keepdims=0))
+            nodes.append(self.names.node("Neg", nodes[-1].outputs, "probe"))
+            nodes.append(self.names.node("Max", [*nodes[-1].outputs, *high.outputs], "probe"))
+        nodes.append(self.names.node("Flatten", nodes[-1].outputs, "probe", axis=0))
+        insert_after_definition(value, nodes)
+        return self._peaks.setdefault(value, nodes[-1].outputs[0]), [value.name or ""]
 
     def _of_branches(self, node: ir.Node) -> tuple[ir.Value, list[str]]:
         then, otherwise = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
@@ -130,6 +141,11 @@ class _Probes:
         return self._append(graph, "Constant", [], value=ir.tensor(filler)), measured
 
     def _joined(self, graph: ir.Graph, parts: list[tuple[ir.Value, list[str]]]) -> tuple[ir.Value, list[str]]:
+        if parts[_MOST_JOINED:]:  # the time to load a node grows with the square of its inputs
+            parts = [
+                self._joined(graph, parts[at : at + _MOST_JOINED])
+                for at in range(0, len(parts), _MOST_JOINED)
+            ]
         vector = self._append(graph, "Concat", [value for value, _ in parts], axis=1)
         measured = [name for _, names in parts for name in names]
         vector.dtype, vector.shape = ir.DataType.FLOAT, ir.Shape([1, len(measured)])

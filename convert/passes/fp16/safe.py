@@ -1,7 +1,7 @@
 """The safe conversion from the measured ranges on: plan, convert, check, and widen if the check fails."""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,15 +13,29 @@ from convert.graph.walk import all_nodes, all_tensors
 from convert.passes.fp16.analysis import Analysis
 from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.plan import KeptNodes, joined, plan_by_rules
-from convert.passes.fp16.search import SearchSpace, search_space, widened, wider_plans
+from convert.passes.fp16.search import (
+    SearchSpace,
+    Stretch,
+    for_margin,
+    merged,
+    search_space,
+    stretches_of,
+    widened,
+    wider_plans,
+)
+from convert.passes.fp16.trials import Trials
 from convert.passes.postconditions import PassResult, without_inferred_shapes
 from convert.precision import FP16, USUAL_FP16_SHARE, Precision
 from convert.results.stages import KeptNode, Peak
 from convert.runtime.type_inference import with_types
+from convert.system.arrays import Arrays
 from convert.targets.registry import Target
 
 # For margin alone, keeping every node that it may must bring the error down to this share.
 _WORTH_A_SEARCH = 0.75
+# The largest error often falls much faster than the mean one, so the first round only halves the squared
+# error. A model that is far off skips the rounds that cannot be enough.
+_USUALLY_LEFT, _FAR = 0.5, 4
 _LARGEST_FLOAT = 3.4028235e38  # JSON has no infinity
 
 
@@ -44,6 +58,7 @@ class Fp16Settings:
     least_share: float = USUAL_FP16_SHARE  # of the weight bytes, which the search leaves in FP16
     shared: Sequence[KeptNode] = ()  # kept in the bundle's other graphs
     half: Precision = FP16
+    is_worth_a_search: Callable[[], bool] = lambda: True
 
 
 @dataclass(frozen=True)
@@ -52,8 +67,11 @@ class Miss:
 
     fails: bool
     error: float
-    # The mean squared error of any other model, on the samples where this one is worst.
-    squared_error_of: Callable[[StoredModel], float]
+    excess: float  # how many times the error is that which the search aims at
+    worst: Sequence[Arrays]  # the feeds on which it is worst
+    # The mean squared error of a model, from its outputs for these.
+    squared_error_of: Callable[[StoredModel, Sequence[Arrays]], float]
+    needs_whole_model: bool  # its outputs alone do not tell the error: it draws, or chooses among near-ties
     held_out: Sequence[int]
     judge: "Judge"  # for the search's candidates; of the held-out samples it asks only whether they pass
 
@@ -61,10 +79,25 @@ class Miss:
 Judge = Callable[[StoredModel], Miss | None]
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    plan: KeptNodes
+    result: Fp16Result
+    miss: Miss | None
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.miss and self.miss.fails)
+
+    @property
+    def error(self) -> float:
+        return self.miss.error if self.miss else 0.0
+
+
 def convert_safely(
     model: StoredModel, peaks: dict[str, float], judge: Judge, settings: Fp16Settings
 ) -> Fp16Result:
-    """The first candidate without a miss; else the best that passes; else the rules' own."""
+    """What the rules give, unless that misses and a search finds better."""
     source = with_types(model)
     analysis = Analysis(source, peaks, settings.half)
     float_nodes = {node.name for node in analysis.nodes}
@@ -75,56 +108,101 @@ def convert_safely(
 
     def converted(plan: KeptNodes) -> Fp16Result:
         kept = joined(analysis, plan)
-        lean = without_inferred_shapes(
-            convert_to_fp16(source, kept, analysis.dtype, fp16_io=settings.fp16_io), model
-        )
+        halved = convert_to_fp16(source, kept, analysis.dtype, fp16_io=settings.fp16_io)
         measured = [
             (name, min(peaks[name], _LARGEST_FLOAT), node.name in kept)
             for node in analysis.nodes
             for value in node.outputs
             if (name := value.name or "") in peaks
         ]
-        return Fp16Result(lean, kept=list(kept.values()), peaks=measured)
+        return Fp16Result(without_inferred_shapes(halved, model), kept=list(kept.values()), peaks=measured)
 
     by_rules = converted(plan)
-    if (first := judge(by_rules.model)) is None:
+    if (miss := judge(by_rules.model)) is None:
         return by_rules
+    if not settings.is_worth_a_search():
+        note = "No search was made for FP32 nodes, since the model does not load on the target anyway."
+        return dataclasses.replace(by_rules, notes=[note] * miss.fails)
+    trials = Trials(source, analysis, may_cut=not miss.needs_whole_model)
+    return _Search(_Candidate(plan, by_rules, miss), analysis, trials, converted, settings).best()
 
-    @functools.cache
-    def squared_error_of(half: frozenset[ir.Node]) -> float:
-        others = {node.name or "" for node in set(analysis.nodes).difference(half)}
-        return first.squared_error_of(convert_to_fp16(source, others, analysis.dtype, fp16_io=False))
 
-    def candidates(space: SearchSpace) -> Iterator[tuple[Miss | None, Fp16Result]]:
-        for wider in wider_plans(plan, space, lambda nodes: squared_error_of(frozenset(nodes))):
-            result = dataclasses.replace(converted(wider), held_out=first.held_out)
-            yield first.judge(result.model), result
+@dataclass
+class _Search:
+    first: _Candidate
+    analysis: Analysis
+    trials: Trials
+    converted: Callable[[KeptNodes], Fp16Result]
+    settings: Fp16Settings
+    rounds: int = 0
+    least_error: float = math.inf
+    _errors: dict[tuple[ir.Node, ...], float] = dataclasses.field(default_factory=dict)
 
-    space = search_space(analysis, plan, max(settings.least_share, USUAL_FP16_SHARE), fails=first.fails)
-    if not first.fails:
-        utmost = first.judge(converted(widened(plan, space.nodes, "")).model)
-        if utmost and utmost.error > _WORTH_A_SEARCH * first.error:
-            return by_rules
-    tried = [(first, by_rules)]
-    for miss, result in candidates(space):
-        if miss is None:
-            return dataclasses.replace(result, search_rounds=len(tried))
-        tried.append((miss, result))
-    rounds = len(tried) - 1
-    best, result = min(tried, key=lambda pair: (pair[0].fails, pair[0].error))
-    if not best.fails:
-        return dataclasses.replace(result, search_rounds=rounds)
-    # The same candidates whatever the least share is, so that asking for one's share gives that one.
-    unbounded = candidates(search_space(analysis, plan, 0, fails=True))
-    passing = next((result for miss, result in unbounded if not (miss and miss.fails)), None)
-    if passing and (fp16_weight_share(passing.model) or 0) >= settings.least_share:
-        return dataclasses.replace(passing, search_rounds=rounds + 1)
-    note = (
-        f"A search of {rounds} rounds, which leaves {settings.least_share:.0%} of the weight bytes in "
-        f"{settings.half}, found no wider FP32 region that passes; its least error was {best.error:.1e}. "
-        "The bundle has only what the rules keep."
-    )
-    return dataclasses.replace(by_rules, notes=[note], search_rounds=rounds, fails=True, passing=passing)
+    def best(self) -> Fp16Result:
+        first, least_share = self.first, self.settings.least_share
+        space = search_space(self.analysis, first.plan, max(least_share, USUAL_FP16_SHARE), fails=first.fails)
+        quick = merged(thorough := stretches_of(space), space, self.trials)
+        if not first.fails:
+            if self._judged(widened(first.plan, space.nodes, "")).error > _WORTH_A_SEARCH * first.error:
+                return first.result
+            return self._with_margin(first, space, self._tried(quick))
+        for each in [quick, thorough][: 1 + (quick != thorough)]:
+            if passing := self._first_passing(space, stretches := self._tried(each)):
+                return self._with_margin(passing, for_margin(space, passing.plan), stretches)
+        note = (
+            f"A search of {self.rounds} rounds, which leaves {least_share:.0%} of the weight bytes in "
+            f"{self.settings.half}, found no wider FP32 region that passes; its least error was "
+            f"{min(self.least_error, first.error):.1e}. The bundle has only what the rules keep."
+        )
+        # The same candidates whatever the least share is, so that asking for one's share gives that one.
+        unbounded = search_space(self.analysis, first.plan, 0, fails=True)
+        passing = self._first_passing(unbounded, self._tried(stretches_of(unbounded)))
+        if passing and (fp16_weight_share(passing.result.model) or 0) >= least_share:
+            return dataclasses.replace(passing.result, search_rounds=self.rounds)
+        return dataclasses.replace(
+            first.result,
+            notes=[note],
+            search_rounds=self.rounds,
+            fails=True,
+            passing=passing and passing.result,
+        )
+
+    @property
+    def _miss(self) -> Miss:
+        assert self.first.miss
+        return self.first.miss
+
+    def _first_passing(self, space: SearchSpace, stretches: Sequence[Stretch]) -> _Candidate | None:
+        left = _USUALLY_LEFT if self._miss.excess < _FAR else self._miss.excess**-2
+        return next((it for it in self._wider(self.first, space, stretches, left) if not it.fails), None)
+
+    def _with_margin(self, best: _Candidate, space: SearchSpace, stretches: Sequence[Stretch]) -> Fp16Result:
+        """`best` passes. More FP32 nodes are taken only for a clearly smaller error."""
+        for each in self._wider(best, space, stretches, _USUALLY_LEFT) if best.miss else ():
+            best = each if not each.fails and each.error <= _WORTH_A_SEARCH * best.error else best
+            if not best.miss:
+                break
+        return dataclasses.replace(best.result, search_rounds=self.rounds)
+
+    def _wider(
+        self, start: _Candidate, space: SearchSpace, stretches: Sequence[Stretch], left: float
+    ) -> Iterator[_Candidate]:
+        last = start.plan
+        for plan in wider_plans(start.plan, space, stretches, left):
+            if plan != last:
+                candidate, last = self._judged(plan), plan
+                self.rounds, self.least_error = self.rounds + 1, min(self.least_error, candidate.error)
+                yield candidate
+
+    def _judged(self, plan: KeptNodes) -> _Candidate:
+        result = dataclasses.replace(self.converted(plan), held_out=self._miss.held_out)
+        return _Candidate(plan, result, self._miss.judge(result.model))
+
+    def _tried(self, stretches: list[list[ir.Node]]) -> list[Stretch]:
+        new = [nodes for nodes in stretches if tuple(nodes) not in self._errors]
+        for at, piece, outputs in self.trials.outputs(new, self._miss.worst) if new else ():
+            self._errors[tuple(new[at])] = self._miss.squared_error_of(piece, outputs)
+        return [Stretch(nodes, self._errors[tuple(nodes)]) for nodes in stretches]
 
 
 def fp16_weight_share(model: StoredModel) -> float | None:

@@ -6,18 +6,23 @@ add up, and those that harm most for their weights are kept.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from convert.passes.fp16.analysis import Analysis, weight_bytes
 from convert.passes.fp16.plan import KeptNodes, kept_node
+from convert.passes.fp16.trials import Trials
 
+WORST_SAMPLES = 2
 _STRETCHES = 40
 _STRETCHES_FOR_MARGIN = 6
-# Of the squared error, the share that each round leaves in FP16.
-_LEFT_BY_ROUND = (0.5, 0.2, 0.05, 0.01, 0.0)
+# A quick search may take this many runs of the model, or this many multiplications.
+_QUICK_RUNS, _QUICK_WORK = 16, 400e9
+_LARGEST_MERGED = 0.4  # of the weights that the search may spend
+_LEFT_BY_ROUND = 0.35  # of the squared error that the round before has left
+_ROUNDS = 4
 _MOST_WEIGHTS_FOR_MARGIN = 0.025
 _FREE_WEIGHT_BYTES = 64 << 10
 _BIAS_BYTES = 16 << 10
@@ -26,7 +31,7 @@ _ROUNDED_DOWN = 0.999
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class Stretch:
     nodes: list[ir.Node]
     squared_error: float
 
@@ -60,38 +65,67 @@ def widened(plan: KeptNodes, nodes: Iterable[ir.Node], detail: str) -> KeptNodes
     return {node.name or "": kept_node(node, "search", detail) for node in nodes} | plan
 
 
+def merged(stretches: list[list[ir.Node]], space: SearchSpace, trials: Trials) -> list[list[ir.Node]]:
+    """For a quick search. An early stretch takes longest to try, and with few weights its rank matters least."""
+    allowed, stretches = max(_QUICK_RUNS * trials.work_of_a_run, _QUICK_WORK), list(stretches)
+    while WORST_SAMPLES * trials.work(stretches) > allowed:
+        pairs = {at: weight_bytes(*stretches[at - 1], *stretches[at]) for at in range(1, len(stretches))}
+        if not (small := [at for at, size in pairs.items() if size <= _LARGEST_MERGED * space.weight_bytes]):
+            break
+        at = max(small, key=lambda at: trials.work([stretches[at]]) / (pairs[at] + 1))
+        stretches[at - 1 : at + 1] = [stretches[at - 1] + stretches[at]]
+    return stretches
+
+
+def for_margin(space: SearchSpace, plan: KeptNodes) -> SearchSpace:
+    """What is left to spend on a model that a round has made pass."""
+    budget = max(_MOST_WEIGHTS_FOR_MARGIN * weight_bytes(*space.nodes), _FREE_WEIGHT_BYTES)
+    left = space.weight_bytes - weight_bytes(*(node for node in space.nodes if node.name in plan))
+    return replace(space, weight_bytes=min(budget, left))
+
+
 def wider_plans(
-    plan: KeptNodes,
-    space: SearchSpace,
-    squared_error_of: Callable[[Collection[ir.Node]], float],
+    plan: KeptNodes, space: SearchSpace, tried: Sequence[Stretch], left_at_first: float
 ) -> Iterator[KeptNodes]:
-    """Ever wider plans. `squared_error_of` tries the model with only those nodes in FP16."""
-    budget = space.weight_bytes
-    stretches = [_Stretch(nodes, squared_error_of(nodes)) for nodes in _cut(space.nodes, space.stretches)]
+    """Ever wider plans. The first leaves that share of the squared error; one that cannot is skipped."""
+    stretches = [each for each in tried if each.squared_error and each.nodes[0].name not in plan]
     stretches.sort(key=lambda each: each.squared_error / max(each.weights, 1), reverse=True)
-    # Room for the last round, which keeps biases, normalisations and the nodes without weights.
-    reserve = _RESERVE * budget
-    kept: list[ir.Node] = []
+    kept: list[Stretch] = []
     whole = left = sum(each.squared_error for each in stretches)
-    for share_left in _LEFT_BY_ROUND:
-        wider = plan
+    # Room for the last round, which keeps biases, normalisations and the nodes without weights.
+    budget = (1 - _RESERVE) * space.weight_bytes
+    for share_left in (*(left_at_first * _LEFT_BY_ROUND**at for at in range(_ROUNDS)), 0):
         while stretches and left > share_left * whole:
-            stretch = stretches.pop(0)
-            if stretch.squared_error and weight_bytes(*kept, *stretch.nodes) <= budget - reserve:
-                kept += stretch.nodes
+            if _weights_of([*kept, stretch := stretches.pop(0)]) <= budget:
+                kept.append(stretch)
                 left -= stretch.squared_error
-                detail = f"its segment alone gives a mean error of {stretch.squared_error**0.5:.1e}"
-                wider = widened(wider, stretch.nodes, detail)
-        if wider != plan:
-            yield (plan := wider)
+        if left <= share_left * whole:
+            yield _with_kept(plan, kept)
+    plan = _with_kept(plan, kept)
     rest = sorted((node for node in space.nodes if node.name not in plan), key=weight_bytes)
-    room, spent = budget - weight_bytes(*kept), itertools.accumulate(map(weight_bytes, rest))
-    if lightest := [node for node, total in zip(rest, spent, strict=True) if total <= room]:
-        yield widened(plan, lightest, "it has few weights or none")
+    room, spent = space.weight_bytes - _weights_of(kept), itertools.accumulate(map(weight_bytes, rest))
+    yield widened(
+        plan,
+        (it for it, total in zip(rest, spent, strict=True) if total <= room),
+        "it has few weights or none",
+    )
 
 
-def _cut(nodes: list[ir.Node], count: int) -> list[list[ir.Node]]:
-    """Into stretches of about equal size, by nodes and by weights."""
+def _weights_of(stretches: Iterable[Stretch]) -> int:
+    return weight_bytes(*(node for each in stretches for node in each.nodes))
+
+
+def _with_kept(plan: KeptNodes, stretches: Iterable[Stretch]) -> KeptNodes:
+    for each in stretches:
+        plan = widened(
+            plan, each.nodes, f"its segment alone gives a mean error of {each.squared_error**0.5:.1e}"
+        )
+    return plan
+
+
+def stretches_of(space: SearchSpace) -> list[list[ir.Node]]:
+    """Of about equal size, by nodes and by weights."""
+    nodes, count = space.nodes, space.stretches
     if len(nodes) <= count:
         return [[node] for node in nodes]
     total = sum(map(weight_bytes, nodes)) or 1

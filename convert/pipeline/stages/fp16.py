@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from convert.checks.checker import Checker
 from convert.checks.diagnosis import TRY_BF16
@@ -15,6 +15,7 @@ from convert.passes.fp16.analysis import HEAVY
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, Fp16Settings, convert_safely, count_casts, fp16_weight_share
 from convert.passes.postconditions import Change
+from convert.pipeline.opset import auditor
 from convert.pipeline.plan import Plan
 from convert.pipeline.stage import Context, Entries, Stage, StageResult
 from convert.precision import BF16, FP32, Precision
@@ -44,6 +45,7 @@ def stage(plan: Plan) -> Stage:
             recipe.keep_fp32,
             recipe.min_fp16_share,
             plan.target.name,
+            recipe.placement_gate,
         ],
         may_change=Change.FLOAT_PORTS if recipe.fp16_io else Change.NOTHING,
         fix=fix,
@@ -61,6 +63,7 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
         settings = Fp16Settings(
             context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share, context.shared, half
         )
+        settings = replace(settings, is_worth_a_search=cache(partial(_may_pass, model, context)))
         result = convert_safely(model, peaks, judge, settings)
         if result.fails:
             is_io_at_fault = recipe.fp16_io and not result.passing
@@ -90,6 +93,10 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     shared = [each for each in kept if each.reason != "joined"]
     entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice, shared=shared)
     return StageResult(result.model, changes, entries)
+
+
+def _may_pass(model: StoredModel, context: Context) -> bool:
+    return not context.plan.recipe.placement_gate or auditor(context)(model).outcome != "fails"
 
 
 def _on_bf16(result: Fp16Result, half: Precision) -> list[str]:

@@ -103,12 +103,13 @@ def typed_feed(session: Any, feed: Any) -> dict[str, np.ndarray]:
         }
 
 
-def open_literally(ort: Any, model: str) -> Any:
-    """On the CPU, node for node as the file states it."""
+def open_literally(ort: Any, model: str, is_fused: bool = False) -> Any:
+    """On the CPU and, unless it `is_fused`, node for node as the file states it."""
     options = ort.SessionOptions()
     options.log_severity_level = 4
     # The CPU's fusions say nothing about a GPU, and some of them change results.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not is_fused:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     # File order: the default order may run the range scan's reductions last, with every tensor kept alive.
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.enable_mem_pattern = False

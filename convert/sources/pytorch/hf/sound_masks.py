@@ -36,9 +36,10 @@ def _mask_first_norm(model: Any) -> None:
         if (mask := masks.pop()) is None:
             return plain
         real = mask[:, None, kernel - 1 :: stride].to(plain.dtype)  # the frames whose last sample is real
-        weights = real / real.mean(2, keepdim=True).clamp(min=1 / real.shape[2])
-        centred = arguments[0] - (arguments[0] * weights).mean(2, keepdim=True)
-        variance = (centred * centred * weights).mean(2, keepdim=True)
+        # As products: a runtime's mean of so many terms is a running sum, which loses digits.
+        weights = (real / real.sum(2, keepdim=True).clamp(min=1)).transpose(1, 2)
+        centred = arguments[0] - arguments[0] @ weights
+        variance = (centred * centred) @ weights
         return centred * (norm.weight[:, None] / (variance + norm.eps).sqrt()) + norm.bias[:, None]
 
     model.register_forward_pre_hook(remember, with_kwargs=True)
