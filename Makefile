@@ -34,7 +34,8 @@ lint: .venv/dev-$(RUNTIME)
 	$(BIN)/lint-imports
 
 benchmark: .venv/dev-$(RUNTIME)
-	status=0; for name in pipeline batch audit fp16 exporters keras_memory rewrites accuracy sizes; do \
+	status=0; for name in pipeline batch audit fp16 exporters keras_memory rewrites accuracy sizes \
+		evaluation long_graphs hard_models gpu_cost; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(BIN)/pip:

@@ -37,9 +37,8 @@ FAIL_IN_FP16 = {"DETR"}
 _OUTCOMES = {"gpu": "all on the GPU", "cpu": "all on the CPU", "fails": "does not load"}
 
 
-def export_with_defaults(name: str, folder: Path) -> tuple[Path, Path]:
+def export_with_defaults(reference: str, weights: str | None, folder: Path) -> tuple[Path, Path]:
     """The model's file, and its samples."""
-    reference, weights = MODELS[name]
     source = open_source(with_options(find_recipe(reference), {"weights": weights}), folder)
     module = source.trace.__self__
     for part in module.modules():
@@ -70,7 +69,7 @@ def measure(name: str, folder: Path) -> bool:
         model = export_detector(name, folder)
         fix = partial(convert.export, DETECTORS[name], weights="random")
     else:
-        model, samples = export_with_defaults(name, folder)
+        model, samples = export_with_defaults(*MODELS[name], folder)
         fix = partial(convert.optimize, model, samples=samples)
     before = convert.audit(model, target=TARGET)
     fp32, fp16 = (fix(target=TARGET, fp16=half, output=folder / f"fp16-{half}") for half in (False, True))

@@ -9,6 +9,7 @@ import onnx
 
 from convert.graph.flow import Node, Value
 from convert.graph.offsets import OffsetReader
+from convert.graph.quantization import PRODUCTS
 from convert.graph.windows import transposed_axes
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
@@ -42,8 +43,10 @@ Applies = bool | str
 
 
 def with_rewrite_advice(node: Node, finding: Finding) -> Finding:
-    applies = _applies(node, finding)
-    if applies is True and any(value.dims is None and not value.container for value in node.reads()):
+    takes_any_shape = finding.code == Hazard.SLOW_ON_GPU and node.op in PRODUCTS
+    applies = takes_any_shape or _applies(node, finding)
+    is_open = any(value.dims is None and not value.container for value in node.reads())
+    if applies is True and is_open and not takes_any_shape:
         applies = "its shapes are fixed, as by --input"
     if not applies:
         return finding

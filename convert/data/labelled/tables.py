@@ -189,7 +189,8 @@ def _delimited(file: Path) -> Rows:
         if dialect["delimiter"] != "\t":
             raise
         dialect["quoting"] = csv.QUOTE_NONE  # as in GLUE's files, where a quote is a character like any other
-    head, second, *_ = *(cells for _, cells in islice(records(), 2)), [], []
+    firsts = [cells for _, cells in islice(records(), 2)]
+    head, second = [*firsts, [], []][:2]
     has_header = not _NAMES.isdisjoint(map(_key, head)) or (_has_file(second) and not _has_file(head))
     keys = list(map(_key, head)) if has_header else [str(at) for at in range(1, len(head) + 1)]
 

@@ -164,7 +164,7 @@ class _Search:
             notes=[note],
             search_rounds=self.rounds,
             fails=True,
-            passing=passing and passing.result,
+            passing=passing.result if passing else None,
         )
 
     @property

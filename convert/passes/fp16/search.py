@@ -66,7 +66,7 @@ def widened(plan: KeptNodes, nodes: Iterable[ir.Node], detail: str) -> KeptNodes
 
 
 def merged(stretches: list[list[ir.Node]], space: SearchSpace, trials: Trials) -> list[list[ir.Node]]:
-    """For a quick search. An early stretch takes longest to try, and with few weights its rank matters least."""
+    """For a quick search. Early stretches take longest to try, and light ones matter least."""
     allowed, stretches = max(_QUICK_RUNS * trials.work_of_a_run, _QUICK_WORK), list(stretches)
     while WORST_SAMPLES * trials.work(stretches) > allowed:
         pairs = {at: weight_bytes(*stretches[at - 1], *stretches[at]) for at in range(1, len(stretches))}

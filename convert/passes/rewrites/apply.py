@@ -1,7 +1,7 @@
 """Replaces the chosen nodes, each by the first rule that has an exact form for it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -43,7 +43,7 @@ class Round:
     left: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
-def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str]) -> Round:
+def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str], mended: Container[str] = ()) -> Round:
     """`reasons` holds the reason code of each node to replace, by the names that `to_editable` gives."""
     editable = to_editable(with_types(model))
     names, opset, result = Names(editable), opset_of(model.proto), Round(model)
@@ -54,7 +54,7 @@ def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str]) -> Round:
     for node in (node for node in chosen if node not in replaced):
         reason = reasons[name := node.name or ""]
         shapes = [fixed_shape(value) for value in node.outputs]
-        for rule_name, rule in rules_for(node, reason):
+        for rule_name, rule in rules_for(node, reason, mended):
             site = Site(node, opset, names, model.folder)
             try:
                 results = _built(site, rule)

@@ -47,18 +47,21 @@ def max_pool(site: Site) -> list[Expr]:
         values, indices = _max_and_indices(site, x, windows)
         return [values.cast(site[0].dtype), indices]
     if set(site.attribute("dilations", ())) <= {1}:
-        ends = [max(0, int(each.positions.max()) + 1 - each.size) for each in windows]
-        pooled = x.apply(
-            "MaxPool",
-            kernel_shape=site.attribute("kernel_shape"),
-            strides=site.attribute("strides", [1] * len(windows)),
-            pads=[each.before for each in windows] + ends,
-        )
-        return [pooled.cast(site[0].dtype)]
+        return [x.apply("MaxPool", **_plain_pool(site, windows)).cast(site[0].dtype)]
     for axis, each in enumerate(windows, 2):
         shifted = map(functools.partial(x.take, axis), each.taps_without_padding.T)
         x = functools.reduce(lambda best, other: best.apply("Max", other), shifted)
     return [x.cast(site[0].dtype)]
+
+
+def _plain_pool(site: Site, windows: list[Windows]) -> dict[str, list[int]]:
+    """The attributes that give these windows without ceil_mode or auto_pad."""
+    ends = [max(0, int(each.positions.max()) + 1 - each.size) for each in windows]
+    return {
+        "kernel_shape": site.attribute("kernel_shape"),
+        "strides": site.attribute("strides", [1] * len(windows)),
+        "pads": [each.before for each in windows] + ends,
+    }
 
 
 def _max_and_indices(site: Site, x: Expr, windows: list[Windows]) -> tuple[Expr, Expr]:
@@ -105,6 +108,9 @@ def lp_pool(site: Site) -> list[Expr]:
     powers = x * x if p == 2 else x.apply("Abs") if p == 1 else x.apply("Abs").apply("Pow", p)
     if site.node.op_type == "GlobalLpPool":
         powers = powers.reduce("ReduceSum", *range(2, len(x.shape)), keepdims=1)
+    elif set(site.attribute("dilations", ())) <= {1}:
+        mean = powers.apply("AveragePool", **_plain_pool(site, _pool_windows(site)), count_include_pad=1)
+        powers = mean * math.prod(site.attribute("kernel_shape"))
     else:
         for axis, each in enumerate(_pool_windows(site), 2):
             powers = sum_of_taps(powers, axis, each.taps)

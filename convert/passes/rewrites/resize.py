@@ -3,17 +3,43 @@
 MIGraphX's own Resize also gathers from a table, but from one with an entry for every output element.
 """
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from convert.graph.resizing import ResizedAxis
 from convert.passes.rewrites.expression import Expr, NotRewritableError, along
 from convert.passes.rewrites.site import Site
-from convert.passes.rewrites.taps import cubic_weight, sum_of_taps
+from convert.passes.rewrites.taps import cubic_weight, product_of_taps, sum_of_taps
+from convert.targets.migraphx.waste import LEAST_ELEMENTS
 
 _F = np.float32
 
 
 def resize(site: Site) -> list[Expr]:
+    return _resized(site, sum_of_taps)
+
+
+def cheap_resize(site: Site) -> list[Expr]:
+    """Resize → a MatMul for each axis; nearest → one Gather, whose table all channels share"""
+    transform = site.attribute("coordinate_transformation_mode", "asymmetric")
+    axes = sorted(_axes(site, transform), key=lambda axis: axis.index)
+    if site[0].size * math.prod(axis.new_size / axis.size for axis in axes) < LEAST_ELEMENTS:
+        raise NotRewritableError("it is too small to gain from another form")
+    axes = [axis for axis in axes if axis.scale != 1]
+    is_plane = len(axes) > 1 and axes[-1].index - axes[0].index == len(axes) - 1
+    if site.attribute("mode") != "nearest" or not is_plane or transform == "tf_crop_and_resize":
+        return _resized(site, product_of_taps)
+    if all(axis.size == axis.new_size for axis in axes):
+        return [site[0]]
+    picks = [axis.nearest(_centres(axis, transform), site.attribute("nearest_mode")) for axis in axes]
+    places = np.ravel_multi_index(np.ix_(*picks), [axis.size for axis in axes])
+    shape, first = site[0].shape, axes[0].index
+    return [site[0].reshape(*shape[:first], -1, *shape[first + len(axes) :]).take(first, places)]
+
+
+def _resized(site: Site, filtered: Callable[[Expr, int, np.ndarray, np.ndarray], Expr]) -> list[Expr]:
     x, mode = site[0], site.attribute("mode")
     if mode != "nearest" and x.dtype.kind != "f":
         raise NotRewritableError("it interpolates integers")
@@ -25,17 +51,22 @@ def resize(site: Site) -> list[Expr]:
     for axis in sorted(axes, key=lambda axis: axis.scale):
         if axis.scale == 1 and axis.region == (0, 1):
             continue
-        if (centres := axis.centres(transform)) is None:
-            raise NotRewritableError(f"{transform} is no coordinate transformation of ONNX")
+        centres = _centres(axis, transform)
         if mode == "nearest":
             x = x.take(axis.index, axis.nearest(centres, site.attribute("nearest_mode")))
         else:
-            x = sum_of_taps(x, axis.index, *_filter(site, axis, centres))
+            x = filtered(x, axis.index, *_filter(site, axis, centres))
         if transform == "tf_crop_and_resize":
             outside.append(along(axis.index, len(x.shape), (centres < 0) | (centres > axis.size - 1)))
     for mask in (mask for mask in outside if mask.any()):
         x = x.where(~mask, site.attribute("extrapolation_value"))
     return [x]
+
+
+def _centres(axis: ResizedAxis, transform: str) -> np.ndarray:
+    if (centres := axis.centres(transform)) is None:
+        raise NotRewritableError(f"{transform} is no coordinate transformation of ONNX")
+    return centres
 
 
 def _axes(site: Site, transform: str) -> list[ResizedAxis]:

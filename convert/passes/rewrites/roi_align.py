@@ -2,18 +2,21 @@
 
 import functools
 import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
 
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
+from convert.targets.migraphx.waste import LEAST_ELEMENTS
 
 # Adaptive samples are more than half a pixel apart, so a pixel is within reach of at most this many.
 _SAMPLES_NEAR_A_PIXEL = 6
+_MOST_SAMPLES_SUMMED = 4
 _MOST_GATHERS = 256
 _MOST_CHUNKS = 64
-_SMALL_CHUNK = 1 << 22
+_SMALL_CHUNK = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,27 @@ class _Bins:
 
 def roi_align(site: Site) -> list[Expr]:
     """RoiAlign → Gathers and a weighted sum or maximum; with adaptive sampling → two MatMuls"""
-    with site.coordinates():
-        rows, columns = _bins(site, 1, "output_height"), _bins(site, 0, "output_width")
     ratio, is_average = site.attribute("sampling_ratio"), site.attribute("mode") == "avg"
     if ratio <= 0 and is_average:
-        return [_by_matrices(site, rows, columns)]
-    return [_by_gathers(site, rows, columns, ratio, is_average=is_average)]
+        return [_by_matrices(site)]
+    return [_by_gathers(site, ratio, is_average=is_average)]
+
+
+def cheap_roi_align(site: Site) -> list[Expr]:
+    """RoiAlign that averages a fixed number of samples → two MatMuls, where they move fewer bytes"""
+    (batch, channels, _, width), ratio = site[0].shape, site.attribute("sampling_ratio")
+    rows, columns = site.attribute("output_height"), site.attribute("output_width")
+    is_large = site[1].shape[0] * channels * rows * columns >= LEAST_ELEMENTS
+    # For each row of bins, the MatMuls write a strip of the image, and the Gathers each tap.
+    is_cheaper = 0 < ratio <= _MOST_SAMPLES_SUMMED and batch * width < columns * (2 * ratio) ** 2
+    if not (is_large and is_cheaper and site.attribute("mode") == "avg"):
+        raise NotRewritableError("Gathers are as cheap")
+    return [_by_matrices(site)]
+
+
+def _axes(site: Site) -> tuple[_Bins, _Bins]:
+    with site.coordinates():
+        return _bins(site, 1, "output_height"), _bins(site, 0, "output_width")
 
 
 def _bins(site: Site, column: int, attribute: str) -> _Bins:
@@ -56,8 +74,8 @@ def _bins(site: Site, column: int, attribute: str) -> _Bins:
     return _Bins(site[0].shape[3 - column], start + length * np.arange(count)[:, None, None], length, samples)
 
 
-def _by_gathers(site: Site, rows: _Bins, columns: _Bins, ratio: int, *, is_average: bool) -> Expr:
-    x = site[0]
+def _by_gathers(site: Site, ratio: int, *, is_average: bool) -> Expr:
+    x, (rows, columns) = site[0], _axes(site)
     batch, channels, height, width = x.shape
     with site.coordinates():
         (ys, y_weights), (xs, x_weights) = (_taps(bins, ratio) for bins in (rows, columns))
@@ -98,28 +116,43 @@ def _taps(bins: _Bins, ratio: int) -> tuple[Expr, Expr]:
     return pixels.cast(np.int32).reshape(*low.shape[:2], -1), weights.reshape(*low.shape[:2], -1)
 
 
-def _by_matrices(site: Site, rows: _Bins, columns: _Bins) -> Expr:
-    """The number of samples depends on the box, so each bin gets a weight for every row and column."""
-    x = site[0]
+def _by_matrices(site: Site) -> Expr:
+    """Each bin gets a weight for every row and column. The axes are ordered so that nothing is copied."""
+    x, (rows, columns), ratio = site[0], _axes(site), site.attribute("sampling_ratio")
     batch, channels, height, width = x.shape
     with site.coordinates():
-        down = _matrix(rows, _SAMPLES_NEAR_A_PIXEL).cast(x.dtype)
-        # One more, of no weight: MIGraphX's GPU compiler aborts on fusing two such chains of one shape.
-        across = _matrix(columns, _SAMPLES_NEAR_A_PIXEL + 1).cast(x.dtype).transpose(0, 2, 1)
-    boxes, bins, _ = down.shape
+        if ratio > 0:
+            down, across = _summed_matrix(rows, ratio, (1, 0, 2)), _summed_matrix(columns, ratio, (0, 1, 2))
+        else:
+            # One more, of no weight: MIGraphX's GPU compiler aborts on fusing two such chains of one shape.
+            down = _matrix(rows, _SAMPLES_NEAR_A_PIXEL).transpose(1, 0, 2)
+            across = _matrix(columns, _SAMPLES_NEAR_A_PIXEL + 1)
+        down, across = down.cast(x.dtype), across.cast(x.dtype).transpose(0, 2, 1)
+    bins, boxes, _ = down.shape
     if batch > 1:
-        is_own = site[2].reshape(-1, 1, 1, 1).apply("Equal", np.arange(batch)[:, None]).cast(x.dtype)
-        down = (down.reshape(boxes, bins, 1, height) * is_own).reshape(boxes, bins, -1)
-    table = x.transpose(0, 2, 1, 3).reshape(batch * height, -1)
-    # So many boxes at a time that the tensor between the MatMuls is about as large as the input.
+        is_own = site[2].reshape(1, -1, 1, 1).apply("Equal", np.arange(batch)[:, None]).cast(x.dtype)
+        down = (down.reshape(bins, boxes, 1, height) * is_own).reshape(bins, boxes, -1)
+    table = x.transpose(1, 0, 2, 3).reshape(channels, batch * height, width)
+    # So many boxes at a time that the tensor between the MatMuls is not much larger than the input.
     step = max(max(x.size, _SMALL_CHUNK) // (bins * channels * width), math.ceil(boxes / _MOST_CHUNKS))
     chunks = []
     for start in range(0, boxes, step):
         end = min(start + step, boxes)
-        strips = down.slice(0, start, end).reshape(-1, batch * height).apply("MatMul", table)
-        chunks.append(strips.reshape(end - start, -1, width).apply("MatMul", across.slice(0, start, end)))
+        strips = down.slice(1, start, end).reshape(-1, batch * height).apply("MatMul", table)
+        strips = strips.reshape(channels * bins, end - start, width).transpose(1, 0, 2)
+        chunks.append(strips.apply("MatMul", across.slice(0, start, end)))
     pooled = site.op("Concat", *chunks, axis=0) if chunks[1:] else chunks[0]
-    return pooled.reshape(boxes, bins, channels, -1).transpose(0, 2, 1, 3)
+    return pooled.reshape(boxes, channels, bins, -1)
+
+
+def _summed_matrix(bins: _Bins, ratio: int, order: tuple[int, ...]) -> Expr:
+    """As `_matrix` for a fixed number of samples, with its axes in that order."""
+    pixels, terms = np.arange(bins.size).reshape(1, 1, -1), []
+    for sample in range(ratio):
+        found = bins.position(bins.length.like(sample))
+        position, counts = (each.squeeze(3).transpose(*order) for each in found)
+        terms.append((1 - (position - pixels).apply("Abs")).apply("Relu") * counts)
+    return functools.reduce(operator.add, terms) / ratio
 
 
 def _matrix(bins: _Bins, near: int) -> Expr:

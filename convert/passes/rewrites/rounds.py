@@ -34,7 +34,9 @@ class Rewritten:
     left: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
-def lowerable(model: StoredModel, opset: int) -> tuple[StoredModel, list[Rewrite]]:
+def lowerable(
+    model: StoredModel, opset: int, mended: Container[str] = ()
+) -> tuple[StoredModel, list[Rewrite]]:
     """Without the nodes that this opset cannot express. Every node of the result has its own name."""
     current, rewrites = opset_of(model.proto), []
     model = without_inferred_shapes(with_types(model), model)
@@ -43,7 +45,7 @@ def lowerable(model: StoredModel, opset: int) -> tuple[StoredModel, list[Rewrite
         reasons = {
             node.name or "": NEWER_OPERATOR for node in nodes if needs_newer_opset(node, current, opset)
         }
-        if not reasons or not (done := rewrite_nodes(model, reasons)).rewrites:
+        if not reasons or not (done := rewrite_nodes(model, reasons, mended)).rewrites:
             break
         model = done.model
         rewrites += done.rewrites
@@ -117,7 +119,7 @@ def _in_rounds(
         }
         if not reasons:
             return rewritten
-        done = rewrite_nodes(rewritten.model, reasons)
+        done = rewrite_nodes(rewritten.model, reasons, mended)
         rewritten.left |= done.left
         if not done.rewrites:
             return rewritten

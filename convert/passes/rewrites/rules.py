@@ -1,6 +1,6 @@
 """Which rule replaces which node."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -10,6 +10,7 @@ from convert.graph.quantization import INTEGER_PRODUCTS, PRODUCTS
 from convert.graph.walk import STANDARD_DOMAINS
 from convert.passes.rewrites import (
     activations,
+    biases,
     compilable,
     control_flow,
     convolution,
@@ -118,6 +119,11 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     "Expand": compilable.gathered_expansion,
     "ReverseSequence": compilable.gathered_sequences,
 }
+# Forms that move fewer bytes, and may spread a NaN further.
+_CHEAP: dict[str, Rule] = {
+    **dict.fromkeys(("Resize", "Upsample"), resize.cheap_resize),
+    "RoiAlign": roi_align.cheap_roi_align,
+}
 NEWER_OPERATOR = "needs-newer-opset"
 _MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)
 _RELEASED_NAMES = {"in-float32": "float32"}
@@ -130,9 +136,10 @@ _LOWERED_BY_RULE = (
 _FIRST_OPSET = {"wrap": 19, "half_pixel_symmetric": 19}
 
 
-def rules_for(node: ir.Node, reason: str) -> Iterator[tuple[str, Rule]]:
-    """With their names, in the order to try them."""
-    for rule in _candidates(node, reason):
+def rules_for(node: ir.Node, reason: str, mended: Container[str]) -> Iterator[tuple[str, Rule]]:
+    """With their names, in the order to try them. `mended` holds the codes of the waste to avoid."""
+    is_cheap = Hazard.SLOW_ON_GPU in mended and node.domain in STANDARD_DOMAINS and node.op_type in _CHEAP
+    for rule in [*([_CHEAP[node.op_type]] if is_cheap else []), *_candidates(node, reason)]:
         name = rule.__name__.strip("_").replace("_", "-")
         yield _RELEASED_NAMES.get(name, name), rule
 
@@ -145,6 +152,9 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif reason == Hazard.QUANTIZATION_DROPPED:
         if op in PRODUCTS or op in INTEGER_PRODUCTS:
             yield signed.signed_operands if op in PRODUCTS else RULES[op]
+    elif reason == Hazard.SLOW_ON_GPU:
+        if op in PRODUCTS:
+            yield biases.shielded_bias
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
         yield element_types.in_int32
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:

@@ -1,6 +1,7 @@
 """Filters along one axis, of which each output is a sum over a few fixed positions, its taps."""
 
 import functools
+import math
 import operator
 
 import numpy as np
@@ -9,6 +10,7 @@ from convert.passes.rewrites.expression import Expr, along
 
 NO_TAP = -1
 _MOST_GROWTH = 5  # an antialiasing cubic filter reads each input about four times
+_LONGEST_PRODUCT = 512  # each output takes this many multiplications, which then outweigh the bytes saved
 
 
 def sum_of_taps(x: Expr, axis: int, taps: np.ndarray, weights: np.ndarray | None = None) -> Expr:
@@ -27,6 +29,22 @@ def sum_of_taps(x: Expr, axis: int, taps: np.ndarray, weights: np.ndarray | None
         for tap in range(taps.shape[1])
     )
     return functools.reduce(operator.add, terms)
+
+
+def product_of_taps(x: Expr, axis: int, taps: np.ndarray, weights: np.ndarray) -> Expr:
+    """The same sum as one MatMul, which moves a fifth of the bytes. A NaN spreads along the whole axis."""
+    shape, size, count = x.shape, x.shape[axis], len(taps)
+    if size == 1 and np.allclose(weights.sum(axis=1), 1):
+        return x.take(axis, taps[:, 0])
+    if not 1 < size <= _LONGEST_PRODUCT:
+        return sum_of_taps(x, axis, taps, weights)
+    matrix = np.zeros((count, size))
+    np.add.at(matrix, (np.arange(count)[:, None], taps), weights)
+    if math.prod(shape[axis + 1 :]) == 1:
+        product = x.reshape(*shape[: axis + 1]).apply("MatMul", matrix.T)
+    else:
+        product = x.like(matrix).apply("MatMul", x.reshape(*shape[: axis + 1], -1))
+    return product.reshape(*shape[:axis], count, *shape[axis + 1 :])
 
 
 def cubic_weight(distance: np.ndarray, a: float) -> np.ndarray:

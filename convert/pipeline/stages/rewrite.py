@@ -32,12 +32,11 @@ def stage(plan: Plan) -> Stage | None:
 
 def _run(model: StoredModel, context: Context) -> StageResult:
     audit, notes = auditor(context), []
-    mended = WASTE if context.plan.recipe.cost_rewrites else ()
-    opset, done = at_best_opset(model, context.plan, lambda opset: _rewritten(model, opset, audit, mended))
-    if done.rewrites and (
-        problem := violated_postcondition(model, done.model, may_change=Change.OPSET)
-        or context.changed_results(done.model)
-    ):
+    opset, done, problem = _checked(model, context, WASTE if context.plan.recipe.cost_rewrites else ())
+    if problem and any(each.reason in WASTE or each.rule.startswith("cheap") for each in done.rewrites):
+        cause, (opset, done, problem) = problem, _checked(model, context, ())
+        notes += [] if problem else [f"The rewrites for cost were skipped, because {cause.rstrip('.')}."]
+    if problem:
         notes.append(f"The rewrites were skipped, because {problem.rstrip('.')}.")
         try:
             opset, done = without_rewrites(model, context)
@@ -56,9 +55,23 @@ def _run(model: StoredModel, context: Context) -> StageResult:
     )
 
 
+def _checked(
+    model: StoredModel, context: Context, mended: Container[str]
+) -> tuple[int, Rewritten, str | None]:
+    """The opset, the rewritten model, and what is wrong with it."""
+    audit = auditor(context)
+    opset, done = at_best_opset(model, context.plan, lambda opset: _rewritten(model, opset, audit, mended))
+    if not done.rewrites:
+        return opset, done, None
+    broken = violated_postcondition(model, done.model, may_change=Change.OPSET)
+    return opset, done, broken or context.changed_results(done.model)
+
+
 def _rewritten(model: StoredModel, opset: int, audit: Audit, mended: Container[str]) -> Rewritten:
     # The rules have more operators to build with at a newer opset.
-    base, needed = lowerable(pin(model, opset).model if opset > opset_of(model.proto) else model, opset)
+    base, needed = lowerable(
+        pin(model, opset).model if opset > opset_of(model.proto) else model, opset, mended
+    )
     done = rewrite_findings(base, opset, audit, mended)
     # A model that is slow but right must not become one that does not load, or no longer passes.
     if done.rewrites and trouble(done.after)[:2] > trouble(done.before)[:2]:

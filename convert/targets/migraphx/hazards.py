@@ -1,11 +1,17 @@
-"""Nodes that MIGraphX accepts, but computes differently from the standard, always or for some values."""
+"""Nodes that MIGraphX accepts, but computes wrongly, always or for some values, or wastefully."""
 
 from convert.graph.flow import Node
-from convert.targets.migraphx import hazards_compiler, hazards_layers, hazards_numbers, hazards_tensors
+from convert.targets.migraphx import hazards_compiler, hazards_layers, hazards_numbers, hazards_tensors, waste
 from convert.targets.migraphx.view import ParserView, differs
 from convert.targets.reasons import ADVISORY, Finding
 
-_TABLES = (hazards_tensors.RULES, hazards_layers.RULES, hazards_numbers.RULES, hazards_compiler.RULES)
+_TABLES = (
+    hazards_tensors.RULES,
+    hazards_layers.RULES,
+    hazards_numbers.RULES,
+    hazards_compiler.RULES,
+    waste.RULES,
+)
 
 
 def hazard(node: Node, view: ParserView) -> Finding | None:
