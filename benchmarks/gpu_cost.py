@@ -1,7 +1,7 @@
-"""What MIGraphX's GPU compiler makes of our FP16 file and the stock one: python benchmarks/gpu_cost.py [NAME...]
+"""What MIGraphX's GPU compiler makes of our FP16 files: python benchmarks/gpu_cost.py [NAME...]
 
-These are counts, not times. Exits 1 when ours moves over 5% more bytes than a stock file that runs on the GPU,
-or when a model is past its own limits. Needs the hub, and Debian's MIGraphX as the tests unpack it.
+These are counts, not times. Exits 1 when ours moves over 5% more bytes than a stock file that runs on the
+GPU, or when a model is past its own limits. Needs the hub, and Debian's MIGraphX as the tests unpack it.
 """
 
 import os
@@ -41,6 +41,8 @@ LIMITS = {"LR-ASPP": {"moved": 370e6, "constants": 40e6, "scratch": 25e6}}
 PLAIN_KERAS = """
 import sys, keras, tensorflow as tf, tf2onnx
 model = getattr(keras.applications, sys.argv[1])(weights=None)
+for each in model.weights:
+    each.assign(each + 0.01)  # as in a trained model, no bias is zero
 spec = [tf.TensorSpec((1, 224, 224, 3))]
 tf2onnx.convert.from_function(tf.function(model), spec, opset=17, output_path=sys.argv[2])
 """
@@ -61,27 +63,44 @@ def cost_of(file: Path) -> Cost:
     return Cost(len(program.kernels), program.moved, program.scratch, program.constants, seconds)
 
 
-def stock_file(source: str, weights: str | None, folder: Path) -> Path:
+def stock_file(source: str, weights: str | None, folder: Path, **changes: object) -> Path:
     if source.startswith("keras:"):
         command = [sys.executable, "-c", PLAIN_KERAS, source.removeprefix("keras:"), folder / "default.onnx"]
         subprocess.run(command, check=True, capture_output=True)
     else:
-        export_with_defaults(source, weights, folder)
+        export_with_defaults(source, weights, folder, **changes)
     simple = onnxsim.simplify(onnx.load(folder / "default.onnx"))[0]
     onnx.save(convert_float_to_float16(simple, keep_io_types=True), file := folder / "stock.onnx")
     return file
+
+
+def mend_casts(file: Path) -> None:
+    """onnxconverter-common leaves a Cast to FP32 as it is, and declares its result FP16."""
+    model = onnx.load(file)
+    types = {each.name: each.type.tensor_type.elem_type for each in model.graph.value_info}
+    for node in (node for node in model.graph.node if node.op_type == "Cast"):
+        target = next(each for each in node.attribute if each.name == "to")
+        target.i = types.get(node.output[0], target.i)
+    onnx.save(model, file)
+
+
+def stock_cost(source: str, weights: str | None, folder: Path) -> tuple[Cost | None, bool]:
+    """And whether the file runs on the GPU. If not, it is mended as its users would, to compare."""
+    audit = convert.audit(file := stock_file(source, weights, folder), target=TARGET)
+    if any(cause.op == "Resize" for cause in audit.causes):
+        stock_file(source, weights, folder, dynamo=False, opset_version=17)
+    mend_casts(file)
+    try:
+        return cost_of(file), audit.outcome == "gpu"
+    except CompileError:
+        return None, False
 
 
 def measure(name: str, folder: Path) -> bool:
     source = MODELS[name]
     weights = None if source.startswith("hf:") else "random"
     result = convert.export(source, weights=weights, fp16=True, target=TARGET, output=folder / "ours")
-    ours, file = cost_of(result.model), stock_file(source, weights, folder)
-    is_on_gpu = convert.audit(file, target=TARGET).outcome == "gpu"
-    try:
-        stock = cost_of(file)
-    except CompileError:
-        stock, is_on_gpu = None, False
+    ours, (stock, is_on_gpu) = cost_of(result.model), stock_cost(source, weights, folder)
     shown = [str(ours.kernels), *(f"{it / 1e6:.0f} MB" for it in (ours.moved, ours.scratch, ours.constants))]
     cells = [
         figure + (f" ({getattr(ours, field) / getattr(stock, field):.2f})" if stock else "")

@@ -37,7 +37,9 @@ FAIL_IN_FP16 = {"DETR"}
 _OUTCOMES = {"gpu": "all on the GPU", "cpu": "all on the CPU", "fails": "does not load"}
 
 
-def export_with_defaults(reference: str, weights: str | None, folder: Path) -> tuple[Path, Path]:
+def export_with_defaults(
+    reference: str, weights: str | None, folder: Path, **changes: object
+) -> tuple[Path, Path]:
     """The model's file, and its samples."""
     source = open_source(with_options(find_recipe(reference), {"weights": weights}), folder)
     module = source.trace.__self__
@@ -47,7 +49,9 @@ def export_with_defaults(reference: str, weights: str | None, folder: Path) -> t
     feed = source.samples[0].feed
     model, samples = folder / "default.onnx", folder / "samples.npz"
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
-        torch.onnx.export(module, tuple(map(torch.tensor, feed.values())), model, input_names=list(feed))
+        torch.onnx.export(
+            module, tuple(map(torch.tensor, feed.values())), model, input_names=list(feed), **changes
+        )
     np.savez(samples, **{key: np.stack([each.feed[key] for each in source.samples]) for key in feed})
     return model, samples
 

@@ -43,13 +43,15 @@ class ResizedAxis:
                 return steps + (start + end) / 2 * last
         return None
 
-    def nearest(self, centres: np.ndarray, mode: str | None) -> np.ndarray:
+    def nearest(self, centres: np.ndarray, mode: str | None, tie: float = 1e-6) -> np.ndarray:
         exact = centres.astype(float)
+        # ONNX Runtime takes what is this near to a half for a tie.
+        tied = np.where(np.abs(exact % 1 - 0.5) <= tie, np.floor(exact) + 0.5, exact)
         match mode or ("ceil" if self.scale < 1 else "floor"):
             case "round_prefer_floor":
-                rounded = np.ceil(exact - 0.5)
+                rounded = np.ceil(tied - 0.5)
             case "round_prefer_ceil":
-                rounded = np.floor(exact + 0.5)
+                rounded = np.floor(tied + 0.5)
             case "ceil":
                 rounded = np.ceil(exact)
             case _:

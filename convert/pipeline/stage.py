@@ -9,6 +9,7 @@ from convert.checks.checker import Checker
 from convert.checks.diagnosis import Step
 from convert.checks.further import Further
 from convert.graph.store import StoredModel
+from convert.passes.keeping import Keep
 from convert.passes.postconditions import Change
 from convert.passes.simplify.simplifier import Simplifier
 from convert.pipeline.accuracy import AccuracyJudge
@@ -72,6 +73,10 @@ class Context:
     file: Path | None = None
     shipped: StoredModel | None = None
     further: Further | None = None
+
+    @property
+    def keep(self) -> Keep:
+        return Keep(self.plan.recipe.keep_fp32, self.entries.rewrites.nodes if self.entries.rewrites else ())
 
     def changed_results(self, candidate: StoredModel) -> str | None:
         """Against the original graph, so that a pass is not blamed for the exporter's fault."""

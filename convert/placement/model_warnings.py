@@ -12,7 +12,6 @@ from convert.graph.skeleton import Skeleton
 from convert.placement.explain import label
 from convert.placement.session import Session
 from convert.results.placement import AuditWarning
-from convert.targets.migraphx import waste
 from convert.targets.reasons import ADVISORY, Finding, Hazard
 from convert.targets.registry import FINDS_EXTERNAL_DATA
 
@@ -22,9 +21,7 @@ _MOST_NAMED = 4
 def node_warnings(session: Session, protos: Sequence[onnx.NodeProto]) -> Iterator[AuditWarning]:
     found = dict.fromkeys((origin, each.finding) for each in session.hazards for origin in each.origins)
     for origin, finding in sorted(found, key=lambda pair: pair[0]):
-        # Of nodes that the runtime has fused, only the main one is to blame for waste.
-        if finding.code != Hazard.SLOW_ON_GPU or protos[origin].op_type in waste.RULES:
-            yield _warning(finding, label(protos[origin]), protos[origin].op_type)
+        yield _warning(finding, label(protos[origin]), protos[origin].op_type)
 
 
 def shape_warnings(

@@ -9,11 +9,11 @@ import onnx
 
 from convert.graph.flow import Node, Value
 from convert.graph.offsets import OffsetReader
-from convert.graph.quantization import PRODUCTS
 from convert.graph.windows import transposed_axes
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.migraphx.provenance import is_float, is_mask
+from convert.targets.migraphx.waste import RESIZING
 from convert.targets.reasons import DRAGGED, Finding, Hazard, Reason
 
 MOST_UNROLLED_NODES = 20_000
@@ -43,7 +43,7 @@ Applies = bool | str
 
 
 def with_rewrite_advice(node: Node, finding: Finding) -> Finding:
-    takes_any_shape = finding.code == Hazard.SLOW_ON_GPU and node.op in PRODUCTS
+    takes_any_shape = finding.code == Hazard.SLOW_ON_GPU and node.op not in RESIZING
     applies = takes_any_shape or _applies(node, finding)
     is_open = any(value.dims is None and not value.container for value in node.reads())
     if applies is True and is_open and not takes_any_shape:

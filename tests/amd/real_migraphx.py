@@ -62,6 +62,7 @@ def driver(*arguments, **options):
 def _unpacked():
     """From Debian unstable, through this system's mirror. Nothing is installed, and apt's state is ours."""
     folder = HOME / "debian"
+    HOME.mkdir(exist_ok=True)
     with locked(HOME):
         if not (ready := folder / f"ready-{len(_PACKAGES)}").exists():
             (folder / "lists/partial").mkdir(parents=True, exist_ok=True)

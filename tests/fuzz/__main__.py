@@ -32,6 +32,7 @@ def arguments():
         help=f"draw long, thin graphs, of any or of: {', '.join(BY_NAME)}",
     )
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
+    add("--cost", action="store_true", help="apply the rewrites for cost, which skip such small graphs")
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
     add("--verbose", action="store_true", help="list every case that is not sound, not only the failures")
     add("--jobs", type=int, default=os.cpu_count())
@@ -49,7 +50,9 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    judge = functools.partial(judged, Campaign(given.output, given.audit, not given.no_shrink, given.hard))
+    judge = functools.partial(
+        judged, Campaign(given.output, given.audit, not given.no_shrink, given.hard, given.cost)
+    )
     print(f"The first seed is {given.seed}.", flush=True)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(given.jobs, None, start_worker) as pool:
         sources = [*given.files, *range(given.seed, given.seed + given.graphs)]

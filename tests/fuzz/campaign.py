@@ -15,6 +15,7 @@ import onnxruntime
 
 from convert.errors import ConversionError
 from convert.passes.simplify import simplifier, worker
+from convert.targets.migraphx import waste
 from tests.amd.oracle import Oracle
 from tests.fuzz import judge
 from tests.fuzz.builder import UnfitError
@@ -31,6 +32,7 @@ class Campaign:
     audit: bool = False
     shrink: bool = True
     hard: list | None = None
+    cost: bool = False  # apply the rewrites for cost to graphs of any size
 
 
 def exported(framework, folder, first, count):
@@ -57,6 +59,7 @@ def start_worker():
 
 def judged(campaign, source):
     """`source` is a seed, or a file with its inputs beside it. Gives its name, verdict and operators."""
+    waste.LEAST_ELEMENTS = 0 if campaign.cost else waste.LEAST_ELEMENTS
     name = source.stem if isinstance(source, Path) else f"graph-{source}"
     try:
         case = _in_a_fork(_case, source, campaign.hard)

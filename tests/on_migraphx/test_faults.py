@@ -7,7 +7,6 @@ from onnx import helper
 
 import convert
 from convert.targets.reasons import DOUBTS
-from tests.amd.oracle import Oracle
 from tests.amd.real_migraphx import TARGET
 from tests.models import build, normal, optimize, run_plainly, save
 
@@ -260,13 +259,6 @@ ONLY_FOUND = {
     ),
     "a returned scale": graph("float[5,3] x", "q, y, z = DynamicQuantizeLinear(x)"),
 }  # fmt: skip
-
-
-@pytest.fixture(scope="module")
-def fault_of():
-    oracle = Oracle()
-    yield lambda model, source, feed: oracle.fault(model, [feed], [run_plainly(source, feed)])
-    oracle.close()
 
 
 def mended(folder, model, feed, **options):

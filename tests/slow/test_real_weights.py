@@ -35,7 +35,7 @@ def test_pytorchs_default_export_is_mended(name, needs_hub, workdir):
     source, weights = MODELS[name]
     if weights is None:
         needs_hub(source)
-    model, samples = export_with_defaults(name, workdir)
+    model, samples = export_with_defaults(*MODELS[name], workdir)
     assert not convert.audit(model, target=TARGET).passed
     for fp16 in (False, True):
         result = convert.optimize(model, samples=samples, fp16=fp16, target=TARGET)

@@ -1,6 +1,6 @@
 """Which nodes stay in FP32, and why."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
@@ -8,16 +8,17 @@ from convert.graph.editable import constant_of
 from convert.passes.fp16 import range_rules, structure_rules
 from convert.passes.fp16.analysis import Analysis, floats, is_heavy
 from convert.passes.fp16.structure_rules import Kept
+from convert.passes.keeping import Keep
 from convert.results.stages import KeptNode
 from convert.targets.registry import Target
 
 KeptNodes = dict[str, KeptNode]
 
 
-def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Analysis], Kept]]:
+def rules(target: Target, keep: Keep) -> dict[str, Callable[[Analysis], Kept]]:
     """By reason code. The first rule that keeps a node names the reason."""
     return {
-        "user": lambda analysis: structure_rules.matching_nodes(analysis.model, keep),
+        "user": lambda analysis: keep.nodes(analysis.model),
         "unknown-operator": structure_rules.unknown_operator,
         "container": structure_rules.container_border,
         "schema": structure_rules.fixed_by_schema,
@@ -36,7 +37,7 @@ def rules(target: Target, keep: Sequence[str]) -> dict[str, Callable[[Analysis],
     }
 
 
-def plan_by_rules(analysis: Analysis, target: Target, keep: Sequence[str]) -> KeptNodes:
+def plan_by_rules(analysis: Analysis, target: Target, keep: Keep) -> KeptNodes:
     plan: KeptNodes = {}
     float_nodes = set(analysis.nodes)
     for reason, rule in rules(target, keep).items():

@@ -24,6 +24,7 @@ from convert.passes.fp16.search import (
     wider_plans,
 )
 from convert.passes.fp16.trials import Trials
+from convert.passes.keeping import Keep
 from convert.passes.postconditions import PassResult, without_inferred_shapes
 from convert.precision import FP16, USUAL_FP16_SHARE, Precision
 from convert.results.stages import KeptNode, Peak
@@ -53,7 +54,7 @@ class Fp16Result(PassResult):
 @dataclass(frozen=True)
 class Fp16Settings:
     target: Target
-    keep: Sequence[str] = ()
+    keep: Keep
     fp16_io: bool = False
     least_share: float = USUAL_FP16_SHARE  # of the weight bytes, which the search leaves in FP16
     shared: Sequence[KeptNode] = ()  # kept in the bundle's other graphs

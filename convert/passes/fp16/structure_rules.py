@@ -3,12 +3,10 @@
 A rule yields nodes, each with a detail for the manifest.
 """
 
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from convert.errors import BadInputError, did_you_mean
 from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.walk import RANDOM_OPERATORS
@@ -34,26 +32,6 @@ _DECIDING_INPUTS = {
     "Upsample": (1,),
 }
 _STEPS_IN_A_RADIAN = 64  # with fewer, a sine has an error of 1.5%
-
-
-def matching_nodes(model: ir.Model, patterns: Sequence[str]) -> Kept:
-    nodes = list(model.graph.all_nodes())
-    for pattern in patterns:
-        matches = [
-            node
-            for node in nodes
-            if pattern in (node.op_type, node.name) or fnmatchcase(node.name or "", pattern)
-        ]
-        if not matches:
-            known = {name for node in nodes for name in (node.op_type, node.name or "")}
-            raise BadInputError(
-                f"--keep-fp32 {pattern!r} matches no node or operator of the simplified graph.",
-                did_you_mean(pattern, known)
-                or "The FP32 bundle's manifest lists the nodes, under audit.nodes.",
-            )
-        for node in matches:
-            inner = (member for graph in subgraphs_of(node) for member in graph.all_nodes())
-            yield from ((member, f"matches {pattern}") for member in (node, *inner))
 
 
 def without_fp16_on_target(analysis: Analysis, target: Target) -> Kept:

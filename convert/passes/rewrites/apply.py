@@ -69,7 +69,7 @@ def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str], mended: Contai
             new = _bytes_of(
                 value for each in site.nodes if each.op_type != "Reshape" for value in each.outputs
             )
-            new_nodes = tuple(each.name or "" for each in site.nodes)
+            new_nodes = tuple(each.name or "" for each in site.nodes if each.name != name)
             result.rewrites.append(
                 Rewrite(
                     name,

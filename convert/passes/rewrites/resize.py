@@ -12,7 +12,7 @@ from convert.graph.resizing import ResizedAxis
 from convert.passes.rewrites.expression import Expr, NotRewritableError, along
 from convert.passes.rewrites.site import Site
 from convert.passes.rewrites.taps import cubic_weight, product_of_taps, sum_of_taps
-from convert.targets.migraphx.waste import LEAST_ELEMENTS
+from convert.targets.migraphx import waste
 
 _F = np.float32
 
@@ -25,7 +25,7 @@ def cheap_resize(site: Site) -> list[Expr]:
     """Resize → a MatMul for each axis; nearest → one Gather, whose table all channels share"""
     transform = site.attribute("coordinate_transformation_mode", "asymmetric")
     axes = sorted(_axes(site, transform), key=lambda axis: axis.index)
-    if site[0].size * math.prod(axis.new_size / axis.size for axis in axes) < LEAST_ELEMENTS:
+    if site[0].size * math.prod(axis.new_size / axis.size for axis in axes) < waste.LEAST_ELEMENTS:
         raise NotRewritableError("it is too small to gain from another form")
     axes = [axis for axis in axes if axis.scale != 1]
     is_plane = len(axes) > 1 and axes[-1].index - axes[0].index == len(axes) - 1

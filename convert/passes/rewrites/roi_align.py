@@ -9,7 +9,7 @@ import numpy as np
 
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.waste import LEAST_ELEMENTS
+from convert.targets.migraphx import waste
 
 # Adaptive samples are more than half a pixel apart, so a pixel is within reach of at most this many.
 _SAMPLES_NEAR_A_PIXEL = 6
@@ -51,7 +51,7 @@ def cheap_roi_align(site: Site) -> list[Expr]:
     """RoiAlign that averages a fixed number of samples → two MatMuls, where they move fewer bytes"""
     (batch, channels, _, width), ratio = site[0].shape, site.attribute("sampling_ratio")
     rows, columns = site.attribute("output_height"), site.attribute("output_width")
-    is_large = site[1].shape[0] * channels * rows * columns >= LEAST_ELEMENTS
+    is_large = site[1].shape[0] * channels * rows * columns >= waste.LEAST_ELEMENTS
     # For each row of bins, the MatMuls write a strip of the image, and the Gathers each tap.
     is_cheaper = 0 < ratio <= _MOST_SAMPLES_SUMMED and batch * width < columns * (2 * ratio) ** 2
     if not (is_large and is_cheaper and site.attribute("mode") == "avg"):

@@ -153,7 +153,7 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         if op in PRODUCTS or op in INTEGER_PRODUCTS:
             yield signed.signed_operands if op in PRODUCTS else RULES[op]
     elif reason == Hazard.SLOW_ON_GPU:
-        if op in PRODUCTS:
+        if op not in _CHEAP:
             yield biases.shielded_bias
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
         yield element_types.in_int32

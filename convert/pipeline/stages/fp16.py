@@ -61,7 +61,7 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     else:
         peaks, judge = _peaks(model, context), judge_for(model, checker, half)
         settings = Fp16Settings(
-            context.plan.target, recipe.keep_fp32, recipe.fp16_io, recipe.min_fp16_share, context.shared, half
+            context.plan.target, context.keep, recipe.fp16_io, recipe.min_fp16_share, context.shared, half
         )
         settings = replace(settings, is_worth_a_search=cache(partial(_may_pass, model, context)))
         result = convert_safely(model, peaks, judge, settings)

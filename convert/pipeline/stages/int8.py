@@ -11,7 +11,6 @@ from convert.graph.editable import to_editable
 from convert.graph.quantization import PRODUCTS, is_quantized
 from convert.graph.store import StoredModel
 from convert.parity.measure import Reference
-from convert.passes.fp16.structure_rules import matching_nodes
 from convert.passes.int8.apply import Choices, choices_of
 from convert.passes.int8.calibration import calibrate
 from convert.passes.int8.layers import Layer, layers_of
@@ -86,11 +85,10 @@ def _feeds(context: Context) -> Iterator[Arrays]:
 
 def _kept_at_first(model: StoredModel, layers: Sequence[Layer], context: Context) -> dict[Layer, KeptNode]:
     reasons = {each.node: (each.reason, each.detail) for each in context.shared}
-    for node, detail in matching_nodes(to_editable(model), context.plan.recipe.keep_fp32):
+    for node, detail in context.keep.nodes(to_editable(model)):
         reasons[node.name or ""] = "user", detail
-    rewritten = context.entries.rewrites.nodes if context.entries.rewrites else []
     # Such weights are a filter's, and not learnt.
-    made = tuple(f"{each.node}/" for each in rewritten if each.op not in PRODUCTS)
+    made = tuple(f"{each.node}/" for each in context.keep.rewritten if each.op not in PRODUCTS)
     reasons |= {
         it.name: ("rewrite", "it stands for another operator") for it in layers if it.name.startswith(made)
     }

@@ -50,7 +50,9 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
         if refused := refusal(session.target, node, view):
             session.fatal[node] = refused
         elif differs := hazard(node, view):
-            session.hazards.append(NodeHazard(node, node.origins, differs))
+            # Of nodes that the runtime has fused, the last one's result is what a rewrite for cost shields.
+            origins = node.origins[-1:] if differs.code == Hazard.SLOW_ON_GPU else node.origins
+            session.hazards.append(NodeHazard(node, origins, differs))
         if node.graph.parent is None and any(v.is_output and v.shape == () for v in node.outputs if v):
             session.hazards.append(NodeHazard(node, node.origins[-1:], _SCALAR_OUTPUT))
 

@@ -71,7 +71,7 @@ def _reads_other_pixels(node: Node, before: tuple[int, ...], after: tuple[int, .
             continue
         if node.attribute("mode") == "nearest":
             wanted = np.arange(size) if before == after else axis.nearest(ours, rounding)
-            if (axis.nearest(theirs, rounding) != wanted).any():
+            if (axis.nearest(theirs, rounding, tie=0) != wanted).any():
                 return True
         elif size == new_size and transform != "align_corners":
             return True

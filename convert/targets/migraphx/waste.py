@@ -17,14 +17,17 @@ _BIASED = (
     *("BatchNormalization", "Conv", "ConvTranspose", "Gemm"),
     *("GroupNormalization", "InstanceNormalization", "LayerNormalization"),
 )
-_MOST_STEPS = 8
+_MOST_STEPS = 6
+RESIZING = ("Resize", "Upsample")
 
 
 def _resize(node: Node, view: ParserView) -> Finding | None:
     before, after = node.operand(0).shape or (), node.output.shape or ()
     sides = [(old, new) for old, new in zip(before, after, strict=False) if old != new]
     resized = [(old, new) for old, new in sides if isinstance(old, int) and isinstance(new, int)]
-    if view.version >= _HAS_RESIZE_KERNEL or not resized or not _is_large(node, view):
+    if view.version >= _HAS_RESIZE_KERNEL or not resized or view.knows(node.output):
+        return None
+    if element_count(after) < LEAST_ELEMENTS:
         return None
     if node.attribute("mode") != "nearest":
         detail = "MIGraphX interpolates from tables of indices and weights, several times its result's size"
@@ -36,58 +39,62 @@ def _resize(node: Node, view: ParserView) -> Finding | None:
     return Finding(Hazard.SLOW_ON_GPU, detail, "Resize by a whole factor.")
 
 
-def _product_of_a_sum(node: Node, view: ParserView) -> Finding | None:
+def _bias_before_products(node: Node, view: ParserView) -> Finding | None:
     """It turns w(x + b) into wx + wb, and works wb out on the host, for every position and row."""
-    if (source := _data_of(node, view)) is None or not is_float(source) or not _is_large(node, view):
+    result = node.output
+    if view.knows(result) or not is_float(result) or not _ends_in_a_bias(result, view):
         return None
-    # Siblings are fused into one product first.
-    if any(_data_of(reader, view) is not source for reader in source.uses) or source in view.outputs:
+    # After a product, the bias would have a kernel to itself, which reads and writes the result.
+    is_product = node.op in (*PRODUCTS, "ConvTranspose") or any(
+        each.producer and each.producer.op == "MatMul" and len(_varying(node, view)) == 1
+        for each in node.reads()
+    )
+    if _constant_size(result, view) < max(LEAST_ELEMENTS, 2 * element_count(result.shape) * is_product + 1):
         return None
-    maker = _before_reshapes(source).producer
-    # After a product, the bias would have a kernel to itself, which reads and writes the input.
-    saved = 2 * element_count(source.shape) if maker and maker.op in (*PRODUCTS, "ConvTranspose") else 0
-    if element_count(node.output.shape) <= saved or not _ends_in_a_bias(source, view, _MOST_STEPS):
-        return None
-    detail = "MIGraphX moves the bias before it into a constant of its result's size, and is slow to compile"
-    return Finding(Hazard.SLOW_ON_GPU, detail, "Fold that bias into this layer's own.")
+    detail = "MIGraphX moves its bias past the next layer, into a constant of that layer's output size"
+    return Finding(Hazard.SLOW_ON_GPU, detail, "Fold the bias into the next layer's own.")
 
 
-def _is_large(node: Node, view: ParserView) -> bool:
-    return not view.knows(node.output) and element_count(node.output.shape) >= LEAST_ELEMENTS
+def _constant_size(value: Value, view: ParserView, steps: int = _MOST_STEPS) -> int:
+    """Of the constant that a bias in it becomes. It is 0 if any reader needs the bias where it is."""
+    total = 0
+    for reader in value.uses if steps and value not in view.outputs else ():
+        result, varying = reader.output, _varying(reader, view)
+        if reader.op in PRODUCTS and varying == [value] and value in reader.inputs[:2]:
+            further = _constant_size(result, view, steps - 1) if reader.op == "MatMul" else 0
+            total += max(element_count(result.shape), further)
+        elif _keeps_rows(reader) and (size := _constant_size(result, view, steps - 1)):
+            total += size
+        elif not (reader.op == "Add" and varying[1:] and _ends_in_a_bias(result, view)):
+            return 0
+    return total
 
 
-def _data_of(node: Node, view: ParserView) -> Value | None:
-    """Of a product whose other operand is constant."""
-    if node.op not in PRODUCTS or view.knows(node.operand(0)) == view.knows(node.operand(1)):
-        return None
-    return node.operand(int(view.knows(node.operand(0))))
-
-
-def _before_reshapes(value: Value) -> Value:
-    while value.producer and value.producer.op == "Reshape" and len(value.producer.operand(0).uses) == 1:
-        if (value.shape or ())[-1:] != (value.producer.operand(0).shape or ())[-1:]:
-            break
-        value = value.producer.operand(0)
-    return value
-
-
-def _ends_in_a_bias(value: Value, view: ParserView, steps: int) -> bool:
-    """Once MIGraphX has moved every constant term to the end of a chain of sums, scales and products."""
-    node = _before_reshapes(value).producer
-    if node is None or not steps:
+def _ends_in_a_bias(value: Value, view: ParserView, steps: int = _MOST_STEPS) -> bool:
+    """MIGraphX moves a bias past a constant factor, and merges those of two terms behind their sum."""
+    if (node := value.producer) is None or not steps:
         return False
-    if node.op in _BIASED and node.input(2) and view.knows(node.input(2)):
-        return True
-    varying = [each for each in node.reads() if not view.knows(each)]
+    if node.op in _BIASED:
+        return node.input(2) is not None and view.knows(node.input(2))
+    varying = _varying(node, view)
     if node.op in ("Add", "Sub") and len(varying) == 1:
         return node.op == "Add" or varying[0] is node.operand(0)
-    is_linear = node.op == "Add" or (node.op in ("Mul", *PRODUCTS) and len(varying) == 1)
-    return is_linear and any(
-        len(each.uses) == 1 and _ends_in_a_bias(each, view, steps - 1) for each in varying
+    is_moved = (
+        node.op == "Add" or _keeps_rows(node) or (node.op in ("Div", "Mul") and varying == node.inputs[:1])
     )
+    return is_moved and all(_ends_in_a_bias(each, view, steps - 1) for each in varying)
+
+
+def _varying(node: Node, view: ParserView) -> list[Value]:
+    return [each for each in node.reads() if not view.knows(each)]
+
+
+def _keeps_rows(node: Node) -> bool:
+    """As the Reshapes that the runtime puts round a MatMul to make it a Gemm."""
+    return node.op == "Reshape" and (node.output.shape or ())[-1:] == (node.operand(0).shape or ())[-1:]
 
 
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
-    **dict.fromkeys(["Resize", "Upsample"], _resize),
-    **dict.fromkeys(PRODUCTS, _product_of_a_sum),
+    **dict.fromkeys(RESIZING, _resize),
+    **dict.fromkeys((*_BIASED, "Add", "Div", "Mul", "Sub"), _bias_before_products),
 }

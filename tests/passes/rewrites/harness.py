@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,6 +16,8 @@ from convert.data.samples import Sample
 from convert.graph.store import StoredModel
 from convert.passes.rewrites.apply import rewrite_nodes
 from convert.runtime.evaluate import evaluate
+from convert.targets.migraphx import waste
+from convert.targets.reasons import WASTE
 from tests.models import run_plainly
 
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0]
@@ -75,10 +78,12 @@ def by_the_standard(model, feed):
         return ReferenceEvaluator(model).run(None, feed)
 
 
-def rewritten(model, feed, nodes=("node",), reason="op-not-listed"):
+def rewritten(model, feed, nodes=("node",), reason="op-not-listed", cheap=False):
     """The outputs of the rewritten model, which the default target must take whole."""
-    with tempfile.TemporaryDirectory() as folder:
-        done = rewrite_nodes(StoredModel(model, Path(folder)), dict.fromkeys(nodes, reason))
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(waste, "LEAST_ELEMENTS", 0):
+        done = rewrite_nodes(
+            StoredModel(model, Path(folder)), dict.fromkeys(nodes, reason), WASTE if cheap else ()
+        )
         assert (done.left, [each.node for each in done.rewrites]) == ({}, list(nodes))
         onnx.checker.check_model(done.model.proto, full_check=True)
         audit = convert.audit(done.model.save(), target="ort-1.27-migraphx")

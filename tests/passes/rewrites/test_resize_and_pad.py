@@ -67,14 +67,16 @@ def test_resize(generator, data, mode, transform, dtype):
     runtime_errs = (keeps_a_size and transform == "tf_crop_and_resize") or (
         axes == [-1] and inputs["SIZES"] is not None
     )
-    assert_same(model, feed, by_the_standard(model, feed) if runtime_errs else None)
+    for cheap in (False, True):
+        assert_same(model, feed, by_the_standard(model, feed) if runtime_errs else None, cheap=cheap)
 
 
 @given(generators, st.sampled_from([("Upsample", 9), ("Resize", 10)]), st.sampled_from(["nearest", "linear"]))
 def test_resizing_before_opset_11(generator, form, mode):
     scales = np.array([1, 1, *generator.choice([0.6, 1, 1.5, 2, 2.3], 2)], np.float32)
     x = generator.normal(size=(1, 2, 5, 6)).astype(np.float32)
-    assert_same(*single(form[0], {"x": x, "SCALES": scales}, form[1], mode=mode))
+    for cheap in (False, True):
+        assert_same(*single(form[0], {"x": x, "SCALES": scales}, form[1], mode=mode), cheap=cheap)
 
 
 @pytest.mark.parametrize(("mode", "reached"), [("linear", 4), ("cubic", 8)])

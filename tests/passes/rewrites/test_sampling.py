@@ -89,9 +89,11 @@ def test_roi_align(generator, data, mode, ratio, transform, dtype):
         "sampling_ratio": ratio,
     }
     opset = 16 if transform else 13
-    assert_same(
-        *single("RoiAlign", inputs, opset, mode=mode, coordinate_transformation_mode=transform, **attributes)
+    case = single(
+        "RoiAlign", inputs, opset, mode=mode, coordinate_transformation_mode=transform, **attributes
     )
+    for cheap in (False, True):
+        assert_same(*case, cheap=cheap)
 
 
 @pytest.mark.parametrize("ratio", [0, 2])
