@@ -31,7 +31,7 @@ def bottleneck(between="middle = Identity(narrow)", wide=64):
 
 def projections():
     return build(
-        """g (float[4,256,16] x) => (float[4,256,64] y) {
+        """g (float[1,1024,16] x) => (float[1,1024,64] y) {
             normed = LayerNormalization(x, scale, bias)
             q = MatMul(normed, wq)  k = MatMul(normed, wk)  y = Mul(q, k) }""",
         scale=normal(16),

@@ -42,12 +42,12 @@ def copied_inputs(site: Site) -> list[Expr]:
     op, inputs = site.node.op_type, [Expr(site, value) if value else None for value in site.node.inputs]
     if op in ("Flatten", "Reshape", "Squeeze", "Unsqueeze"):
         return [_copy(site[0]).reshape(*Expr(site, site.node.outputs[0]).shape)]
-    if op == "Transpose":  # one that moves only axes of size 1 becomes a Reshape
-        return [
-            _copy(site[0])
-            .reshape(*site[0].shape)
-            .transpose(*site.attribute("perm", range(site[0].rank)[::-1]))
-        ]
+    if op == "Transpose":
+        order = site.attribute("perm", range(site[0].rank)[::-1])
+        moved = [axis for axis in order if site[0].shape[axis] != 1]
+        # One that moves only axes of size 1 becomes a Reshape, which seldom needs the copy.
+        source = site[0] if moved == sorted(moved) else _copy(site[0]).reshape(*site[0].shape)
+        return [source.transpose(*order)]
     for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul") else 1):
         if site.known(site[at]) is None:
             inputs[at] = _copy(site[at]).reshape(*site[at].shape)

@@ -49,21 +49,27 @@ def _bias_before_products(node: Node, view: ParserView) -> Finding | None:
         each.producer and each.producer.op == "MatMul" and len(_varying(node, view)) == 1
         for each in node.reads()
     )
-    if _constant_size(result, view) < max(LEAST_ELEMENTS, 2 * element_count(result.shape) * is_product + 1):
+    rows = element_count((result.shape or ())[-2:-1])
+    if _constant_size(result, rows, view) < max(
+        LEAST_ELEMENTS, 2 * element_count(result.shape) * is_product + 1
+    ):
         return None
     detail = "MIGraphX moves its bias past the next layer, into a constant of that layer's output size"
     return Finding(Hazard.SLOW_ON_GPU, detail, "Fold the bias into the next layer's own.")
 
 
-def _constant_size(value: Value, view: ParserView, steps: int = _MOST_STEPS) -> int:
+def _constant_size(value: Value, rows: int, view: ParserView, steps: int = _MOST_STEPS) -> int:
     """Of the constant that a bias in it becomes. It is 0 if any reader needs the bias where it is."""
     total = 0
     for reader in value.uses if steps and value not in view.outputs else ():
         result, varying = reader.output, _varying(reader, view)
         if reader.op in PRODUCTS and varying == [value] and value in reader.inputs[:2]:
-            further = _constant_size(result, view, steps - 1) if reader.op == "MatMul" else 0
-            total += max(element_count(result.shape), further)
-        elif _keeps_rows(reader) and (size := _constant_size(result, view, steps - 1)):
+            further = _constant_size(result, rows, view, steps - 1) if reader.op == "MatMul" else 0
+            # The matrices of a batch share one.
+            is_shared = reader.op != "Conv" and value is reader.operand(0)
+            size = element_count((rows, *(result.shape or ())[-1:]) if is_shared else result.shape)
+            total += max(size, further)
+        elif _keeps_rows(reader) and (size := _constant_size(result, rows, view, steps - 1)):
             total += size
         elif not (reader.op == "Add" and varying[1:] and _ends_in_a_bias(result, view)):
             return 0
