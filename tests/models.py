@@ -7,6 +7,8 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import convert
+from convert.graph.stamp import unstamped
+from convert.graph.store import StoredModel
 from convert.system.arrays import save_arrays
 
 HOSTILE = '"><script>alert(1)</script><img src=x>]]>&amp; [a](b) **c** `d` | [red]\x1b[2J\n# e'
@@ -37,6 +39,11 @@ def build(text, opset=17, **weights):
 def save(model, path):
     onnx.save(model, path)
     return path
+
+
+def without_stamp(path):
+    """A written model, with the tensors' names that its reports use."""
+    return unstamped(StoredModel(onnx.load(path), path.parent)).proto
 
 
 def small_cnn(activation="Relu", **changes):

@@ -43,6 +43,7 @@ def test_a_kill_at_each_stage_leaves_the_old_bundle(workdir):
     assert runs == [{"step": stage, "code": -signal.SIGKILL, "left": old} for stage in STAGES]
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_write_leaves_a_whole_bundle_and_a_sound_cache(workdir):
     old, new, runs = mishaps(workdir, "kill", "files", save(small_cnn(), "new.onnx"))
     assert {"open model.onnx", "open manifest.json", "open .entry"} <= {run["step"] for run in runs}

@@ -47,7 +47,7 @@ def test_shards_are_even_cover_each_job_once_and_ignore_the_order(sources, count
     [
         *((["--shard", shard], "--shard") for shard in ("0/2", "3/2", "1", "1/0", "a/b", "")),
         *((["--batch", size], "batch") for size in ("0", "1,x", "-1", "", "1.5", "²")),
-        (["--precision", "int8"], "precision"),
+        (["--precision", "int4"], "precision"),
         (["--precision", "fp32,fp16", "--fp16"], "contradict"),
         (["--jobs", "0"], "--jobs"),
         (["--job-timeout", "nan"], "--job-timeout"),

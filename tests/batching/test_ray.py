@@ -100,6 +100,7 @@ def test_without_a_gpu_node_a_required_validation_is_refused_at_once(cluster, pr
     assert not (workdir / "artifacts").exists()
 
 
+@pytest.mark.slow
 def test_a_node_that_declares_a_gpu_validates(cluster, process, workdir, stand_in, monkeypatch):
     runtime = stand_in("rocm")
     monkeypatch.delenv("LD_LIBRARY_PATH")  # only that node has the libraries

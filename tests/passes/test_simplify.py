@@ -7,7 +7,7 @@ from convert.passes.postconditions import violated_postcondition
 from convert.passes.simplify.hidden_weights import hide
 from convert.passes.simplify.linear_layers import with_gemms
 from convert.passes.simplify.simplifier import Simplifier, simplify
-from tests.models import build, normal, optimize, small_cnn
+from tests.models import build, normal, optimize, small_cnn, without_stamp
 
 SHAPE_ARITHMETIC = """g (float[2,3,4] x) => (float[2,12] y) {
     same = Identity(x)  shape = Shape(same)  rows = Gather(shape, zero)  target = Concat<axis=0>(rows, rest)
@@ -27,7 +27,7 @@ def test_shape_arithmetic_is_folded_and_the_metadata_is_the_users_own(tmp_path):
     onnx.helper.set_model_props(model, {"labels": "cat,dog"})
     result = optimize(tmp_path, model, simplify=True)
     assert operators(result) == ["Reshape"]
-    assert {entry.key: entry.value for entry in onnx.load(result.model).metadata_props} == {
+    assert {entry.key: entry.value for entry in without_stamp(result.model).metadata_props} == {
         "labels": "cat,dog"
     }
 

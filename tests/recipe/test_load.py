@@ -44,7 +44,8 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
     assert stated == {
         # The defaults of the keys that are younger than the file.
         **{key: {} for key in ("set", "preprocess", "buckets")},
-        **dict.fromkeys(("max_length", "max_new_tokens", "compile_cache")),
+        **dict.fromkeys(("max_length", "max_new_tokens", "compile_cache", "data", "max_drop")),
+        "cost_rewrites": True,
         "dynamic_batch": False,
         "min_fp16_share": 0.5,
         "device": 0,
@@ -87,7 +88,7 @@ def test_a_format_1_recipe_with_every_key_opens_whole():
         "fp16_mode": "safe",
         "fp16_io": True,
         "keep_fp32": ["Softmax"],
-        "tolerances": {"fp32": 1e-5, "fp16": 0.01, "agreement": 0.99},
+        "tolerances": {"fp32": 1e-5, "fp16": 0.01, "bf16": 0.1, "int8": 0.2, "agreement": 0.99},
         "target": "rocm-6.4",
         "provider": "rocm",
         "runtime": "python3.10",
@@ -124,7 +125,13 @@ def test_options_win_over_the_recipe(workdir):
         find_recipe("resnet50"), {"batch": 4, "fp16": True, "tolerances": {"fp16": 0.1}, "opset": None}
     )
     assert (recipe.inputs[0].shape, recipe.precision, recipe.opset) == ((4, 3, 224, 224), "fp16", 17)
-    assert recipe.tolerances.to_json() == {"fp32": 1e-4, "fp16": 0.1, "agreement": None}
+    assert recipe.tolerances.to_json() == {
+        "fp32": 1e-4,
+        "fp16": 0.1,
+        "bf16": 0.1,
+        "int8": 0.2,
+        "agreement": None,
+    }
 
 
 def test_other_weights_drop_the_recipes_pin(workdir):
@@ -150,7 +157,7 @@ def test_a_recipes_batch_applies_to_its_inputs(tmp_path):
         ('opset = "17"', "a whole number"),
         ("batch = true", "a whole number"),
         ('simplify = "false"', "true or false"),
-        ('precision = "int8"', "one of fp32, fp16"),
+        ('precision = "int4"', "one of fp32, fp16"),
         ('precision = "fp32"\nfp16 = true', "contradict"),
         ("inputs = [[1, -3]]", "In inputs: Bad input shape"),
         ("[preprocessing]\nstd = [1, 2]", "one number or three"),

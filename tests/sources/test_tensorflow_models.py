@@ -33,6 +33,11 @@ def files(tmp_path_factory):
     return folder
 
 
+def slow(*case):
+    """Each case imports TensorFlow anew, so the default group has only one or two of a kind."""
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def ports(result):
     sides = (result.manifest[side] for side in ("inputs", "outputs"))
     return [{port["name"]: port["shape"] for port in side} for side in sides]
@@ -42,10 +47,10 @@ def ports(result):
     ("source", "options", "names"),
     [
         ("sequential.keras", {}, ("image", "classes")),
-        ("sequential.h5", {}, ("image", "classes")),
+        slow("sequential.h5", {}, ("image", "classes")),
         ("exported", {}, ("image", "output_0")),
         ("model.tflite", {}, ("image", "output_0")),
-        ("frozen.pb", {}, ("pixels", "Identity")),
+        slow("frozen.pb", {}, ("pixels", "Identity")),
         ("frozen.pb", {"outputs": ["classes"], "inputs": ["1x16x16x3"]}, ("pixels", "classes")),
     ],
 )
@@ -97,6 +102,7 @@ def test_a_subclassed_model_from_a_callable_with_random_weights(workdir):
     assert ports(result)[1] == {"hidden": [2, 7], "summary.mean": [2]}
 
 
+@pytest.mark.slow
 def test_an_application_by_name_has_the_preprocessing_of_its_recipe(workdir):
     result = convert.export(
         "keras:mobilenetv2", weights="random", inputs=["1x96x96x3"], arguments={"alpha": 0.35}, **QUICK
@@ -115,13 +121,14 @@ def test_an_operator_without_an_onnx_form_is_exit_4_and_no_file(files, command, 
     assert not list(workdir.iterdir())
 
 
-@pytest.mark.parametrize("source", ["lambda.keras", "lambda.h5", "writer"])
+@pytest.mark.parametrize("source", ["lambda.keras", slow("lambda.h5"), "writer"])
 def test_a_file_that_would_run_code_is_refused(files, workdir, source):
     with pytest.raises(convert.BadInputError, match=r"would run code.*--trust-code"):
         convert.export(files / source)
     assert not list(workdir.iterdir())
 
 
+@pytest.mark.slow
 def test_trusted_code_is_run(files, workdir):
     assert convert.export(files / "lambda.keras", trust_code=True, **QUICK).passed
 
@@ -130,8 +137,10 @@ def test_trusted_code_is_run(files, workdir):
     ("source", "options", "phrase"),
     [
         ("served", {"signature": "serve"}, "--signature: serving_default, special"),
-        ("sequential.keras", {"inputs": ["image:1x3x16x16"]}, r"does not fit the model's image:\?x16x16x3"),
-        ("frozen.pb", {"outputs": ["clases"]}, "Did you mean classes"),
+        slow(
+            "sequential.keras", {"inputs": ["image:1x3x16x16"]}, r"does not fit the model's image:\?x16x16x3"
+        ),
+        slow("frozen.pb", {"outputs": ["clases"]}, "Did you mean classes"),
     ],
 )
 def test_a_bad_request_says_what_the_model_has(files, workdir, source, options, phrase):
@@ -139,13 +148,14 @@ def test_a_bad_request_says_what_the_model_has(files, workdir, source, options, 
         convert.export(files / source, **options)
 
 
-@pytest.mark.parametrize("name", ["sequential.keras", "frozen.pb", "model.tflite"])
+@pytest.mark.parametrize("name", ["sequential.keras", slow("frozen.pb"), slow("model.tflite")])
 def test_a_truncated_file(files, workdir, name):
     (workdir / name).write_bytes((files / name).read_bytes()[:700])
     with pytest.raises(convert.BadInputError, match="cannot load"):
         convert.export(name)
 
 
+@pytest.mark.slow
 def test_the_same_source_gives_the_same_bytes(files, workdir):
     first, second = (convert.export(files / "exported", output=name, **QUICK) for name in ("one", "two"))
     assert first.model.read_bytes() == second.model.read_bytes()

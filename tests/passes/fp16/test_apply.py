@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from convert.graph.walk import all_nodes
-from tests.models import build, error_in_real_fp16, kept, normal, optimize, run_plainly
+from tests.models import build, error_in_real_fp16, kept, normal, optimize, run_plainly, without_stamp
 
 W = normal(8, 8, seed=9, scale=0.3)
 X = {"x": normal(2, 8)}
@@ -16,7 +16,7 @@ def converted(folder, model, feed=X, **options):
     result = optimize(folder, model, feed, fp16=True, **options)
     assert result.passed, result.parity.failures
     assert error_in_real_fp16(result, model, feed) < 2e-2
-    return result, onnx.shape_inference.infer_shapes(onnx.load(result.model))
+    return result, onnx.shape_inference.infer_shapes(without_stamp(result.model))
 
 
 def halves(graph):

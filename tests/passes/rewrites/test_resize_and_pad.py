@@ -55,20 +55,18 @@ def test_resize(generator, data, mode, transform, dtype):
         attributes["extrapolation_value"] = 7.0
     if mode == "nearest":
         attributes["nearest_mode"] = data.draw(st.sampled_from([None, "round_prefer_ceil", "floor", "ceil"]))
-        if transform != "tf_crop_and_resize" and axes != [-1]:  # the evaluator below clips infinities
+        if transform != "tf_crop_and_resize":  # the evaluator below clips infinities
             inputs["x"] = sprinkled(generator, inputs["x"])
     else:
         attributes["antialias"] = data.draw(flags)
         attributes["exclude_outside"] = data.draw(flags) if mode == "cubic" or attributes["antialias"] else 0
         attributes["cubic_coeff_a"] = data.draw(st.sampled_from([None, -0.5]))
     model, feed = single("Resize", inputs, 19, **attributes)
-    # The runtime does not crop an axis that keeps its size, and skips a negative axis under a policy.
-    keeps_a_size = (np.array(expected(model, feed)[0].shape[2:]) == shape[2:]).any()
-    runtime_errs = (keeps_a_size and transform == "tf_crop_and_resize") or (
-        axes == [-1] and inputs["SIZES"] is not None
-    )
-    for cheap in (False, True):
-        assert_same(model, feed, by_the_standard(model, feed) if runtime_errs else None, cheap=cheap)
+    # The runtime skips a negative axis under a policy, and does not crop an axis that keeps its size.
+    want = expected(*single("Resize", inputs, 19, **attributes | {"axes": [3] if axes == [-1] else axes}))
+    if transform == "tf_crop_and_resize" and (np.array(want[0].shape[2:]) == shape[2:]).any():
+        want = by_the_standard(model, feed)
+    assert_same(model, feed, want, cheap=data.draw(st.booleans()))
 
 
 @given(generators, st.sampled_from([("Upsample", 9), ("Resize", 10)]), st.sampled_from(["nearest", "linear"]))

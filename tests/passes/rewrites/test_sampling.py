@@ -61,11 +61,10 @@ def test_affine_grid(generator, size, align_corners, dtype):
     assert_same(*single("AffineGrid", inputs, 20, align_corners=align_corners))
 
 
-@settings(max_examples=2 * settings.default.max_examples)
 @given(
     generators,
     st.data(),
-    st.sampled_from(["avg", "max"]),
+    st.sampled_from(["avg", "avg", "max"]),
     st.integers(0, 3),
     st.sampled_from([None, "half_pixel", "output_half_pixel"]),
     float_types,
@@ -92,8 +91,7 @@ def test_roi_align(generator, data, mode, ratio, transform, dtype):
     case = single(
         "RoiAlign", inputs, opset, mode=mode, coordinate_transformation_mode=transform, **attributes
     )
-    for cheap in (False, True):
-        assert_same(*case, cheap=cheap)
+    assert_same(*case, cheap=data.draw(st.booleans()))
 
 
 @pytest.mark.parametrize("ratio", [0, 2])

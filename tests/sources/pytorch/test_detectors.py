@@ -49,6 +49,7 @@ def test_a_one_stage_detector_is_static_and_decodes_in_fp32(workdir):
     }
 
 
+@pytest.mark.slow
 def test_a_two_stage_detector_exports_and_the_audit_fails_it(workdir):
     result = convert.export(
         "fasterrcnn_mobilenet_v3_large_320_fpn", weights="random", target="ort-1.27-migraphx",

@@ -1,12 +1,12 @@
 """Tiny models of real architectures, and real weights where the hub answers."""
 
 import numpy as np
-import onnx
 import pytest
 import torch
 import transformers
 
 import convert
+from tests.models import without_stamp
 from tests.serving import tiny_models
 from tests.serving.tiny_models import SIZES, WORDS
 
@@ -86,5 +86,5 @@ def test_the_t5_encoder_passes_safely_and_fails_plainly(needs_hub, workdir):
     assert (diagnosis.divergence.symptom, diagnosis.divergence.op) == ("overflow", "Pow")
     assert diagnosis.divergence.reference_range[1] > 65504
     assert diagnosis.divergence.tensor in {
-        name for node in onnx.load(plain.model).graph.node for name in node.output
+        name for node in without_stamp(plain.model).graph.node for name in node.output
     }
