@@ -12,8 +12,8 @@ from pathlib import Path
 
 from memory import Cost, cost_of
 
-TIME_LIMITS = {"resnet50": 0.85, "convnext_small": 0.85, "vgg16": 0.6}
-MEMORY_LIMIT, CACHED_LIMIT = 1.0, 0.1
+TIME_LIMITS = {"resnet50": 0.6, "convnext_small": 0.7, "vgg16": 0.45}
+MEMORY_LIMIT, CACHED_LIMIT = 1.0, 0.04
 STOCK = Path(__file__).with_name("stock.py")
 
 

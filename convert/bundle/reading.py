@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from convert.bundle import layout
 from convert.errors import BadInputError, ConvertError
 from convert.recipe.load import stored_recipe
@@ -118,10 +116,8 @@ class BundledGraph:
         stacked = load_arrays(self.bundle.files[layout.arrays_file(self.record.model, layout.INPUTS)])
         if any(len(array) != len(self.record.parity.samples) for array in stacked.values()):
             raise self._damaged()
-        return [
-            dict(zip(stacked, map(np.asarray, rows), strict=True))
-            for rows in zip(*stacked.values(), strict=True)
-        ]
+        count = len(self.record.parity.samples) if stacked else 0
+        return [{name: array[at, ...] for name, array in stacked.items()} for at in range(count)]
 
     def numbered(self, kind: str, count: int) -> list[Arrays]:
         """The arrays of each sample in one of its other files. Empty where it has no such file."""

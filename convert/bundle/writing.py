@@ -9,13 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from convert.bundle import layout
 from convert.bundle.reading import Bundle
 from convert.errors import BadInputError, brief
 from convert.results.manifest import FileRecord, Manifest
-from convert.system.arrays import Arrays, save_arrays, save_numbered
+from convert.system.arrays import Arrays, save_arrays, save_numbered, stacked
 from convert.system.folders import locked, swap_in
 from convert.system.hashing import sha256_of
 from convert.system.processes import scratch_folder
@@ -73,8 +71,7 @@ def amend(folder: Path, change: Callable[[Bundle], Json], render: Render) -> Non
 def write_samples(staged: Path, model: str, checked: Checked, further: Checked | None) -> None:
     """Inputs are stacked by name, as --samples reads them. Other arrays can differ in shape."""
     feeds, compress = checked[0], model != layout.MODEL
-    stacked = {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}
-    save_arrays(staged / layout.arrays_file(model, layout.INPUTS), stacked, compress=compress)
+    save_arrays(staged / layout.arrays_file(model, layout.INPUTS), stacked(feeds), compress=compress)
     kinds = layout.INPUTS, layout.REFERENCE, layout.SELECTIONS
     files = [*zip(kinds[1:], checked[1:], strict=True)]
     files += zip((layout.FURTHER + kind for kind in kinds), further or (), strict=False)

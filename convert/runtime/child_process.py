@@ -16,11 +16,9 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO, Any
 
-import numpy as np
-
 from convert.errors import BadInputError, ConversionError, brief
 from convert.runtime.placement_log import SeenPlacement, read_placement
-from convert.system.arrays import Arrays, load_arrays, save_arrays
+from convert.system.arrays import Arrays, Feed, load_arrays, save_arrays
 from convert.system.processes import TimeLimitError, finish, scratch_folder, started
 
 # Gets the job's phase and the seconds so far.
@@ -60,7 +58,7 @@ def find_interpreter(runtime: str | None) -> str:
 def ask_child(
     python: str,
     request: Mapping[str, Any],
-    feeds: Sequence[Mapping[str, np.ndarray]] = (),
+    feeds: Sequence[Feed] = (),
     *,
     seconds: float | None,
     watch: PhaseWatch | None = None,
@@ -112,7 +110,7 @@ class _Child:
     watch: PhaseWatch | None
     log_id: str = field(default_factory=lambda: secrets.token_hex(8))
 
-    def put(self, feeds: Sequence[Mapping[str, np.ndarray]]) -> None:
+    def put(self, feeds: Sequence[Feed]) -> None:
         for index, feed in enumerate(feeds):
             save_arrays(self.folder / f"in-{index}.npz", feed)
 

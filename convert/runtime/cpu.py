@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from convert.errors import ConversionError, require
@@ -19,9 +18,8 @@ from convert.runtime.child.generation import generate
 from convert.runtime.child.sessions import open_literally, run_session
 from convert.runtime.child_process import ChildResult, ask_child, without_paths
 from convert.runtime.providers import Backend
-from convert.system.arrays import Arrays
+from convert.system.arrays import Arrays, Feed
 
-Feed = Mapping[str, np.ndarray]
 Watch = Callable[[Arrays], None]
 
 

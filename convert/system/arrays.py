@@ -1,21 +1,26 @@
-"""Named arrays, and `.npz` files of them."""
+"""Named arrays, and `.npz` files of them. NumPy is imported late, since a cached export needs none."""
 
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 from convert.system.archives import check_inflation
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, "np.ndarray"]
+Feed = Mapping[str, "np.ndarray"]
 
 
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], *, compress: bool = False) -> None:
+def save_arrays(path: Path, arrays: Feed, *, compress: bool = False) -> None:
     """Like `np.savez`, but any name is allowed (`file` too) and the bytes do not depend on the clock.
 
     It will `compress` only the arrays that are mostly zeros, such as a decoder's cache.
     """
+    import numpy as np
+
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(f"{name}.npy")
@@ -27,8 +32,16 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], *, compress: bool 
 
 def load_arrays(path: Path) -> Arrays:
     check_inflation(path)
+    import numpy as np
+
     with np.load(path, allow_pickle=False) as archive:
         return {name: archive[name] for name in archive.files}
+
+
+def stacked(samples: Sequence[Arrays]) -> Arrays:
+    import numpy as np
+
+    return {name: np.stack([each[name] for each in samples]) for name in samples[0]}
 
 
 def save_numbered(path: Path, samples: Sequence[Arrays], *, compress: bool = False) -> None:

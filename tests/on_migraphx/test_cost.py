@@ -136,6 +136,17 @@ def test_roi_align_before_a_box_head_moves_under_80_mb(tmp_path):
     assert result.passed and compiled(result.model).moved - by_the_relu <= 80e6
 
 
+def test_a_pooled_head_compiles_without_a_copy(tmp_path, fault_of):
+    model = build(
+        """g (float[1,7,7,8] x) => (float[1,1,1,8] y) {
+            planes = Transpose<perm=[0,3,1,2]>(x)  active = Relu(planes)  pooled = GlobalAveragePool(active)
+            last = Transpose<perm=[0,2,3,1]>(pooled)  y = LayerNormalization(last, scale) }""",
+        scale=normal(8),
+    )
+    result = optimize(tmp_path, model, rewrite=True, target=TARGET)
+    assert result.manifest["rewrites"] is None and fault_of(result.model, model, feed_for(model)) is None
+
+
 def test_lp_pool_is_one_pool_between_two_elementwise_kernels(tmp_path):
     model = build(
         "g (float[1,4,8,8] x) => (float[1,4,4,4] y) { y = LpPool<kernel_shape=[2,2], strides=[2,2]>(x) }"

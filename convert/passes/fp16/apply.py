@@ -5,8 +5,9 @@ one Cast, shared by all its readers, and two FP32 nodes never pass a value throu
 """
 
 from collections.abc import Container
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx_ir as ir
@@ -26,6 +27,7 @@ from convert.graph.walk import STANDARD_DOMAINS
 from convert.passes.fp16.analysis import allows, floats, is_float_node, takes_any_type
 
 SINGLE = ir.DataType.FLOAT
+_SHARED_OUT = 1 << 19  # elements
 
 
 def convert_to_fp16(
@@ -139,8 +141,18 @@ class _Converter:
 
 def _narrowed(array: np.ndarray, half: ir.DataType) -> np.ndarray:
     """Rounds, and never clamps: the rules keep in FP32 whatever reads a constant that does not fit."""
-    with np.errstate(over="raise"):
-        return array.astype(half.numpy())
+    narrow = np.empty(array.shape, half.numpy())
+
+    def fill(part: Any) -> None:
+        with np.errstate(over="raise"):
+            narrow[part] = array[part]
+
+    if array.size < _SHARED_OUT:
+        fill(...)
+    else:  # NumPy rounds one number at a time
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(fill, (slice(len(array) // 2), slice(len(array) // 2, None))))
+    return narrow
 
 
 def _set_type_attribute(node: ir.Node, half: ir.DataType) -> None:

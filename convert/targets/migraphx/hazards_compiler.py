@@ -95,7 +95,7 @@ def _repeating_resize(node: Node, view: ParserView) -> Finding | None:
 def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
     """It assumes that a reduction is only ever broadcast back to the shape that it came from."""
     source = node.operand(0).shape
-    if view.version < (2, 14) or source is None or view.knows(node.output):
+    if view.version < (2, 14) or source is None or view.knows(node.output) or _is_pooled_head(node):
         return None
     axes = _reduced_axes(node, len(source))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
@@ -131,6 +131,17 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
     is_seen = any(seen) and view.version == (2, 14)
     what = "a reduction that is broadcast to another shape than its input's"
     return _fails(what, _COPY, is_seen=is_seen) if seen else None
+
+
+def _is_pooled_head(pool: Node) -> bool:
+    """A global pool whose channels are then normalised, as in ConvNeXt. All its forms have compiled."""
+    shape, step = pool.operand(0).dims or (), pool.sole_consumer()
+    if not pool.op.startswith("Global") or len(shape) != 4 or 1 in (shape[1], shape[2] * shape[3]):
+        return False
+    if step is None or step.op not in RESHAPING or (norm := step.sole_consumer()) is None:
+        return False
+    is_by_channel = step.output.shape in (shape[:2], (shape[0], 1, 1, shape[1]))
+    return norm.op == "LayerNormalization" and norm.attribute("axis") == -1 and is_by_channel
 
 
 def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
@@ -169,6 +180,8 @@ def _thin_view(node: Node, view: ParserView) -> Finding | None:
     """To fuse across a reshape it seeks axes that both sides share, and loses track of those of size 1."""
     source, shape, direct = node.operand(0), node.output.shape, {reader.op for reader in node.output.uses}
     if source.shape is None or shape is None or view.knows(source):
+        return None
+    if source.producer and _is_pooled_head(source.producer):
         return None
     is_vector, is_single = len(source.shape) < 2, source.size == 1
     if node.op == "Unsqueeze" and is_vector and is_single and (source.producer or not source.shape):
