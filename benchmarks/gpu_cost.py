@@ -75,12 +75,17 @@ def stock_file(source: str, weights: str | None, folder: Path, **changes: object
 
 
 def mend_casts(file: Path) -> None:
-    """onnxconverter-common leaves a Cast to FP32 as it is, and declares its result FP16."""
+    """onnxconverter-common declares FP32 Casts FP16, and lets FP16 nodes read an output's FP32 copy."""
     model = onnx.load(file)
     types = {each.name: each.type.tensor_type.elem_type for each in model.graph.value_info}
-    for node in (node for node in model.graph.node if node.op_type == "Cast"):
-        target = next(each for each in node.attribute if each.name == "to")
-        target.i = types.get(node.output[0], target.i)
+    outputs, halves = {each.name for each in model.graph.output}, {}
+    for node in model.graph.node:
+        node.input[:] = [halves.get(name, name) for name in node.input]
+        if node.op_type == "Cast" and node.output[0] in outputs:
+            halves[node.output[0]] = node.input[0]
+        elif node.op_type == "Cast":
+            target = next(each for each in node.attribute if each.name == "to")
+            target.i = types.get(node.output[0], target.i)
     onnx.save(model, file)
 
 

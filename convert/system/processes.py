@@ -28,6 +28,7 @@ _DIE_WITH_PARENT = (
     "os.getppid() == int(sys.argv[1]) and os.execvp(sys.argv[2], sys.argv[2:])"
 )
 _PR_SET_PDEATHSIG = 1
+_MALLOC_SIZES = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
 _WATCH_SECONDS = 1.0
 
 
@@ -41,6 +42,10 @@ def tune_process() -> None:
     gc.set_threshold(200_000, 20, 20)
     # PyTorch's large tensors in huge pages: faulting them in 4 kB at a time costs as much as computing them.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # For the same reason, glibc keeps what one run of a model has freed for the next.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for parameter, size in _MALLOC_SIZES.items():
+            mallopt(parameter, size)
 
 
 def die_with_parent(parent: int) -> None:
