@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from convert.bundle.layout import model_file
-from convert.checks.audit import judged
+from convert.checks.audit import judged, with_precision
 from convert.graph.signature import inputs_of
 from convert.graph.skeleton import Skeleton, read_skeleton
 from convert.placement.observed import differences, failed_to_load, observed
@@ -33,7 +33,7 @@ def audit_live(path: str | Path, backend: Backend, timeline: Timeline) -> AuditR
         answer = execute(backend, file, feeds, basic=True, waiting=timeline.waiting)
         changes.append(f"{path} on {backend.name}")
     audit = _observed_audit(file, skeleton, target, predicted, backend, answer)
-    return dataclasses.replace(audit, model=str(path))
+    return dataclasses.replace(with_precision(audit, skeleton.model), model=str(path))
 
 
 def placement_of_run(file: Path, backend: Backend, answer: ChildResult, waiting: Waiting) -> AuditResult:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -107,9 +107,9 @@ def time_model(
     backend: Backend, model: Path, feed: Arrays, effort: Mapping[str, float], waiting: Waiting | None = None
 ) -> ChildResult:
     """Never from the cache: the time to compile is one of the figures."""
-    return _ask(
-        backend, backend.request("measure", model, [feed]) | {"effort": dict(effort)}, [feed], waiting
-    )
+    with loadable(model, cpu_beside(backend)) if backend.name == "cpu" else nullcontext(model) as file:
+        request = backend.request("measure", file, [feed]) | {"effort": dict(effort)}
+        return _ask(backend, request, [feed], waiting)
 
 
 def open_stream(

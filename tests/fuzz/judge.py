@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import convert
+from convert.graph.precision import halves_held
 from tests.amd.oracle import error_of
 from tests.amd.real_migraphx import TARGET
 from tests.models import run_plainly
@@ -47,7 +48,11 @@ def judge_optimize(case, oracle):
         except Exception as error:
             return Verdict(CRASH, repr(error))
         if result.passed:
-            return _on_migraphx(case, result.model, oracle, FALSE_PASS, fp16=result.precision == "fp16")
+            # A quantized model is called INT8, and may hold FP16 too.
+            fp16 = result.precision == "fp16" or (
+                result.precision == "int8" and bool(halves_held(onnx.load(result.model)))
+            )
+            return _on_migraphx(case, result.model, oracle, FALSE_PASS, fp16=fp16)
         causes = [*result.manifest["notes"], *result.audit.failures]
         why = " ".join([*causes, *(each.detail for each in result.parity.failures)])
         promised = _promised(convert.audit(path, target=TARGET))

@@ -68,6 +68,10 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "groups of a normalised tensor": graph(
+        "float[1,3,4] x", "n = LpNormalization<axis=1>(x)  y = GroupNormalization<num_groups=1>(n, s, b)",
+        opset=21, s=normal(3), b=normal(3, seed=1),
+    ),
     "two broadcasts": graph("float[1,3,1,4] x, float[5,1] z", "y = Mul(x, z)"),
     "a reduction, spread otherwise": graph(
         "float[6,3,1] x, float[1,6] z", "t = ReduceMax<axes=[0]>(x)  y = Mul(t, z)"
@@ -202,6 +206,10 @@ DO_NOT_COMPILE = {
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
+    "an omitted input behind an omitted output": graph(
+        "float[2,1,4] x", '"", h = GRU<hidden_size=2>(x, w, r)  y = Pad(h, pads, "", axes)',
+        opset=19, w=normal(1, 6, 4), r=normal(1, 6, 2), pads=[1, 1], axes=[0],
+    ),
     "Pad with an empty value": graph(IMAGE, 'y = Pad(x, p, "")', p=EDGES),
     "reflect Pad with a value": graph(IMAGE, 'y = Pad<mode="reflect">(x, p, v)', p=EDGES, v=0.0),
     "AveragePool with ceil_mode and unequal pads": graph(

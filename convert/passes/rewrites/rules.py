@@ -110,6 +110,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
             "ConvTranspose",
             "Einsum",
             "Gemm",
+            "GroupNormalization",
             "MatMul",
             "SpaceToDepth",
         ),

@@ -6,7 +6,7 @@ from convert.placement.session import NodeHazard, Partition, Session
 from convert.targets.migraphx.hazards import hazard
 from convert.targets.migraphx.layout import Layouts
 from convert.targets.migraphx.parser import refusal
-from convert.targets.migraphx.view import ParserView
+from convert.targets.migraphx.view import ParserView, misread_omissions
 from convert.targets.reasons import Finding, Hazard, Reason
 
 _CONTROL_FLOW_FIX = (
@@ -82,7 +82,9 @@ def _view(session: Session, members: list[Node]) -> ParserView:
     inside = set(members)
     computed: set[Value] = set()
     outputs: set[Value] = set()
-    view = ParserView(session.target.migraphx or (0, 0), computed, outputs, Layouts(members))
+    view = ParserView(
+        session.target.migraphx or (0, 0), computed, outputs, Layouts(members), misread_omissions(members)
+    )
     for node in members:
         given = [value for value in node.outputs if value]
         if node.op in ("Shape", "Size") or (

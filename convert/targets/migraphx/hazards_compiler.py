@@ -329,6 +329,16 @@ def _thin_input(node: Node, view: ParserView) -> Finding | None:
     return _may_fail("a view that has an axis of size 1")
 
 
+def _regrouped_norm(node: Node, view: ParserView) -> Finding | None:
+    """It reshapes its input into groups, and the compiler moves that reshape into the reduction before."""
+    follows = any(each.op in (*NORMALISING, *REDUCING) for each in upstream(node.operand(0)))
+    return (
+        _may_fail("groups of a tensor that has just been normalised")
+        if follows and view.version >= (2, 14)
+        else None
+    )
+
+
 def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
     layout = view.layouts[node.operand(0)]
     if layout and (layout.is_packed or layout.is_broadcast):
@@ -361,6 +371,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     "Expand": _moved_expansion,
     **dict.fromkeys(["Resize", "Upsample"], _repeating_resize),
     "BatchNormalization": _merged_constants,
+    "GroupNormalization": _regrouped_norm,
     "Pad": _reflected_view,
     "ReverseSequence": _reversed_view,
     "SpaceToDepth": _sliced_blocks,

@@ -59,6 +59,7 @@ def refusal(target: Target, node: Node, view: ParserView) -> Finding | None:
         or _unreadable_type(node, view.version)
         or _run_time_input(node, view)
         or _empty_last_input(node)
+        or _misread_omission(node, view)
     )
     if not found and (rule := _RULES.get(node.op)):
         found = rule(node, view)
@@ -67,6 +68,11 @@ def refusal(target: Target, node: Node, view: ParserView) -> Finding | None:
         if found
         else None
     )
+
+
+def _misread_omission(node: Node, view: ParserView) -> Refusal:
+    what = "its omitted input, which it takes for the omitted output of an earlier node"
+    return (what, "Give that output a name.") if node in view.misread else None
 
 
 def _missing_parser(target: Target, node: Node) -> Refusal:

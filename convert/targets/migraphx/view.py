@@ -1,9 +1,9 @@
 """A claimed node as MIGraphX's parser sees it."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from convert.graph.flow import Value
+from convert.graph.flow import Node, Value
 from convert.targets.migraphx.layout import Layouts
 from convert.targets.reasons import Finding, Hazard
 from convert.targets.registry import Version
@@ -20,10 +20,18 @@ class ParserView:
     computed: Container[Value]  # outputs of the partition that follow from initializers and shapes
     outputs: Container[Value]  # what the partition hands back to the runtime
     layouts: Layouts
+    misread: Container[Node]  # see `misread_omissions`
 
     def knows(self, value: Value | None) -> bool:
         """Whether the parser can evaluate it. An omitted input needs no evaluating."""
         return value is None or value.stored or value in self.computed
+
+
+def misread_omissions(nodes: Iterable[Node]) -> set[Node]:
+    """The parser binds the empty name once. If an omitted output comes first, omitted inputs read that."""
+    omitting = [node for node in nodes if None in node.inputs or None in node.outputs]
+    is_taken = bool(omitting) and None not in omitting[0].inputs
+    return {node for node in omitting if is_taken and None in node.inputs}
 
 
 def differs(detail: str, fix: str) -> Finding:
