@@ -69,7 +69,7 @@ def _report(audit: AuditResult, allowed: Collection[str], everything: bool) -> I
     if audit.outcome != "fails":
         yield from ((0, Text(f"{label:<24}{figure}")) for label, figure in _figures(audit))
     if audit.live:
-        from convert.report.summary import live_lines
+        from convert.report.parity import live_lines
 
         yield from (
             (0 if at < 2 else 2, Text(printable(line)))

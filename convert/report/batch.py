@@ -8,8 +8,9 @@ from rich.text import Text
 
 from convert.bundle.layout import REPORT
 from convert.checks.verdict import current_validations, failed_checks, has_run_on_a_gpu, parity_runs
+from convert.report.parity import basis_of
 from convert.report.suites import suite_of
-from convert.report.summary import NOT_ON_A_GPU, basis_of
+from convert.report.summary import NOT_ON_A_GPU
 from convert.report.tables import MARK_STYLES, Table
 from convert.report.terminal import printable
 from convert.results.batch import JobResult

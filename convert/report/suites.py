@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from convert.checks.verdict import current_validations, padding_failures, preprocessing_failures
 from convert.report.accuracy import accuracy_sections
+from convert.report.parity import basis_of, parity_sections
 from convert.report.section import Section
 from convert.report.summary import (
-    basis_of,
     conversion_sections,
     padding_sections,
-    parity_sections,
     placement_section,
     preprocessing_sections,
     validation_sections,

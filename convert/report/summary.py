@@ -1,32 +1,28 @@
 """The sentences that the terminal and the HTML report share."""
 
-import re
 from collections import Counter
-from typing import Any
 
 from convert.checks.serving import nodes_on_rocm, serving_of
 from convert.checks.verdict import current_validations, hazard_of, padding_failures, preprocessing_failures
 from convert.graph.input_spec import BATCH, Port, format_shape
 from convert.report.accuracy import accuracy_sections
-from convert.report.section import BASES, Section
+from convert.report.parity import CACHE_PORT, STEPS, counted, live_lines, parity_lines, parity_sections
+from convert.report.section import Section
 from convert.results.conversion import ValidationResult
 from convert.results.deployment import WarmUp
 from convert.results.generation import Generation
 from convert.results.manifest import Manifest, Nms, Validation
 from convert.results.parity import ELEMENTS, ParityResult
-from convert.results.placement import AuditResult, Live
+from convert.results.placement import AuditResult
 from convert.results.serving import PreprocessingCheck
-from convert.results.sizes import BATCH_OF
 from convert.results.stages import ENOUGH_TO_HOLD_OUT, Fp16Record, Int8Record, Rewrites
-from convert.system.units import format_bytes, format_share
+from convert.system.units import format_bytes
 from convert.targets.reasons import Hazard
 
 RANDOM_WEIGHTS = "RANDOM: this tests only the conversion, and the model must not be deployed"
 NOT_ON_A_GPU = "not run on an AMD GPU"
 _MARKS = {True: "pass", False: "FAIL"}
-_STEPS = "Steps"
 _NODES_NAMED = 8
-_CACHE = re.compile(r"(past|present|cross)\.\d+\.(key|value)\b")
 _PADDING_FIXES = {
     Hazard.PADDING_CHANGES_RESULTS: "Give the model a mask, feed it only the buckets' own sizes, or",
     Hazard.ROWS_LEAK: "A row's answer depends on the other rows. Keep the batch at 1, or",
@@ -125,7 +121,7 @@ def _worst_error(parity: ParityResult) -> str:
 
 def _further(parity: ParityResult) -> list[Section]:
     """Of a graph that is not the worst: the check that only this one has."""
-    return [it for it in parity_sections(parity) if it.title == _STEPS]
+    return [it for it in parity_sections(parity) if it.title == STEPS]
 
 
 def _generation(rules: Generation | None) -> list[Section]:
@@ -191,63 +187,6 @@ def _comparison(check: PreprocessingCheck) -> str:
     return f"{origin}{verb} {check.library}: {figure}"
 
 
-def parity_sections(parity: ParityResult) -> list[Section]:
-    further = [run.further for run in parity.runs]
-    sections = [
-        Section(
-            _title(run) if any(run is it for it in further) else "Parity",
-            not run.failures,
-            _parity_lines(run),
-        )
-        for run in parity.runs
-    ]
-    if diagnosis := parity.diagnosis:
-        sections += [Section("Cause", None, [diagnosis.detail]), Section("Fix", None, [diagnosis.fix])]
-    return sections
-
-
-def _title(further: ParityResult) -> str:
-    return "Batches" if further.samples[0]["name"].startswith(BATCH_OF) else _STEPS
-
-
-def live_lines(audit: AuditResult, live: Live) -> list[str]:
-    """All that a report of a wrong prediction needs."""
-    lines = [f"Observed on {runtime_text(live.runtime)}."]
-    if live.agrees:
-        return [*lines, f"The prediction for {audit.target} agrees."]
-    lines += [
-        f"The prediction of convert {live.runtime['convert']} for {audit.target} differs. "
-        "Please report these lines:",
-        f"outcome: predicted {live.predicted_outcome}, observed {audit.outcome}; "
-        f"partitions: predicted {live.predicted_partitions}, observed {audit.partitions}",
-    ]
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for each in live.differences:
-        groups.setdefault((each.op, each.predicted, each.reason, each.observed), []).append(each.node)
-    return lines + [
-        f"{len(nodes):,} × {op}: predicted {was}{f' [{reason}]' if reason else ''}, "
-        f"observed {now}; first at {nodes[0]}"
-        for (op, was, reason, now), nodes in groups.items()
-    ]
-
-
-def basis_of(parity: ParityResult) -> str:
-    return {"cpu": "on the CPU", "emulated": "emulated", "reference": "on MIGraphX's reference kernels"}.get(
-        parity.basis, f"observed on {parity.provider}"
-    )
-
-
-def runtime_text(runtime: dict[str, Any]) -> str:
-    gpu = f", {runtime['gpu']} ({runtime['gfx']}), device {runtime['device']}" if runtime["gpu"] else ""
-    providers = " and ".join(runtime["providers"])
-    software = (
-        f"MIGraphX {runtime['migraphx']}"
-        if runtime.get("migraphx")
-        else f"ONNX Runtime {runtime['onnxruntime']}"
-    )
-    return f"{providers} in {software}, Python {runtime['python']}{gpu}"
-
-
 def _validation(entry: Validation) -> Section:
     parity = entry.parity
     shown = next((run for run in parity.runs if run.failures), parity)
@@ -257,7 +196,7 @@ def _validation(entry: Validation) -> Section:
         entry.passed,
         [
             f"{entry.time}, of its worst graph, {entry.graph}" if entry.graph else entry.time,
-            *_parity_lines(shown),
+            *parity_lines(shown),
             *advice,
         ],
     )
@@ -315,66 +254,12 @@ def placement_section(audit: AuditResult, *, gated: bool) -> Section:
     return Section("Placement", audit.passed, lines)
 
 
-def _parity_lines(parity: ParityResult) -> list[str]:
-    kinds = [sample["kind"] for sample in parity.samples]
-    counts = ", ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
-    lines = [
-        BASES[parity.basis].format(provider=parity.provider, precision=(parity.precision or "fp16").upper())
-        + ", not on an AMD GPU" * (parity.provider == "cuda"),
-        *([runtime_text(parity.runtime)] if parity.runtime else []),
-        *([_seen_placement(parity.placement)] if parity.placement else []),
-        f"against {parity.reference}, on {counts}",
-    ]
-    cache = [each for each in parity.outputs if _CACHE.match(each.name)]
-    cache.sort(key=lambda each: each.relative_error)
-    for output in (*(each for each in parity.outputs if not _CACHE.match(each.name)), *cache[-1:]):
-        if any(sample.mismatch and not sample.measure for sample in output.samples):
-            continue  # it has no figures; a failure below says why
-        figures = (
-            [f"error {output.relative_error:.1e} (limit {output.tolerance or parity.tolerance:g})"]
-            if output.measure != "elements"
-            else []
-        )
-        if output.noise is not None:
-            figures = [
-                f"noise {output.noise:.2g} (limit {output.tolerance:g})",
-                f"error {output.relative_error:.1e}",
-            ]
-        if output.worst_channel and output.worst_channel.error > output.relative_error:
-            figures.append(f"worst channel {output.worst_channel.error:.1e}")
-        figures += [f"cosine {output.cosine:.6f}"] if output.cosine is not None and figures else []
-        figures += [f"{output.non_finite:,} non-finite"] if output.non_finite else []
-        if output.agreement is not None:
-            measure = "values" if output.measure == "elements" else output.measure
-            figures.append(f"{measure} agreement {format_share(output.agreement)}")
-        worst = f", the worst of the cache's {len(cache)} tensors" if _CACHE.match(output.name) else ""
-        lines.append(f"{output.name}{worst}: {', '.join(figures)}")
-    for failure in parity.failures:
-        lines.append(": ".join(filter(None, [failure.code, failure.output, failure.detail])))
-    return lines
-
-
-def _seen_placement(placement: dict[str, Any]) -> str:
-    count = len(placement["on_cpu"])
-    text = {"gpu": "every node on the GPU", "fails": "unknown", "cpu": "every node on the CPU"}.get(
-        placement["outcome"], f"{count:,} {'node' if count == 1 else 'nodes'} on the CPU"
-    )
-    return f"observed placement: {text}" + ("" if placement["agrees"] else ", which is not as predicted")
-
-
-def _count(count: int, kind: str) -> str:
-    noun = {"user": "given sample", "synthetic": "synthetic sample", "zeros": "all-zero input"}.get(
-        kind, kind
-    )
-    return f"{count} {noun}{'s' if count > 1 else ''}"
-
-
 def _search(fp16: Fp16Record | None) -> list[Section]:
     if not fp16 or all(node.reason != "search" for node in fp16.kept):
         return []
     line = f"fitted to all samples; give {ENOUGH_TO_HOLD_OUT} or more to see the error on others"
     if held := fp16.held_out:
-        line = f"error {held.error:.1e} on {_count(len(held.samples), 'sample')} that it did not fit"
+        line = f"error {held.error:.1e} on {counted(len(held.samples), 'sample')} that it did not fit"
     return [Section("Search", None, [line])]
 
 
@@ -382,7 +267,7 @@ def _int8(record: Int8Record | None) -> list[Section]:
     if not record:
         return []
     lines = [
-        f"{record.layers:,} layers, calibrated on {_count(record.calibration_samples, 'sample')}; "
+        f"{record.layers:,} layers, calibrated on {counted(record.calibration_samples, 'sample')}; "
         "parity is checked on others"
     ]
     if names := [each.node for each in record.kept if each.reason == "search"]:
@@ -405,7 +290,7 @@ def _size(manifest: Manifest) -> str:
 
 def _ports(ports: list[Port]) -> str:
     listed = [f"{it.name} {'?' if it.shape is None else format_shape(it.shape)} {it.dtype}" for it in ports]
-    own = [text for text in listed if not _CACHE.match(text)]
+    own = [text for text in listed if not CACHE_PORT.match(text)]
     return ", ".join([*own, *[f"{len(listed) - len(own)} tensors of the cache"] * (own != listed)])
 
 

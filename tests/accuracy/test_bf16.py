@@ -58,3 +58,4 @@ def test_a_recipes_opset_gives_way_and_the_file_is_taken_everywhere(workdir, com
     assert command("audit", file, "--target", "rocm-6.3").code == 1
     assert command("validate", file, "--against", "net.onnx").code == 0
     assert command("optimize", file, "-o", "again").code == 0
+    assert command("bench", file, "--runs", 1, "--warmup", 0).code == 0

@@ -9,8 +9,9 @@ from convert.report.html.blocks import Html, records_table, table
 from convert.report.html.graph_map import graph_map
 from convert.report.html.range_plot import range_plot
 from convert.report.markup import as_html
+from convert.report.parity import basis_of
 from convert.report.section import Section
-from convert.report.summary import NOT_ON_A_GPU, basis_of, conversion_sections
+from convert.report.summary import NOT_ON_A_GPU, conversion_sections
 from convert.results.manifest import Manifest
 from convert.results.parity import ParityResult, SampleParity
 from convert.system.progress import StageRecord
