@@ -30,7 +30,7 @@ MODELS = {
     "ViT-B/32": "vit_b_32",
     "LR-ASPP": "lraspp_mobilenet_v3_large",
     "DeepLabV3-MobileNet": "deeplabv3_mobilenet_v3_large",
-    "RT-DETR": "rtdetr",
+    "SSDlite": "ssdlite320_mobilenet_v3_large",
     "MiniLM": "hf:sentence-transformers/all-MiniLM-L6-v2",
     "DistilBERT SST-2": "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "Keras MobileNetV2": "keras:MobileNetV2",

@@ -74,6 +74,7 @@ def test_nchw_removes_the_layout_transposes(files, command):
     assert "Transpose" not in {node.op_type for node in onnx.load(outcome.json["model"]).graph.node}
 
 
+@pytest.mark.slow
 def test_several_inputs_and_outputs_keep_their_names_and_order(files, workdir):
     result = convert.export(files / "functional.keras", **QUICK)
     assert result.passed
@@ -115,6 +116,7 @@ def test_an_application_by_name_has_the_preprocessing_of_its_recipe(workdir):
     assert (set(steps["mean"]), set(steps["std"]), steps["bgr"]) == (set(stated.mean), set(stated.std), False)
 
 
+@pytest.mark.slow
 def test_an_operator_without_an_onnx_form_is_exit_4_and_no_file(files, command, workdir):
     outcome = command("export", files / "served", "--signature", "special")
     assert (outcome.code, "1 × BesselI0e" in outcome.err) == (4, True)
@@ -161,6 +163,7 @@ def test_the_same_source_gives_the_same_bytes(files, workdir):
     assert first.model.read_bytes() == second.model.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_source_runs_an_input_that_it_has_not_seen(workdir):
     (workdir / "net.py").write_text(
         "import keras\n"
@@ -173,6 +176,7 @@ def test_a_source_runs_an_input_that_it_has_not_seen(workdir):
         np.testing.assert_allclose(output, 2 * x.transpose(0, 2, 3, 1) + 1, 1e-6)
 
 
+@pytest.mark.slow
 def test_made_up_integers_span_their_own_tables(workdir):
     (workdir / "net.py").write_text(
         """import keras

@@ -136,6 +136,7 @@ def own_hub(workdir):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_busy_hub_is_asked_again_and_a_partly_cached_model_is_completed(own_hub, process, workdir):
     state, environment = own_hub
     state["busy"] = 2

@@ -72,6 +72,7 @@ def test_an_unknown_input_is_refused(bert, workdir):
 T5 = "hf:google/flan-t5-small"
 
 
+@pytest.mark.slow
 def test_the_t5_encoder_passes_safely_and_fails_plainly(needs_hub, workdir):
     needs_hub(T5)
     safe = convert.export(T5, fp16=True)
