@@ -1,6 +1,8 @@
 """The entry point of `convert`, `onnx-convert` and `python -m convert`."""
 
+import atexit
 import gc
+import os
 import sys
 from typing import Any
 
@@ -67,8 +69,21 @@ for module in (
 def main() -> None:
     sys.stdout, sys.stderr = (text_stream(at, getattr(sys.stdout, "encoding", None)) for at in (1, 2))
     tune_process()
+    codes: list[int] = []
+    atexit.register(_leave_at_once, codes)  # before the libraries' own, so that it runs after them
     try:
         with interruptible():
             cli(prog_name="convert")
+    except SystemExit as stop:
+        codes += [stop.code] if isinstance(stop.code, int) else []
+        raise
     finally:
-        gc.freeze()  # with PyTorch loaded, the collections at exit take a second
+        gc.freeze()  # a collection at exit would go through every module
+
+
+def _leave_at_once(codes: list[int]) -> None:
+    """With PyTorch loaded, taking the interpreter apart would take a second."""
+    if codes and "torch" in sys.modules:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        os._exit(codes[0])
