@@ -68,6 +68,10 @@ def joined(analysis: Analysis, plan: Mapping[str, KeptNode]) -> KeptNodes:
         return [other for other in (*before, *after) if other is not None and other in float_nodes]
 
     added: list[ir.Node] = []
+    for node in analysis.nodes:  # those that shield a bias must add no rounding
+        if node.op_type == "Neg" and node not in kept and kept.intersection(sides(node)[0]):
+            kept.add(node)
+            added.append(node)
     seen = set(kept)
     for start in analysis.nodes:
         island = [] if start in seen else [start]

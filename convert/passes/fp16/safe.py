@@ -37,6 +37,7 @@ _WORTH_A_SEARCH = 0.75
 # The largest error often falls much faster than the mean one, so the first round only halves the squared
 # error. A model that is far off skips the rounds that cannot be enough.
 _USUALLY_LEFT, _FAR = 0.5, 4
+_NEAR_MISS = 3  # times the error aimed at, which is half the limit
 _LARGEST_FLOAT = 3.4028235e38  # JSON has no infinity
 
 
@@ -147,7 +148,7 @@ class _Search:
             if self._judged(widened(first.plan, space.nodes, "")).error > _WORTH_A_SEARCH * first.error:
                 return first.result
             return self._with_margin(first, space, self._tried(quick))
-        for each in [quick, thorough][: 1 + (quick != thorough)]:
+        for each in self._cuts(space, quick, thorough):
             if passing := self._first_passing(space, stretches := self._tried(each)):
                 return self._with_margin(passing, for_margin(space, passing.plan), stretches)
         note = (
@@ -172,6 +173,15 @@ class _Search:
     def _miss(self) -> Miss:
         assert self.first.miss
         return self.first.miss
+
+    def _cuts(self, space: SearchSpace, *usual: list[list[ir.Node]]) -> Iterator[list[list[ir.Node]]]:
+        """Whole stretches fill the budget unevenly, so after a near miss, finer ones may well pass."""
+        finer = stretches_of(dataclasses.replace(space, stretches=space.stretches * 3 // 2))
+        cuts = [*usual, finer]
+        for at, each in enumerate(cuts):
+            aim = self._miss.error / self._miss.excess
+            if each not in cuts[:at] and (each is not finer or self.least_error < _NEAR_MISS * aim):
+                yield each
 
     def _first_passing(self, space: SearchSpace, stretches: Sequence[Stretch]) -> _Candidate | None:
         left = _USUALLY_LEFT if self._miss.excess < _FAR else self._miss.excess**-2

@@ -125,10 +125,15 @@ def _with_kept(plan: KeptNodes, stretches: Iterable[Stretch]) -> KeptNodes:
 
 def stretches_of(space: SearchSpace) -> list[list[ir.Node]]:
     """Of about equal size, by nodes and by weights."""
-    nodes, count = space.nodes, space.stretches
-    if len(nodes) <= count:
-        return [[node] for node in nodes]
-    total = sum(map(weight_bytes, nodes)) or 1
-    ends = itertools.accumulate(weight_bytes(node) / total + 1 / len(nodes) for node in nodes)
-    groups = itertools.groupby(zip(ends, nodes, strict=True), lambda pair: int(pair[0] / 2 * count))
-    return [[node for _, node in group] for _, group in groups]
+    steps: list[list[ir.Node]] = []
+    for node in space.nodes:  # a Neg rounds nothing, so those that shield a bias must not move the cuts
+        if node.op_type == "Neg" and steps:
+            steps[-1].append(node)
+        else:
+            steps.append([node])
+    if len(steps) <= space.stretches:
+        return steps
+    total = sum(map(weight_bytes, space.nodes)) or 1
+    ends = itertools.accumulate(weight_bytes(*step) / total + 1 / len(steps) for step in steps)
+    groups = itertools.groupby(zip(ends, steps, strict=True), lambda pair: int(pair[0] / 2 * space.stretches))
+    return [[node for _, step in group for node in step] for _, group in groups]
