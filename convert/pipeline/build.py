@@ -1,5 +1,6 @@
 """One conversion: the original graph, the stages, and the bundle."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,13 +34,16 @@ from convert.runtime.evaluate import Evaluator
 from convert.system.processes import scratch_folder
 from convert.system.progress import Timeline
 
+_MOST_IDLE_WORKERS = 4
+
 
 def build(plan: Plan, timeline: Timeline) -> ConversionResult:
     require("onnxruntime", "cpu")
     stages = [stage for make in STAGES if (stage := make(plan))]
     evaluator = Evaluator(scan=next((stage.scan for stage in stages if stage.scan), None))
     with scratch_folder() as scratch, Simplifier(scratch) as simplifier:
-        if plan.recipe.simplify:
+        graphs = math.prod(map(len, plan.recipe.buckets.values()))
+        for _ in range(min(graphs, _MOST_IDLE_WORKERS) if plan.recipe.simplify else 0):
             simplifier.warm_up()
         originals, plan = _originals(plan, scratch, evaluator, timeline)
         if plan.labels:

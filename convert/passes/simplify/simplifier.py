@@ -29,21 +29,22 @@ class Simplifier(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder = folder
-        self._idle: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+        self._idle: list[tuple[subprocess.Popen[bytes], IO[bytes], ExitStack]] = []
 
     def warm_up(self) -> None:
-        log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        """Each call starts a worker for one graph."""
+        own = self.enter_context(ExitStack())
+        log = own.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         command: Command = [sys.executable, "-P", worker.__file__, self.folder]
-        process = self.enter_context(
+        process = own.enter_context(
             started(command, stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0)
         )
-        self._idle = process, log
+        self._idle.append((process, log, own))
 
     def run(self, model: Path, result: Path, largest_folded_kb: int, seconds: float) -> None:
         if not self._idle:
             self.warm_up()
-        assert self._idle is not None
-        (process, log), self._idle = self._idle, None
+        process, log, own = self._idle.pop(0)
         assert process.stdin is not None
         paths = [str(path.relative_to(self.folder)) for path in (model, result)]
         try:
@@ -51,7 +52,7 @@ class Simplifier(ExitStack):
                 process.stdin.write(json.dumps([*paths, largest_folded_kb]).encode() + b"\n")
             finish(process, log, seconds=seconds)
         finally:
-            self.close()
+            own.close()
 
 
 def simplify(
