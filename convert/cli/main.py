@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import sys
 from typing import Any
 
@@ -24,7 +23,7 @@ from convert.cli import (
 )
 from convert.cli.interrupts import EXIT_INTERRUPTED, interruptible
 from convert.cli.streams import text_stream
-from convert.system.processes import tune_process
+from convert.system.processes import leave_at_once, tune_process
 from convert.version import __version__
 
 
@@ -70,7 +69,7 @@ def main() -> None:
     sys.stdout, sys.stderr = (text_stream(at, getattr(sys.stdout, "encoding", None)) for at in (1, 2))
     tune_process()
     codes: list[int] = []
-    atexit.register(_leave_at_once, codes)  # before the libraries' own, so that it runs after them
+    atexit.register(leave_at_once, codes)  # before the libraries' own, so that it runs after them
     try:
         with interruptible():
             cli(prog_name="convert")
@@ -79,11 +78,3 @@ def main() -> None:
         raise
     finally:
         gc.freeze()  # a collection at exit would go through every module
-
-
-def _leave_at_once(codes: list[int]) -> None:
-    """With PyTorch loaded, taking the interpreter apart would take a second."""
-    if codes and "torch" in sys.modules:
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-        os._exit(codes[0])

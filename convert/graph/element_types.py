@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from functools import cache
 
 import onnx
@@ -62,3 +63,9 @@ def element_bits(name: str | None) -> int:
         return _BITS_NOT_IN_NAME[name]
     digits = re.search("[0-9]+", name or "")
     return int(digits[0]) if digits else 32
+
+
+def moves_only_ones(shape: Shape, order: Iterable[int]) -> bool:
+    """Whether a Transpose to this order of axes leaves every element where it is."""
+    moved = [axis for axis in order if shape[axis] != 1]
+    return moved == sorted(moved)

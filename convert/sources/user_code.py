@@ -1,5 +1,6 @@
 """`net.py:build` and `package.module:build`: the user's own callable."""
 
+import atexit
 import importlib
 import importlib.util
 import re
@@ -13,6 +14,7 @@ from convert.errors import BadInputError, MissingRequirementError, brief, did_yo
 from convert.recipe.source_spec import SourceSpec
 from convert.recipe.types import Recipe
 from convert.sources.project_imports import prefer_folder
+from convert.system.processes import leave_at_once
 
 _TENSORFLOW_IMPORT = re.compile(rb"^\s*(import|from)\s+(tensorflow|keras|tf_keras)\b", re.MULTILINE)
 
@@ -26,6 +28,7 @@ def imports_tensorflow(spec: SourceSpec) -> bool:
 def call(recipe: Recipe) -> Any:
     spec = recipe.source_spec
     where, name = spec.place, spec.function
+    atexit.unregister(leave_at_once)  # the user's code may leave files open, which only a full exit writes
     try:
         found: Any = _module(where)
         for part in name.split("."):

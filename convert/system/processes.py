@@ -122,3 +122,11 @@ def how_it_ended(code: int, output: str = "") -> str:
     if code < 0:
         return f"it died of {signal.Signals(-code).name}"
     return (output.splitlines() or [f"it exited with {code}"])[-1][:300]
+
+
+def leave_at_once(codes: list[int]) -> None:
+    """For `atexit`. With PyTorch loaded, taking the interpreter apart would take a second."""
+    if codes and "torch" in sys.modules:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        os._exit(codes[0])

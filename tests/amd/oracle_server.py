@@ -32,8 +32,24 @@ def on_the_provider(folder, feeds):
 def on_the_compiler(folder, feeds):
     """As the provider hands it over, and as MIGraphX's own tools would read the file."""
     shapes = {name: array.shape for name, array in feeds[0].items()}
-    for model in (*(folder / "partitions").iterdir(), folder / "model.onnx"):
-        migraphx.compile(str(model), shapes, "gpu")
+    models = [str(each) for each in (*(folder / "partitions").iterdir(), folder / "model.onnx")]
+    # Compiling takes most of the time, and the two are often the same program.
+    for model in {listing(each, shapes, folder / "log"): each for each in models}.values():
+        migraphx.compile(model, shapes, "gpu")
+
+
+def listing(model, shapes, log):
+    """The parsed program's steps in their order, with each constant and input written out in place."""
+    start = log.stat().st_size
+    migraphx.call("program_print", migraphx.parse(model, shapes))
+    names, steps = {}, []
+    for name, step in re.findall(r"^(\S+) = (.*)$", log.read_bytes()[start:].decode(), re.MULTILINE):
+        if step.startswith(("@literal", "@param")):
+            names[name] = step
+        else:
+            names[name] = f"#{len(steps)}"
+            steps.append(re.sub(r"(?<=[(,])[^(),]+", lambda each: names.get(each[0], each[0]), step))
+    return tuple(steps) or model
 
 
 def attempt(step, folder, feeds):

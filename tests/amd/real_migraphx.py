@@ -38,8 +38,9 @@ def computing_python(target=TARGET):
             search = f"{folder}:{system}:{system}/migraphx/lib:{runtime.libraries}"
             loader = [system / "ld-linux-x86-64.so.2", "--library-path", search]
             command = shlex.join(map(str, [*loader, "--preload", folder / "preload.so", runtime.python]))
-            # The 1.23 wheel asks for an executable stack.
-            script = f'#!/bin/sh\nGLIBC_TUNABLES=glibc.rtld.execstack=2 exec {command} "$@"\n'
+            # The 1.23 wheel asks for an executable stack. The compiler spends much of its time in malloc.
+            tunables = "glibc.rtld.execstack=2:glibc.malloc.tcache_count=4000"
+            script = f'#!/bin/sh\nGLIBC_TUNABLES={tunables} exec {command} "$@"\n'
             (folder / "python").write_text(script)
             (folder / "python").chmod(0o755)
     return folder / "python"

@@ -11,6 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from convert.graph.walk import all_nodes
 from tests.fuzz import layer_operators, tensor_operators
 from tests.fuzz.builder import Builder, UnfitError, port
+from tests.fuzz.rounding import values_of
 from tests.models import run_plainly
 
 OPERATORS = [*tensor_operators.OPERATORS, *layer_operators.OPERATORS]
@@ -48,10 +49,10 @@ def pruned(model, feed, fp16):
         node.input[:] = kept.get(node.name, node.input)  # the pass drops empty inputs, which matter here
     feed = {value.name: feed[value.name] for value in model.graph.input}
     try:
-        outputs = run_plainly(model, feed)
+        outputs, values = run_plainly(model, feed), values_of(Case(model, feed))
     except Exception as error:
         raise UnfitError from error
-    if not feed or any(np.isnan(output).any() for output in outputs):
+    if not feed or any(np.isnan(each).any() for each in values.values()):  # the standard says little of NaN
         raise UnfitError
     for value, output in zip(model.graph.output, outputs, strict=True):
         value.CopyFrom(port(value.name, output))

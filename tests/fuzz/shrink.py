@@ -6,7 +6,7 @@ import onnx
 
 from tests.fuzz.builder import UnfitError, port
 from tests.fuzz.cases import pruned
-from tests.fuzz.judge import values_of
+from tests.fuzz.rounding import values_of
 
 
 def shrink(case, still_fails):

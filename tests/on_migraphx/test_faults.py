@@ -49,6 +49,10 @@ WRONG_VALUES = {
     ),
     "LRN": graph("float[1,6,3,3] x", "y = LRN<size=3, alpha=0.5>(x)"),
     "Unsqueeze of one element": graph(MATRIX, "t = GatherND(x, i)  y = Unsqueeze(t, a)", i=[0, 4], a=[0]),
+    "the shape of a picked number": graph(
+        "float[4] x, float[1] z", "t = GatherND(x, i)  u = Unsqueeze(t, a)  s = Shape(u)  y = Reshape(z, s)",
+        i=[3], a=[0],
+    ),
     "dynamic quantization": graph(
         MATRIX,
         "q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z, zw)  y = Cast<to=1>(p)",
@@ -203,6 +207,14 @@ DO_NOT_COMPILE = {
     "Concat of a Transpose that moves nothing": graph(
         "float[2,1,1,1] x, float[2,1,1,2] z", "a = Transpose(x)  b = Transpose(z)  y = Concat<axis=0>(a, b)"
     ),
+    "a product of a picked number": graph(
+        "float[3,4] x, float[1,4] z", "t = GatherND(x, i)  f = Flatten<axis=0>(t)  y = Gemm(f, z, b)",
+        11, i=[2, 1], b=normal(4),
+    ),
+    "parts cast from different types": graph(
+        "int8[2,3] n, uint8[2,2] m", "a = Cast<to=1>(n)  b = Cast<to=1>(m)  y = Concat<axis=1>(a, b)",
+        offset=9,
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -298,6 +310,41 @@ def test_a_vector_made_a_sequence_is_shielded(tmp_path, fault_of, op, gates):
     assert [each.code for each in audit.warnings] == ["gpu-compile-may-fail"]
     result = mended(tmp_path, model, feed)
     assert result.passed and result.manifest["rewrites"] and fault_of(result.model, model, feed) is None
+
+
+def test_the_casts_of_fp16_are_kept_apart_from_a_models_own(tmp_path, fault_of):
+    model, feed = graph("int8[2,3] n, float[2,2] x", "a = Cast<to=1>(n)  y = Concat<axis=1>(a, x)")
+    feed["x"] = np.round(feed["x"])
+    assert fault_of(model, model, feed) is None
+    plain = mended(tmp_path, model, feed, fp16=True, rewrite=False)
+    assert fault_of(plain.model, model, feed).step == "compiler"
+    assert [each.code for each in plain.audit.warnings] == ["gpu-compile-may-fail"]
+    result = mended(tmp_path, model, feed, fp16=True)
+    assert (result.passed, result.precision, result.audit.warnings) == (True, "fp16", ())
+    assert fault_of(result.model, model, feed) is None
+
+
+CONSTANT = {
+    "a quantized product": graph(
+        "float[2,1,6] x",
+        """q = QuantizeLinear(c, s, z)  p = QLinearMatMul(q, s, z, w, sw, zw, so, z)
+        d = DequantizeLinear(p, so, z)  y = Add(x, d)""",
+        c=normal(2, 1, 6), w=BYTES, **QUANTIZED,
+    ),
+    "what follows from padding alone": graph(
+        "float[1] x", "t = Pad(x, p)  d = Sub(t, c)  y = MatMul(d, w)", p=[1, -1], c=0.8, w=normal(1, 4)
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CONSTANT)
+def test_a_fault_that_the_runtime_would_fold_away_is_not_left_in_the_file(tmp_path, fault_of, name):
+    model, feed = CONSTANT[name]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and "is-constant" in [
+        each["reason"] for each in result.manifest["rewrites"]["nodes"]
+    ]
+    assert fault_of(result.model, model, feed) is None
 
 
 def test_many_sequences_are_not_left_to_be_unrolled(tmp_path, fault_of):

@@ -2,9 +2,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.amd.oracle import Oracle
+import numpy as np
+import pytest
+
+from tests.amd.oracle import Oracle, error_of
 from tests.amd.real_migraphx import computing_python
 from tests.fuzz.cases import pruned
+from tests.fuzz.judge import is_rounding
+from tests.fuzz.rounding import with_noise, written_out
 from tests.fuzz.shrink import shrink
 from tests.models import build, normal, run_plainly
 
@@ -30,3 +35,29 @@ def test_a_failure_shrinks_to_its_cause():
     smallest = shrink(pruned(build(text, opset=11), {"x": normal(2, 3, 4)}, False), fails)
     oracle.close()
     assert smallest.operators == ["Softmax"]
+
+
+def test_rounding_excuses_only_what_it_can_cause():
+    text = "g (float[3] x) => (float[3] y) { t = Tanh(x)  d = Sub(t, c)  y = Reciprocal(d) }"
+    x = np.float32([0.5, 1, 2])
+    case = pruned(build(text, c=np.tanh(x) - np.float32([2e-7, 1, 1])), {"x": x}, False)
+    (expected,) = run_plainly(case.model, case.feed)
+    noisy = [run_plainly(with_noise(case, 2e-7, seed), case.feed) for seed in range(12)]
+
+    def is_excused(*values):
+        return is_rounding([np.float32(values)], [expected], noisy, 1e-4)
+
+    assert is_excused(np.inf, 1, 1)
+    assert not is_excused(expected[0], np.inf, 1) and not is_excused(expected[0], 1, np.nan)
+    assert not is_excused(expected[0], 1)
+
+
+@pytest.mark.parametrize(
+    "node", ["Sigmoid(x)", "InstanceNormalization<epsilon=0.1>(x, s, b)", "MeanVarianceNormalization(x)"]
+)
+@pytest.mark.parametrize("opset", [13, 18])
+def test_a_written_out_operator_gives_its_kernels_values(node, opset):
+    text = f"g (float[2,3,4,5] x) => (float[2,3,4,5] y) {{ y = {node} }}"
+    model, feed = build(text, opset, s=normal(3), b=normal(3, seed=1)), {"x": normal(2, 3, 4, 5)}
+    assert len((plain := written_out(model)).graph.node) > 1
+    assert error_of(run_plainly(plain, feed), run_plainly(model, feed)) < 1e-5

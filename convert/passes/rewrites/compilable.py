@@ -5,8 +5,10 @@ import itertools
 import numpy as np
 
 from convert.graph.editable import present
+from convert.graph.element_types import moves_only_ones
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
+from convert.targets.migraphx.fusion import CONVERTING, MOST_STEPS, MOVED_BEHIND_CONCAT
 
 
 def same_rank(site: Site) -> list[Expr]:
@@ -44,9 +46,8 @@ def copied_inputs(site: Site) -> list[Expr]:
         return [_copy(site[0]).reshape(*Expr(site, site.node.outputs[0]).shape)]
     if op == "Transpose":
         order = site.attribute("perm", range(site[0].rank)[::-1])
-        moved = [axis for axis in order if site[0].shape[axis] != 1]
         # One that moves only axes of size 1 becomes a Reshape, which seldom needs the copy.
-        source = site[0] if moved == sorted(moved) else _copy(site[0]).reshape(*site[0].shape)
+        source = site[0] if moves_only_ones(site[0].shape, order) else _copy(site[0]).reshape(*site[0].shape)
         return [source.transpose(*order)]
     for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul") else 1):
         if site.known(site[at]) is None:
@@ -61,6 +62,11 @@ def copied_channel(site: Site) -> list[Expr]:
     return site.again([_copy(site[0]), site[1], *zeros])
 
 
+def squeezed_pick(site: Site) -> list[Expr]:
+    """GatherND of one number → the same of a list of one, and a Squeeze"""
+    return [site.again([site[0], site[1].reshape(1, -1)])[0].squeeze(0)]
+
+
 def gathered_repeats(site: Site) -> list[Expr]:
     """Tile and Concat → a Gather that makes the repeats, or just a copy"""
     x = site[0]
@@ -73,7 +79,8 @@ def gathered_repeats(site: Site) -> list[Expr]:
     starts = dict(
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
-    joined = site.op("Concat", *distinct, axis=axis) if distinct[1:] else distinct[0]
+    copies = (_copy(each).reshape(*each.shape) if _follows_a_conversion(each) else each for each in distinct)
+    joined = site.op("Concat", *copies, axis=axis) if distinct[1:] else distinct[0]
     if len(distinct) == len(parts):
         return [_copy(joined).reshape(*joined.shape)]
     return [
@@ -81,6 +88,17 @@ def gathered_repeats(site: Site) -> list[Expr]:
             axis, np.concatenate([starts[each] + np.arange(each.shape[axis]) for each in parts if each.size])
         )
     ]
+
+
+def _follows_a_conversion(tensor: Expr) -> bool:
+    values = [tensor.value]
+    for value in values:
+        node = value.producer()
+        if node is not None and node.op_type in MOVED_BEHIND_CONCAT and len(values) < MOST_STEPS:
+            if node.op_type in CONVERTING:
+                return True
+            values += [each for each in present(node.inputs) if each not in values]
+    return False
 
 
 def gathered_sequences(site: Site) -> list[Expr]:

@@ -15,6 +15,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
+from convert.graph.element_types import moves_only_ones
+
 
 class NotRewritableError(Exception):
     """A rule has no exact form for this node. The message is a clause that says why."""
@@ -134,8 +136,7 @@ class Expr:
         return self.apply("Squeeze", self.site.integers(axes))
 
     def transpose(self, *order: int) -> Expr:
-        moved = [axis for axis in order if self.shape[axis] != 1]
-        if moved == sorted(moved):
+        if moves_only_ones(self.shape, order):
             return self.reshape(*(self.shape[axis] for axis in order))
         return self.apply("Transpose", perm=list(order))
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from convert.graph.editable import to_editable
+from convert.graph.quantization import INTEGER_PRODUCTS
 from convert.graph.store import StoredModel
 from convert.graph.walk import opset_of
 from convert.passes.pin import pin
 from convert.passes.postconditions import without_inferred_shapes
 from convert.passes.rewrites.apply import Rewrite, rewrite_nodes
-from convert.passes.rewrites.rules import NEWER_OPERATOR, needs_newer_opset
+from convert.passes.rewrites.rules import CONSTANT, NEWER_OPERATOR, needs_newer_opset
 from convert.recipe.types import DEFAULT_OPSET
 from convert.results.placement import AuditResult
 from convert.runtime.type_inference import with_types
@@ -99,6 +100,16 @@ def _waste(audit: AuditResult, mended: Container[str]) -> dict[str, str]:
     return {each.node: each.code for each in audit.warnings if each.code in mended and each.node}
 
 
+def _constants(rewritten: Rewritten) -> dict[str, str]:
+    """The runtime folds these, so the audit sees no fault in them. MIGraphX's own tools would meet it."""
+    computed = {node.name for node in rewritten.before.nodes if node.placement != "folded"}
+    return {
+        node.name: CONSTANT
+        for node in rewritten.after.nodes
+        if node.placement == "folded" and (node.op in INTEGER_PRODUCTS or node.name in computed)
+    }
+
+
 def _in_rounds(
     rewritten: Rewritten, opset: int, audit: Audit, barred: Container[str], mended: Container[str]
 ) -> Rewritten:
@@ -109,9 +120,10 @@ def _in_rounds(
                 each.new_nodes, frozenset({*made_by.get(each.node, ()), (each.op, each.reason)})
             )
         ops = {node.name: node.op for node in rewritten.after.nodes}
+        found = _constants(rewritten) | _waste(rewritten.after, mended) | findings(rewritten.after)
         reasons = {
             name: reason
-            for name, reason in (_waste(rewritten.after, mended) | findings(rewritten.after)).items()
+            for name, reason in found.items()
             if name not in barred
             and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
             # A lower opset fixes that without a rewrite.

@@ -32,7 +32,7 @@ from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.fusion import BROADCASTING, REDUCING, RESHAPING
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
-from convert.targets.reasons import Hazard, Reason
+from convert.targets.reasons import WASTE, Hazard, Reason
 from convert.targets.rewritable import COMPILER_FAULTS, QUANTIZED_EXTRAS, VARIANCES, has_function_body
 
 # Returns a tensor for each output, or raises NotRewritableError.
@@ -118,6 +118,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     ),
     "ConvInteger": compilable.copied_channel,
     "Expand": compilable.gathered_expansion,
+    "GatherND": compilable.squeezed_pick,
     "ReverseSequence": compilable.gathered_sequences,
 }
 # Forms that move fewer bytes, and may spread a NaN further.
@@ -125,7 +126,7 @@ _CHEAP: dict[str, Rule] = {
     **dict.fromkeys(("Resize", "Upsample"), resize.cheap_resize),
     "RoiAlign": roi_align.cheap_roi_align,
 }
-NEWER_OPERATOR = "needs-newer-opset"
+NEWER_OPERATOR, CONSTANT = "needs-newer-opset", "is-constant"
 _MISSING_OPERATOR = (NEWER_OPERATOR, Reason.OP_NOT_LISTED, Reason.NO_KERNEL)
 _RELEASED_NAMES = {"in-float32": "float32"}
 # Those whose rule can also stand in for an attribute or an input that an older opset lacks.
@@ -141,13 +142,23 @@ def rules_for(node: ir.Node, reason: str, mended: Container[str]) -> Iterator[tu
     """With their names, in the order to try them. `mended` holds the codes of the waste to avoid."""
     is_cheap = Hazard.SLOW_ON_GPU in mended and node.domain in STANDARD_DOMAINS and node.op_type in _CHEAP
     for rule in [*([_CHEAP[node.op_type]] if is_cheap else []), *_candidates(node, reason)]:
-        name = rule.__name__.strip("_").replace("_", "-")
-        yield _RELEASED_NAMES.get(name, name), rule
+        yield _name_of(rule), rule
+
+
+def is_for_cost(rule: str, reason: str) -> bool:
+    return reason in WASTE or rule in map(_name_of, _CHEAP.values())
+
+
+def _name_of(rule: Rule) -> str:
+    name = rule.__name__.strip("_").replace("_", "-")
+    return _RELEASED_NAMES.get(name, name)
 
 
 def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     op, is_missing = node.op_type, reason in _MISSING_OPERATOR
-    if node.domain not in STANDARD_DOMAINS:
+    if reason == CONSTANT:
+        yield static.folded
+    elif node.domain not in STANDARD_DOMAINS:
         if node.domain == "com.microsoft" and op in QUANTIZED_EXTRAS:
             yield quantized.qgemm if op == "QGemm" else quantized.dequantized
     elif reason == Hazard.QUANTIZATION_DROPPED:

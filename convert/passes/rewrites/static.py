@@ -1,4 +1,4 @@
-"""Sizes and sequences that are settled before the model runs."""
+"""Values, sizes and sequences that are settled before the model runs."""
 
 import itertools
 
@@ -7,6 +7,14 @@ import onnx_ir as ir
 
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
+
+
+def folded(site: Site) -> list[Expr]:
+    """A node that reads only constants → its results"""
+    arrays = [site.known(Expr(site, value)) for value in site.node.outputs]
+    if any(each is None for each in arrays):
+        raise NotRewritableError("its results cannot be worked out ahead")
+    return [site.constant(each, each.dtype) for each in arrays if each is not None]
 
 
 def size(site: Site) -> list[Expr]:

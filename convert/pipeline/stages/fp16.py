@@ -10,11 +10,14 @@ from convert.checks.fp16_judge import judge_for
 from convert.errors import ConversionError
 from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
+from convert.graph.walk import all_nodes
 from convert.passes.fp16 import ranges
 from convert.passes.fp16.analysis import HEAVY
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, Fp16Settings, convert_safely, count_casts, fp16_weight_share
 from convert.passes.postconditions import Change
+from convert.passes.rewrites.apply import rewrite_nodes
+from convert.passes.rewrites.rounds import findings
 from convert.pipeline.opset import auditor
 from convert.pipeline.plan import Plan
 from convert.pipeline.stage import Context, Entries, Stage, StageResult
@@ -24,6 +27,7 @@ from convert.results.stages import Fp16Record, HeldOut
 from convert.runtime.cpu import RunError
 from convert.runtime.evaluate import Peaks, check_loads
 from convert.system.units import format_share
+from convert.targets.rewritable import COMPILER_FAULTS
 
 _NODES_NAMED = 3
 _NO_IO = "Rounding the inputs and outputs alone is too much, so leave out --fp16-io."
@@ -46,6 +50,7 @@ def stage(plan: Plan) -> Stage:
             recipe.min_fp16_share,
             plan.target.name,
             recipe.placement_gate,
+            recipe.rewrite,
         ],
         may_change=Change.FLOAT_PORTS if recipe.fp16_io else Change.NOTHING,
         fix=fix,
@@ -76,6 +81,7 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
             advice = " ".join(
                 filter(None, [_SYNTHETIC * is_synthetic, _NO_IO * is_io_at_fault, _advice(wide, half)])
             )
+    result = _compilable(result, context)
     try:
         check_loads(result.model, checker.evaluator.cpu)
     except RunError as error:
@@ -93,6 +99,20 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
     shared = [each for each in kept if each.reason != "joined"]
     entries = Entries(notes=notes, fp32_bytes=model.size, fp16=record, advice=advice, shared=shared)
     return StageResult(result.model, changes, entries)
+
+
+def _compilable(result: Fp16Result, context: Context) -> Fp16Result:
+    """The new Casts can make a pattern on which the GPU compiler fails, where they lead into a Concat."""
+    joins = {node.name for node in all_nodes(result.model.proto.graph) if node.op_type in ("Concat", "Tile")}
+    if not (joins and context.plan.recipe.rewrite):
+        return result
+    found = findings(auditor(context)(result.model))
+    reasons = {name: code for name, code in found.items() if name in joins and code in COMPILER_FAULTS}
+    if not reasons or not (done := rewrite_nodes(result.model, reasons)).rewrites:
+        return result
+    names = _listed([each.node for each in done.rewrites])
+    note = f"Gathers were added around {names}, since MIGraphX's GPU compiler can fail on the Casts there."
+    return replace(result, model=done.model, notes=[*result.notes, note])
 
 
 def _may_pass(model: StoredModel, context: Context) -> bool:
@@ -137,9 +157,13 @@ def _advice(result: Fp16Result, half: Precision) -> str:
         return f"No choice of FP32 nodes passes, so leave out {flag}."
     if (share := math.floor(100 * (fp16_weight_share(result.passing.model) or 0))) == 0:
         return f"It passes only with nearly all weights in FP32: leave out {flag}, or add --min-fp16-share 0."
-    nodes = [each.node for each in result.passing.kept if each.reason == "search"]
-    more = f" and {len(nodes) - _NODES_NAMED:,} more nodes" if nodes[_NODES_NAMED:] else ""
+    nodes = _listed([each.node for each in result.passing.kept if each.reason == "search"])
     return (
-        f"It passes with {', '.join(nodes[:_NODES_NAMED])}{more} in FP32, which leaves {share}% of the "
+        f"It passes with {nodes} in FP32, which leaves {share}% of the "
         f"weight bytes in {half}. To get that model, add --min-fp16-share {share / 100:g}."
     )
+
+
+def _listed(nodes: list[str]) -> str:
+    more = f" and {len(nodes) - _NODES_NAMED:,} more nodes" if nodes[_NODES_NAMED:] else ""
+    return ", ".join(nodes[:_NODES_NAMED]) + more

@@ -11,6 +11,7 @@ from convert.passes.pin import pin
 from convert.passes.postconditions import Change, violated_postcondition, without_inferred_shapes
 from convert.passes.rewrites.apply import Rewrite
 from convert.passes.rewrites.rounds import Audit, Rewritten, lowerable, rewrite_findings
+from convert.passes.rewrites.rules import is_for_cost
 from convert.pipeline.opset import at_best_opset, auditor, trouble, without_rewrites
 from convert.pipeline.plan import Plan
 from convert.pipeline.stage import Context, Entries, Stage, StageResult
@@ -33,7 +34,7 @@ def stage(plan: Plan) -> Stage | None:
 def _run(model: StoredModel, context: Context) -> StageResult:
     audit, notes = auditor(context), []
     opset, done, problem = _checked(model, context, WASTE if context.plan.recipe.cost_rewrites else ())
-    if problem and any(each.reason in WASTE or each.rule.startswith("cheap") for each in done.rewrites):
+    if problem and any(is_for_cost(each.rule, each.reason) for each in done.rewrites):
         cause, (opset, done, problem) = problem, _checked(model, context, ())
         notes += [] if problem else [f"The rewrites for cost were skipped, because {cause.rstrip('.')}."]
     if problem:

@@ -13,6 +13,7 @@ from convert.placement.optimise.duplicates import is_deterministic
 from convert.placement.optimise.edits import remove_unused
 from convert.placement.session import Session
 from convert.targets.kernels import cpu_kernel
+from convert.targets.migraphx.fusion import picks_one_number, upstream
 from convert.targets.reasons import Finding, Reason
 
 _FOLDED = Finding(Reason.CONSTANT_FOLDED, "is computed once, as the model loads")
@@ -40,7 +41,8 @@ def _fold(session: Session, node: Node) -> bool:
     results: list[np.ndarray] | None
     if node.is_op("Shape"):
         dims = node.operand(0).dims
-        if dims is None:
+        # The onnx inside most releases of the runtime infers no shape behind such a GatherND.
+        if dims is None or any(map(picks_one_number, upstream(node.operand(0)))):
             return False
         results = [np.array(dims[node.attribute("start", 0) : node.attribute("end")], np.int64)]
     elif _is_foldable(session, node):

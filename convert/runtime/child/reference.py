@@ -65,14 +65,17 @@ class Migraphx:
         self.call(name, byref(result), *arguments)
         return result
 
-    def compile(self, model: str, shapes: dict[str, tuple[int, ...]], target: str = "ref") -> c_void_p:
+    def parse(self, model: str, shapes: dict[str, tuple[int, ...]]) -> c_void_p:
         options = self.get("onnx_options_create")
         for name, shape in shapes.items():
             sizes = (c_size_t * len(shape))(*shape)
             self.call(
                 "onnx_options_set_input_parameter_shape", options, name.encode(), sizes, c_size_t(len(shape))
             )
-        program = self.get("parse_onnx", os.fsencode(model), options)
+        return self.get("parse_onnx", os.fsencode(model), options)
+
+    def compile(self, model: str, shapes: dict[str, tuple[int, ...]], target: str = "ref") -> c_void_p:
+        program = self.parse(model, shapes)
         settings = self.get("compile_options_create")
         self.call("compile_options_set_fast_math", settings, False)  # as the provider does
         self.call("program_compile", program, self.get("target_create", target.encode()), settings)

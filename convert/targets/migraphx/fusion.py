@@ -26,7 +26,23 @@ RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueez
 FUSED = frozenset({*ELEMENTWISE, *REDUCING, *NORMALISING})
 # The compiler drops these when they leave the shape as it is, or may.
 _IDLE = ("AveragePool", "Concat", "MaxPool", "Pad", "Resize", "Slice", "Split", "Tile", "Upsample")
-_MOST_STEPS = 32
+# Equal steps on the parts of a Concat become one step on the whole.
+MOVED_BEHIND_CONCAT = frozenset({*ELEMENTWISE, *RESHAPING, *_IDLE, "Expand"})
+# Their result's type does not tell their operand's.
+CONVERTING = (
+    *(
+        "Cast",
+        "DequantizeLinear",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "IsInf",
+        "IsNaN",
+        "Less",
+        "LessOrEqual",
+    ),
+)
+MOST_STEPS = 32
 
 
 def before_expand(value: Value) -> Value:
@@ -49,7 +65,7 @@ def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
                 before_expand(value).shape,
                 start.shape,
             )
-            if (is_view or is_step) and reader.output not in pending and len(order) < _MOST_STEPS:
+            if (is_view or is_step) and reader.output not in pending and len(order) < MOST_STEPS:
                 pending[reader.output] = pending[value] | {reader.op}
                 order.append(reader.output)
 
@@ -57,6 +73,10 @@ def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
 def is_idle(node: Node) -> bool:
     is_wide = set(node.attribute("kernel_shape", ())) - {1}
     return node.op in _IDLE and node.output.shape == node.operand(0).shape and not is_wide
+
+
+def picks_one_number(node: Node) -> bool:
+    return node.op == "GatherND" and node.operand(1).shape == (node.operand(0).rank,)
 
 
 def upstream(start: Value, past: Container[str] = ()) -> Iterator[Node]:
@@ -69,5 +89,5 @@ def upstream(start: Value, past: Container[str] = ()) -> Iterator[Node]:
         goes_on = (
             node.op in ELEMENTWISE or node.op in (*RESHAPING, "Expand") or node.op in past or is_idle(node)
         )
-        if goes_on and len(order) < _MOST_STEPS:
+        if goes_on and len(order) < MOST_STEPS:
             order += [each for each in node.reads() if each not in order]

@@ -3,18 +3,21 @@
 import itertools
 from collections.abc import Callable
 
-from convert.graph.element_types import Shape, element_count
+from convert.graph.element_types import Shape, element_count, moves_only_ones
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.fusion import (
     BROADCASTING,
+    CONVERTING,
     ELEMENTWISE,
     ENDS_ELEMENTWISE,
     FUSED,
+    MOVED_BEHIND_CONCAT,
     NORMALISING,
     REDUCING,
     RESHAPING,
     before_expand,
     past_reshapes,
+    picks_one_number,
     upstream,
 )
 from convert.targets.migraphx.layout import Layout
@@ -186,7 +189,8 @@ def _thin_view(node: Node, view: ParserView) -> Finding | None:
     is_vector, is_single = len(source.shape) < 2, source.size == 1
     if node.op == "Unsqueeze" and is_vector and is_single and (source.producer or not source.shape):
         return _may_fail("a single number that gains an axis, since it may hold that as a scalar")
-    if node.op == "Transpose" and _moves_only_ones(node) and direct - _TAKE_ANY_STRIDES:
+    order = node.attribute("perm") or range(len(shape))[::-1]
+    if node.op == "Transpose" and moves_only_ones(source.shape, order) and direct - _TAKE_ANY_STRIDES:
         return _may_fail("a Transpose that moves only axes of size 1", "Use Reshape.")
     if is_vector and shape[-1:] == (source.size,) and direct.intersection(_HOLD_PRODUCTS):
         return _may_fail("a product of a vector that was reshaped to a matrix")
@@ -202,12 +206,6 @@ def _thin_view(node: Node, view: ParserView) -> Finding | None:
     if is_flat and after.intersection(NORMALISING) and not (layout and layout.is_standard):
         return _may_fail("normalising the whole of a transposed tensor")
     return None
-
-
-def _moves_only_ones(node: Node) -> bool:
-    shape = node.operand(0).shape or ()
-    moved = [axis for axis in node.attribute("perm") or range(len(shape))[::-1] if shape[axis] != 1]
-    return moved == sorted(moved)
 
 
 def _reducing_einsum(node: Node, view: ParserView) -> Finding | None:
@@ -281,6 +279,24 @@ def _repeats(node: Node, view: ParserView) -> Finding | None:
     )
 
 
+def _mixed_types(node: Node, view: ParserView) -> Finding | None:
+    """It moves equal steps on neighbouring parts behind the Concat, whatever types those steps read."""
+
+    def conversions(part: Value) -> list[Node]:
+        return [each for each in upstream(part, MOVED_BEHIND_CONCAT) if each.op in CONVERTING]
+
+    def clash(one: Node, other: Node) -> bool:
+        return one.output.type == other.output.type and one.operand(0).type != other.operand(0).type
+
+    parts = [each for each in dict.fromkeys(node.reads()) if not view.knows(each)]
+    for one, other in itertools.pairwise(map(conversions, parts)):
+        if any(itertools.starmap(clash, itertools.product(one, other))):
+            return _may_fail(
+                "parts that were converted from different types", "Copy each with a Gather first."
+            )
+    return None
+
+
 def _reversed_view(node: Node, view: ParserView) -> Finding | None:
     layout, shape = view.layouts[node.operand(0)], node.output.shape
     if shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
@@ -339,6 +355,15 @@ def _regrouped_norm(node: Node, view: ParserView) -> Finding | None:
     )
 
 
+def _picked_number(node: Node, view: ParserView) -> Finding | None:
+    """Before opset 12, ONNX infers no shape for it, which would hide every pattern behind it."""
+    if not picks_one_number(node) or not node.output.uses:
+        return None
+    return _may_fail(
+        "a single number that it holds as a vector", "Pick a list of one number, and squeeze it."
+    )
+
+
 def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
     layout = view.layouts[node.operand(0)]
     if layout and (layout.is_packed or layout.is_broadcast):
@@ -362,7 +387,9 @@ def _may_fail(what: str, fix: str = _COPY_INPUT) -> Finding:
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys((*BROADCASTING, "Where"), _two_broadcasts),
     **dict.fromkeys(REDUCING, _spread_reduction),
-    "Concat": lambda node, view: _repeats(node, view) or _nested_concat(node, view),
+    "Concat": lambda node, view: (
+        _mixed_types(node, view) or _repeats(node, view) or _nested_concat(node, view)
+    ),
     "Tile": _repeats,
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
     **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _thin_view),
@@ -371,6 +398,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     "Expand": _moved_expansion,
     **dict.fromkeys(["Resize", "Upsample"], _repeating_resize),
     "BatchNormalization": _merged_constants,
+    "GatherND": _picked_number,
     "GroupNormalization": _regrouped_norm,
     "Pad": _reflected_view,
     "ReverseSequence": _reversed_view,
