@@ -126,7 +126,7 @@ def _is_harmed(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None)
         "Softplus": lambda: x > _LARGEST_EXPONENT[is_half],
         "ReduceLogSumExp": lambda: np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT[is_half]),
         "LogSoftmax": lambda: np.ptp(x[np.isfinite(x)]) > _LARGEST_EXPONENT[is_half],
-        "Trilu": lambda: ~np.isfinite(x),
+        **dict.fromkeys(("Resize", "Trilu"), lambda: ~np.isfinite(x)),
         **dict.fromkeys(("Cast", "CastLike"), lambda: ~np.isin(x, (0, 1))),
         **dict.fromkeys(("GatherElements", "ScatterND"), lambda: x < 0),
     }

@@ -1,7 +1,6 @@
 """The entry point of `convert`, `onnx-convert` and `python -m convert`."""
 
 import atexit
-import gc
 import sys
 from typing import Any
 
@@ -76,5 +75,3 @@ def main() -> None:
     except SystemExit as stop:
         codes += [stop.code] if isinstance(stop.code, int) else []
         raise
-    finally:
-        gc.freeze()  # a collection at exit would go through every module

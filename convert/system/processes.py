@@ -126,6 +126,7 @@ def how_it_ended(code: int, output: str = "") -> str:
 
 def leave_at_once(codes: list[int]) -> None:
     """For `atexit`. With PyTorch loaded, taking the interpreter apart would take a second."""
+    gc.freeze()  # a collection at exit would go through every module
     if codes and "torch" in sys.modules:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()

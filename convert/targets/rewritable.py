@@ -69,7 +69,8 @@ def _applies(node: Node, finding: Finding) -> Applies:
         return node.op in QUANTIZED_EXTRAS and not node.attribute("channels_last")
     if node.operator and not node.operator.schema:  # the runtime's own, under a standard operator's name
         return False
-    if code in COMPILER_FAULTS or (code == Hazard.DEPENDS_ON_VALUES and node.op in VARIANCES):
+    is_shielded = code in COMPILER_FAULTS and node.op != "Loop"
+    if is_shielded or (code == Hazard.DEPENDS_ON_VALUES and node.op in VARIANCES):
         return True
     if code == Reason.PARSER_REJECTS and node.op in COUNTS_ITS_INPUTS and node.inputs[-1] is None:
         return True

@@ -43,6 +43,13 @@ def test_tables_of_texts(tmp_path, name, encoding, newline):
     assert read(tmp_path / name) == TEXTS
 
 
+@pytest.mark.parametrize("above", ["sep=;", "Reviews, 2024;", 'The "final label;\n\nExported;today;noon'])
+def test_lines_above_the_header_are_named_and_not_taken_for_examples(tmp_path, above):
+    (tmp_path / "a.csv").write_text(f"{above}\n{TABLES['excel.CSV']}")
+    titles = [f"a.csv, line {at}" for at, line in enumerate(above.split("\n"), 1) if line]
+    assert read(tmp_path / "a.csv") == [*titles, *TEXTS]
+
+
 def test_pairs_stray_quotes_and_rows_that_cannot_be_read(tmp_path):
     write(
         tmp_path, {"a.tsv": 'premise\thypothesis\tlabel\n"Go\tWent\t1\nshort\t0\nA\tB\t\n"So" it\tgoes\t0\n'}

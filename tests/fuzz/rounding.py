@@ -7,6 +7,9 @@ from onnx import helper, numpy_helper
 from convert.graph.walk import opset_of
 from tests.models import run_plainly
 
+# Their CPU kernels round on the scale of the largest result, so a zero need not be exact.
+_ROUNDED_AS_A_WHOLE = ("GRU", "LSTM", "RNN", "STFT")
+
 
 def with_wide_sums(model):
     """The reference kernel of ConvTranspose keeps its running sum in FP16. None without such a node."""
@@ -110,12 +113,16 @@ def with_noise(case, size, seed):
         shapes = {each.name: () for each in floats} | shapes
     renamed = {}
 
-    def disturbed(names, op="Mul"):
+    def disturbed(names, is_absolute=False):
         for name in filter(shapes.__contains__, names):
             # The reference kernels cut bits off, so their errors all lean one way.
-            noise = np.asarray((op == "Mul") + size * random.uniform(-1, seed % 2, shapes[name]), np.float32)
+            noise = size * random.uniform(-1, seed % 2, shapes[name])
+            op, noise = (
+                ("Add", noise * np.abs(values.get(name, 1)).max()) if is_absolute else ("Mul", 1 + noise)
+            )
             renamed[name] = f"{name}/noisy"
-            yield helper.make_node("Constant", [], [f"{name}/noise"], value=numpy_helper.from_array(noise))
+            tensor = numpy_helper.from_array(np.asarray(noise, np.float32))
+            yield helper.make_node("Constant", [], [f"{name}/noise"], value=tensor)
             yield helper.make_node(op, [name, f"{name}/noise"], [renamed[name]])
 
     def disturb(graph, nodes):
@@ -124,9 +131,8 @@ def with_noise(case, size, seed):
             for attribute in node.attribute:
                 if attribute.HasField("g"):
                     disturb(attribute.g, [])
-            # A cell's gates are rounded on a scale of 1, however small its result is.
-            op = "Add" if node.op_type in ("GRU", "LSTM", "RNN") else "Mul"
-            nodes += [node, *disturbed(node.output if node.op_type != "Constant" else (), op)]
+            results = node.output if node.op_type != "Constant" else ()
+            nodes += [node, *disturbed(results, node.op_type in _ROUNDED_AS_A_WHOLE)]
         _replace_nodes(graph, nodes)
 
     disturb(model.graph, list(disturbed(case.feed)))

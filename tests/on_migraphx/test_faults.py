@@ -76,6 +76,17 @@ DO_NOT_COMPILE = {
         "float[1,3,4] x", "n = LpNormalization<axis=1>(x)  y = GroupNormalization<num_groups=1>(n, s, b)",
         opset=21, s=normal(3), b=normal(3, seed=1),
     ),
+    "groups of a reduction, at opset 19": graph(
+        "float[2,4,5,4,5] x", "n = ReduceLogSumExp(x, a)  y = GroupNormalization<num_groups=1>(n, s, s)",
+        opset=19, a=[1, 0], s=normal(1),
+    ),
+    "two broadcasts behind a Loop": graph(
+        "float[1,3,1,4] x, float[5,1] z",
+        """t = Loop(n, c, x) <body = b (int64 i, bool k, float[1,3,1,4] v) => (bool d, float[1,3,1,4] u) {
+            d = Identity(k)  u = Tanh(v) }>
+        y = Mul(t, z)""",
+        n=np.int64(2), c=np.bool_(True),
+    ),
     "two broadcasts": graph("float[1,3,1,4] x, float[5,1] z", "y = Mul(x, z)"),
     "a reduction, spread otherwise": graph(
         "float[6,3,1] x, float[1,6] z", "t = ReduceMax<axes=[0]>(x)  y = Mul(t, z)"
@@ -215,6 +226,12 @@ DO_NOT_COMPILE = {
         "int8[2,3] n, uint8[2,2] m", "a = Cast<to=1>(n)  b = Cast<to=1>(m)  y = Concat<axis=1>(a, b)",
         offset=9,
     ),
+    "an integer product of a scalar": graph(
+        "float x",
+        """e = Expand(x, n)  s = Slice(e, a, b, a)  q = Cast<to=3>(s)  p = MatMulInteger(q, w)
+        y = Cast<to=1>(p)""",
+        offset=3, n=[2], a=[0], b=[1], w=np.int8([[1, 2, 3]]),
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -345,6 +362,48 @@ def test_a_fault_that_the_runtime_would_fold_away_is_not_left_in_the_file(tmp_pa
         each["reason"] for each in result.manifest["rewrites"]["nodes"]
     ]
     assert fault_of(result.model, model, feed) is None
+
+
+def test_infinities_are_not_left_to_a_linear_resize(tmp_path, fault_of):
+    model, feed = graph(
+        MATRIX, 't = Add(x, mask)  y = Resize<mode="linear">(t, , s)',
+        mask=np.float32([0, 0, 0, 0, -np.inf, -np.inf]), s=np.float32([0.5, 0.5]),
+    )  # fmt: skip
+    assert fault_of(model, model, feed).step == "values"
+    assert not mended(tmp_path, model, feed, rewrite=False).passed
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
+def test_a_loop_is_unrolled_for_the_sake_of_a_rule_behind_it(tmp_path, fault_of):
+    model, feed = graph(
+        "float[8,3] x, float[4] z",
+        """t = Loop(n, c, x) <body = b (int64 i, bool k, float[8,3] v) => (bool d, float[8,3] u) {
+            d = Identity(k)  u = Tanh(v) }>
+        a = ArgMax(z)  e = Add(a, three)  y = Slice(t, a, e, axes)""",
+        n=np.int64(2), c=np.bool_(True), three=[3], axes=[0],
+    )  # fmt: skip
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
+def test_no_doubt_that_the_casts_of_fp16_raise_is_left(tmp_path):
+    model, feed = graph("float[1,4,1,8] x", "y = ReduceL1<keepdims=0>(x)")
+    doubts = [
+        [each.op for each in mended(tmp_path, model, feed, **options).audit.warnings if each.code in DOUBTS]
+        for options in ({"rewrite": False}, {"fp16": True, "rewrite": False}, {"fp16": True})
+    ]
+    assert doubts == [[], ["ReduceL1"], []]
+
+
+def test_an_output_is_not_quantized_with_its_transposed_copy(tmp_path, fault_of):
+    text = """g (float[4,6] x) => (float[6,4] y, float[4,6] h) {
+        h = Tanh(x)  t = Transpose<perm=[1,0]>(h)  q = QuantizeLinear(t, s, z)
+        y = DequantizeLinear(q, s, z) }"""
+    model, feed = build(text, s=0.05, z=np.uint8(120)), {"x": normal(4, 6)}
+    assert fault_of(model, model, feed).step == "values"
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
 
 
 def test_many_sequences_are_not_left_to_be_unrolled(tmp_path, fault_of):

@@ -50,7 +50,7 @@ _NAMES = {*LABELS, *_TRANSCRIPTS, *_TEXTS_OF_PAIRS, *_SECOND_TEXTS, *_PATHS}
 _NUMBERING = ("", "id", "idx", "index", "unnamed0")
 _FOLDERS = ("", "images", "clips", "wavs", "audio")
 _MEDIA = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES)
-_LOOKED_AT = 50
+_LOOKED_AT, _MOST_TITLES = 50, 10
 _FIX = "Name the columns in the first line: path or text, and label or transcript."
 
 Row = dict[str, str]
@@ -164,20 +164,23 @@ def _row_of(record: Any) -> Row | str:
 def _delimited(file: Path) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CHARACTERS))
     with open_text(file, "table") as lines:
-        first = next((line for line in lines if line.strip()), "")
+        top = list(islice(((at, line) for at, line in enumerate(lines, 1) if line.strip()), _MOST_TITLES))
+    # Spreadsheets put titles, or a line that names the separator, above the header.
+    headers = (each for each in top if len(_NAMES & set(map(_key, re.split("[\t,;|]", each[1])))) > 1)
+    first_at, first = next(headers, top[0] if top else (1, ""))
     marks = "\t" if "\t" in first else ",;|" if file.suffix.lower() == ".csv" else "|,; "
     dialect: dict[str, Any] = {
         "delimiter": max(marks, key=re.sub('"[^"]*"', "", first).count),
         "skipinitialspace": True,
     }
 
-    def records(**more: Any) -> Iterator[tuple[int, list[str]]]:
+    def records() -> Iterator[tuple[int, list[str]]]:
         with open_text(file, "table") as lines:
-            reader, start = csv.reader(lines, strict=True, **dialect | more), 1
+            reader, start = csv.reader(islice(lines, first_at - 1, None), strict=True, **dialect), first_at
             try:
                 for cells in reader:
                     yield from [(start, cells)] * any(map(str.strip, cells))
-                    start = reader.line_num + 1
+                    start = reader.line_num + first_at
             except (csv.Error, UnicodeError) as error:
                 raise BadInputError(
                     f"{file}, line {start}, cannot be read: {error}.", "Check its quotes."
@@ -195,6 +198,7 @@ def _delimited(file: Path) -> Rows:
     keys = list(map(_key, head)) if has_header else [str(at) for at in range(1, len(head) + 1)]
 
     def rows() -> Iterator[tuple[int, Row | str]]:
+        yield from ((at, "it is above the header") for at, _ in top if at < first_at)
         for number, cells in islice(records(), has_header, None):
             is_whole = len(cells) >= len(keys) and not any(cells[len(keys) :])
             yield (

@@ -49,7 +49,7 @@ def copied_inputs(site: Site) -> list[Expr]:
         # One that moves only axes of size 1 becomes a Reshape, which seldom needs the copy.
         source = site[0] if moves_only_ones(site[0].shape, order) else _copy(site[0]).reshape(*site[0].shape)
         return [source.transpose(*order)]
-    for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul") else 1):
+    for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul", "MatMulInteger") else 1):
         if site.known(site[at]) is None:
             inputs[at] = _copy(site[at]).reshape(*site[at].shape)
     results = site.again(inputs)

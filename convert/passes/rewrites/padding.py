@@ -38,8 +38,12 @@ def _filled(site: Site, x: Expr, before: np.ndarray, after: np.ndarray) -> Expr:
     if known is not None and np.isfinite(known).all() and not _reaches_a_window(site):
         return x.pad(before.tolist(), after.tolist(), x.like(known.item()) if known.any() else None)
     for axis in np.flatnonzero(before + after).tolist():
-        shapes = ([*x.shape[:axis], int(side[axis]), *x.shape[axis + 1 :]] for side in (before, after))
-        first, last = (fill.apply("Expand", site.integers(each)) if each[axis] else None for each in shapes)
+        shapes = [(*x.shape[:axis], int(side[axis]), *x.shape[axis + 1 :]) for side in (before, after)]
+        # Equal ends are one tensor, as the runtime would make them, so that a later rule sees the repeat.
+        ends = {
+            each: fill.apply("Expand", site.integers(each)) for each in dict.fromkeys(shapes) if each[axis]
+        }
+        first, last = map(ends.get, shapes)
         x = site.op("Concat", *filter(None, (first, x, last)), axis=axis)
     return x
 

@@ -18,8 +18,11 @@ from convert.recipe.types import DEFAULT_OPSET
 from convert.results.placement import AuditResult
 from convert.runtime.type_inference import with_types
 from convert.targets.reasons import DOUBTS, DRAGGED, Reason
+from convert.targets.rewritable import COMPILER_FAULTS
 
 Audit = Callable[[StoredModel], AuditResult]
+# The reason for each node that is to be rewritten next.
+Wanted = Callable[["Rewritten"], dict[str, str]]
 
 _NOT_ITS_FAULT = (*DRAGGED, Reason.SHAPE_ARITHMETIC)
 
@@ -60,10 +63,22 @@ def rewrite_findings(model: StoredModel, opset: int, audit: Audit, mended: Conta
     """
     before = audit(pin(model, opset).model)
     barred: dict[str, tuple[str, str]] = {}
-    while True:
-        rewritten = _in_rounds(
-            Rewritten(model, before, before, left=dict(barred)), opset, audit, barred, mended
+
+    def wanted(so_far: Rewritten) -> dict[str, str]:
+        found = (
+            _constants(so_far) | _loops(so_far.after) | _waste(so_far.after, mended) | findings(so_far.after)
         )
+        return {
+            name: reason
+            for name, reason in found.items()
+            if name not in barred
+            # A lower opset fixes that without a rewrite.
+            and not (reason == Reason.NO_KERNEL_FOR_OPSET and opset > DEFAULT_OPSET)
+        }
+
+    while True:
+        start = Rewritten(model, before, before, left=dict(barred))
+        rewritten = _in_rounds(start, opset, audit, wanted, mended)
         remaining = findings(rewritten.after)
         origins: dict[str, Rewrite] = {}
         for rewrite in rewritten.rewrites:
@@ -75,6 +90,16 @@ def rewrite_findings(model: StoredModel, opset: int, audit: Audit, mended: Conta
             rewritten.left = {name: why for name, why in rewritten.left.items() if name in remaining}
             return rewritten
         barred |= {each.node: (each.op, "the target does not take its other form either") for each in useless}
+
+
+def rewrite_for_the_compiler(model: StoredModel, audit: Audit) -> Rewritten:
+    """Only the patterns on which the GPU compiler can fail. Those rules copy values, and change none."""
+
+    def wanted(so_far: Rewritten) -> dict[str, str]:
+        return {name: code for name, code in findings(so_far.after).items() if code in COMPILER_FAULTS}
+
+    before = audit(model)
+    return _in_rounds(Rewritten(model, before, before), opset_of(model.proto), audit, wanted, ())
 
 
 def findings(audit: AuditResult) -> dict[str, str]:
@@ -100,6 +125,11 @@ def _waste(audit: AuditResult, mended: Container[str]) -> dict[str, str]:
     return {each.node: each.code for each in audit.warnings if each.code in mended and each.node}
 
 
+def _loops(audit: AuditResult) -> dict[str, str]:
+    """No shape is known behind a Loop, so a rule for the node that drags it to the CPU may need it gone."""
+    return {it.name: it.reason for it in audit.nodes if it.op == "Loop" and it.reason in DRAGGED}
+
+
 def _constants(rewritten: Rewritten) -> dict[str, str]:
     """The runtime folds these, so the audit sees no fault in them. MIGraphX's own tools would meet it."""
     computed = {node.name for node in rewritten.before.nodes if node.placement != "folded"}
@@ -111,7 +141,7 @@ def _constants(rewritten: Rewritten) -> dict[str, str]:
 
 
 def _in_rounds(
-    rewritten: Rewritten, opset: int, audit: Audit, barred: Container[str], mended: Container[str]
+    rewritten: Rewritten, opset: int, audit: Audit, wanted: Wanted, mended: Container[str]
 ) -> Rewritten:
     while True:
         made_by: dict[str, frozenset[tuple[str, str]]] = {}
@@ -120,14 +150,10 @@ def _in_rounds(
                 each.new_nodes, frozenset({*made_by.get(each.node, ()), (each.op, each.reason)})
             )
         ops = {node.name: node.op for node in rewritten.after.nodes}
-        found = _constants(rewritten) | _waste(rewritten.after, mended) | findings(rewritten.after)
         reasons = {
             name: reason
-            for name, reason in found.items()
-            if name not in barred
-            and (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
-            # A lower opset fixes that without a rewrite.
-            and not (reason == Reason.NO_KERNEL_FOR_OPSET and opset > DEFAULT_OPSET)
+            for name, reason in wanted(rewritten).items()
+            if (ops.get(name), reason) not in made_by.get(name, ())  # the same rule would go round for ever
         }
         if not reasons:
             return rewritten

@@ -112,6 +112,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
             "Gemm",
             "GroupNormalization",
             "MatMul",
+            "MatMulInteger",
             "SpaceToDepth",
         ),
         compilable.copied_inputs,

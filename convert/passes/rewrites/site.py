@@ -198,6 +198,9 @@ class Site:
         inputs = present(node.inputs)
         if any(value.type is None for value in inputs):
             raise NotRewritableError("the type of one of its tensors is unknown")
+        if node.op_type == self.node.op_type == "GroupNormalization":  # onnx refuses its form of opset 18
+            node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
+            return
         try:
             types = onnx.shape_inference.infer_node_outputs(
                 _schema(node.op_type, self.opset),

@@ -14,7 +14,9 @@ def folded(site: Site) -> list[Expr]:
     arrays = [site.known(Expr(site, value)) for value in site.node.outputs]
     if any(each is None for each in arrays):
         raise NotRewritableError("its results cannot be worked out ahead")
-    return [site.constant(each, each.dtype) for each in arrays if each is not None]
+    return [
+        site.op("Constant", value=ir.Tensor(np.array(each, order="C"))) for each in arrays if each is not None
+    ]
 
 
 def size(site: Site) -> list[Expr]:

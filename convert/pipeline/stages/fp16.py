@@ -16,9 +16,8 @@ from convert.passes.fp16.analysis import HEAVY
 from convert.passes.fp16.plain import SAFE_MODE_FIX, convert_plainly
 from convert.passes.fp16.safe import Fp16Result, Fp16Settings, convert_safely, count_casts, fp16_weight_share
 from convert.passes.postconditions import Change
-from convert.passes.rewrites.apply import rewrite_nodes
-from convert.passes.rewrites.rounds import findings
-from convert.pipeline.opset import auditor
+from convert.passes.rewrites.rounds import rewrite_for_the_compiler
+from convert.pipeline.opset import auditor, trouble
 from convert.pipeline.plan import Plan
 from convert.pipeline.stage import Context, Entries, Stage, StageResult
 from convert.precision import BF16, FP32, Precision
@@ -27,7 +26,6 @@ from convert.results.stages import Fp16Record, HeldOut
 from convert.runtime.cpu import RunError
 from convert.runtime.evaluate import Peaks, check_loads
 from convert.system.units import format_share
-from convert.targets.rewritable import COMPILER_FAULTS
 
 _NODES_NAMED = 3
 _NO_IO = "Rounding the inputs and outputs alone is too much, so leave out --fp16-io."
@@ -102,17 +100,25 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
 
 
 def _compilable(result: Fp16Result, context: Context) -> Fp16Result:
-    """The new Casts can make a pattern on which the GPU compiler fails, where they lead into a Concat."""
-    joins = {node.name for node in all_nodes(result.model.proto.graph) if node.op_type in ("Concat", "Tile")}
-    if not (joins and context.plan.recipe.rewrite):
+    """A Cast is one more elementwise step, so it can complete a pattern on which the GPU compiler fails."""
+    if not (context.plan.recipe.rewrite and _has_fused_cast(result.model)):
         return result
-    found = findings(auditor(context)(result.model))
-    reasons = {name: code for name, code in found.items() if name in joins and code in COMPILER_FAULTS}
-    if not reasons or not (done := rewrite_nodes(result.model, reasons)).rewrites:
+    done = rewrite_for_the_compiler(result.model, auditor(context))
+    if not done.rewrites or trouble(done.after) > trouble(done.before):
         return result
-    names = _listed([each.node for each in done.rewrites])
-    note = f"Gathers were added around {names}, since MIGraphX's GPU compiler can fail on the Casts there."
+    nodes = _listed([each.node for each in done.rewrites])
+    note = (
+        f"The conversion also rewrote {nodes}, since MIGraphX's GPU compiler can fail beside the new Casts."
+    )
     return replace(result, model=done.model, notes=[*result.notes, note])
+
+
+def _has_fused_cast(model: StoredModel) -> bool:
+    """Most models have Casts only next to their first and last layers, which spares them an audit."""
+    nodes = list(all_nodes(model.proto.graph))
+    beside = {name for node in nodes if node.op_type == "Cast" for name in (*node.input, *node.output)}
+    others = (node for node in nodes if node.op_type not in ("Cast", "Conv", "Gemm"))
+    return any(not beside.isdisjoint((*node.input, *node.output)) for node in others)
 
 
 def _may_pass(model: StoredModel, context: Context) -> bool:

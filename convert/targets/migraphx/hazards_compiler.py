@@ -258,6 +258,13 @@ def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     return _fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
 
 
+def _quantized_number(node: Node, view: ParserView) -> Finding | None:
+    """It may come to hold a vector of one number as a scalar, which then gains no axis for the product."""
+    sides = node.operand(0), node.operand(3 if node.op == "QLinearMatMul" else 1)
+    is_doubted = any(each.shape == (1,) and not _is_copy(each, view) for each in sides)
+    return _may_fail("a product of a vector of one number") if is_doubted else None
+
+
 def _repeats(node: Node, view: ParserView) -> Finding | None:
     """It fuses a Concat with the elementwise steps before it, and asserts that none of those comes twice."""
     parts = node.reads()
@@ -364,6 +371,15 @@ def _picked_number(node: Node, view: ParserView) -> Finding | None:
     )
 
 
+def _shapeless_loop(node: Node, view: ParserView) -> Finding | None:
+    """No shape is inferred for what it carries, which would hide every pattern behind it."""
+    if not view.knows(node.input(0)) or not any(
+        each and each.uses and each.dims is None for each in node.outputs
+    ):
+        return None
+    return _may_fail("what follows a Loop, where no shape is known to check it", "Unroll it.")
+
+
 def _sliced_blocks(node: Node, view: ParserView) -> Finding | None:
     layout = view.layouts[node.operand(0)]
     if layout and (layout.is_packed or layout.is_broadcast):
@@ -394,12 +410,14 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
     **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _thin_view),
     **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose"], _thin_input),
+    **dict.fromkeys(["MatMulInteger", "QLinearMatMul"], _quantized_number),
     "Einsum": _reducing_einsum,
     "Expand": _moved_expansion,
     **dict.fromkeys(["Resize", "Upsample"], _repeating_resize),
     "BatchNormalization": _merged_constants,
     "GatherND": _picked_number,
     "GroupNormalization": _regrouped_norm,
+    "Loop": _shapeless_loop,
     "Pad": _reflected_view,
     "ReverseSequence": _reversed_view,
     "SpaceToDepth": _sliced_blocks,

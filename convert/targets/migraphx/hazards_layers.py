@@ -142,6 +142,12 @@ def _quantized(node: Node, view: ParserView) -> Finding | None:
     if node.op == "QLinearConv" and view.version < (2, 16) and node.input(8):
         return differs("MIGraphX does not scale its bias", _AS_QDQ)
     source = node.operand(0)
+    turned = source.producer if node.op == "QuantizeLinear" and node.operand(1).size == 1 else None
+    if turned and turned.op == "Transpose" and turned.operand(0).is_output:
+        detail = (
+            "the runtime also quantizes the output before its Transpose, which only the GPU compiler undoes"
+        )
+        return Finding(Hazard.DEPENDS_ON_VALUES, detail, "Put a Clip between the two.")
     if node.op == "QuantizeLinear" and (is_never_negative(source) or not _follows_a_layer(source)):
         return None
     lowest = -128 if node.output.type == "int8" else 0

@@ -7,7 +7,12 @@ import numpy as np
 from convert.graph.flow import Node
 from convert.graph.resizing import ResizedAxis
 from convert.targets.advice import EVALUATION_MODE
-from convert.targets.migraphx.provenance import has_infinite_constant, is_float, is_never_negative
+from convert.targets.migraphx.provenance import (
+    follows_an_infinity,
+    has_infinite_constant,
+    is_float,
+    is_never_negative,
+)
 from convert.targets.migraphx.view import ParserView, differs, ignored
 from convert.targets.reasons import Finding, Hazard
 
@@ -53,6 +58,9 @@ def _resize(node: Node, view: ParserView) -> Finding | None:
             return Finding(Hazard.NON_STANDARD_LAYOUT, detail, fix)
     if node.version > 10 and before and after and not is_idle and _reads_other_pixels(node, before, after):
         return differs("at this scale, MIGraphX reads other pixels", "Resize by a whole factor.")
+    if mode == "linear" and not is_idle and follows_an_infinity(node.operand(0)):
+        detail = "MIGraphX subtracts neighbours to interpolate, so two infinities give NaN"
+        return Finding(Hazard.DEPENDS_ON_VALUES, detail, "Mask with a finite number.")
     return None
 
 

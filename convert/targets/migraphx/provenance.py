@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.fusion import upstream
 
 VIEWS = frozenset(
     {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
@@ -12,6 +13,7 @@ VIEWS = frozenset(
 # Every element of their result is one of their first input's.
 _PICKS = VIEWS | {"Gather", "GatherElements", "GatherND", "MaxPool", "ReduceMax", "ReduceMin", "Tile"}
 _JOINS = ("Clip", "Concat", "Max", "Min")
+_PASS_ON_INFINITY = _PICKS | {"AveragePool", "Concat", "Conv", "Gemm", "MatMul", "Pad", "Resize"}
 _MOST_STEPS = 256
 
 # True or False settles a node's result; a list makes it depend on those tensors.
@@ -66,6 +68,14 @@ def has_infinite_constant(value: Value) -> bool:
         np.isfinite,
         step,
         lambda each: not (each.producer or (each.constant and each.data is not None)),
+    )
+
+
+def follows_an_infinity(value: Value) -> bool:
+    """Whether one of the last steps before it reads an infinite constant, as a mask or padding may be."""
+    reads = (each for node in upstream(value, _PASS_ON_INFINITY) for each in node.reads())
+    return any(
+        it.constant and it.data is not None and is_float(it) and np.isinf(it.data).any() for it in reads
     )
 
 

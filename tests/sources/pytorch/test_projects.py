@@ -148,3 +148,9 @@ def test_a_busy_hub_is_asked_again_and_a_partly_cached_model_is_completed(own_hu
     second = process(*line, env=environment)
     assert second.code == 0, second.err
     assert list((workdir / "hub").glob("*/snapshots/*/tokenizer.json"))
+
+
+def test_a_file_that_the_users_code_leaves_open_is_written(process, workdir):
+    (workdir / "net.py").write_text(f'{LINEAR_NET}\nlog = open("log.txt", "w")\nlog.write("built")\n')
+    assert process("export", "net.py:build", "--input", "x:1x4", "--no-simplify").code == 0
+    assert (workdir / "log.txt").read_text() == "built"
