@@ -87,6 +87,9 @@ DO_NOT_COMPILE = {
         y = Mul(t, z)""",
         n=np.int64(2), c=np.bool_(True),
     ),
+    "Conv of a widened tensor": graph(
+        "float[2,3,4,4] x, float[1,1,1,4,4] z", "t = Sum(z, x)  y = Conv(t, w)", w=normal(3, 2, 2, 2, 1)
+    ),
     "two broadcasts": graph("float[1,3,1,4] x, float[5,1] z", "y = Mul(x, z)"),
     "a reduction, spread otherwise": graph(
         "float[6,3,1] x, float[1,6] z", "t = ReduceMax<axes=[0]>(x)  y = Mul(t, z)"

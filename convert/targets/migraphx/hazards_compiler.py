@@ -45,12 +45,16 @@ def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
         return None
     shapes = [shape for shape in operands if shape is not None]
     padded = [_padded(shape, len(result)) for shape in shapes]
-    is_widened = result in padded and result not in shapes  # its order of axes is then left to chance
-    is_widened |= node.op == "Where" and len(set(map(len, shapes))) > 1
+    gains_an_axis = result in padded and result not in shapes  # its order of axes is then left to chance
+    is_widened = gains_an_axis or (node.op == "Where" and len(set(map(len, shapes))) > 1)
     if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in past_reshapes(node.output)):
         return _fails("a ConvTranspose of a tensor that gained an axis by broadcasting", _SAME_RANK)
     if node.op != "Where" and _loses_an_axis(shapes, result):
         return _fails("two operands of different ranks that are both broadcast", _SAME_RANK)
+    if (
+        gains_an_axis and len(result) > 2 and node.output.uses
+    ):  # that order lasts until a convolution meets it
+        return _may_fail("a tensor that gained an axis by broadcasting", _SAME_RANK)
     return _merged_constants(node, view)
 
 
