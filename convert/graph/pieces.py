@@ -42,6 +42,9 @@ class Cutter:
             given = [value for value in read if self._made_at.get(value, -1) < start]
             proto.graph.name = "piece"
             proto.graph.node.extend(whole.graph.node[start:end])
+            for node in proto.graph.node:  # the runtime's fusions crash on a bias that is named as empty
+                while node.input[2:] and not node.input[-1]:
+                    node.input.pop()
             proto.graph.initializer.extend(weights[it.name] for it in given if it.name in weights)
             proto.graph.input.extend(_described(it) for it in given if it.name not in weights)
             for value in (it for it in made if it.type):

@@ -90,6 +90,11 @@ DO_NOT_COMPILE = {
     "Conv of a widened tensor": graph(
         "float[2,3,4,4] x, float[1,1,1,4,4] z", "t = Sum(z, x)  y = Conv(t, w)", w=normal(3, 2, 2, 2, 1)
     ),
+    "parts of an expanded tensor": graph(
+        "float[2,1,2,8] x",
+        """e = Expand(x, s)  a, b = Split<axis=2>(e)  c = Mul(a, h)  d = Mul(b, k)  y = Add(c, d)""",
+        s=[2, 3, 1, 1], h=np.float32([[0.5]]), k=np.float32([[0.25]]),
+    ),
     "two broadcasts": graph("float[1,3,1,4] x, float[5,1] z", "y = Mul(x, z)"),
     "a reduction, spread otherwise": graph(
         "float[6,3,1] x, float[1,6] z", "t = ReduceMax<axes=[0]>(x)  y = Mul(t, z)"

@@ -159,6 +159,9 @@ def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
     made = {axis for axis, size in enumerate(_padded(small, len(whole))) if size != whole[axis]}
     readers = list(past_reshapes(node.output)) if made else []
     for _, reader, steps in readers:
+        parts = reader.outputs if reader.op in ("Slice", "Split") else ()
+        if any(it.op in FUSED for part in parts if part for _, it, _ in past_reshapes(part)):
+            return _may_fail("an expanded tensor that is cut into parts for elementwise steps", _COPY)
         has_lower_rank = any(each.size != 1 and (each.rank or 0) < len(whole) for each in reader.reads())
         if reader.op == "BatchNormalization" or (steps and reader.op in BROADCASTING and has_lower_rank):
             return _may_fail("an expanded tensor that later meets an operand of lower rank", _COPY)
