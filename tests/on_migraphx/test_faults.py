@@ -76,10 +76,6 @@ DO_NOT_COMPILE = {
         "float[1,3,4] x", "n = LpNormalization<axis=1>(x)  y = GroupNormalization<num_groups=1>(n, s, b)",
         opset=21, s=normal(3), b=normal(3, seed=1),
     ),
-    "groups of a reduction, at opset 19": graph(
-        "float[2,4,5,4,5] x", "n = ReduceLogSumExp(x, a)  y = GroupNormalization<num_groups=1>(n, s, s)",
-        opset=19, a=[1, 0], s=normal(1),
-    ),
     "two broadcasts behind a Loop": graph(
         "float[1,3,1,4] x, float[5,1] z",
         """t = Loop(n, c, x) <body = b (int64 i, bool k, float[1,3,1,4] v) => (bool d, float[1,3,1,4] u) {
@@ -335,6 +331,19 @@ def test_a_vector_made_a_sequence_is_shielded(tmp_path, fault_of, op, gates):
     assert [each.code for each in audit.warnings] == ["gpu-compile-may-fail"]
     result = mended(tmp_path, model, feed)
     assert result.passed and result.manifest["rewrites"] and fault_of(result.model, model, feed) is None
+
+
+def test_groups_of_opset_18_get_the_rewrite_that_the_audit_promises(tmp_path, fault_of):
+    """The audit only doubts this graph; onnx's inference refuses the operator's form of that opset."""
+    model, feed = graph(
+        "float[2,4,5,4,5] x", "n = ReduceLogSumExp(x, a)  y = GroupNormalization<num_groups=1>(n, s, s)",
+        opset=19, a=[1, 0], s=normal(1),
+    )  # fmt: skip
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert any(it.op == "GroupNormalization" and "optimize rewrites it" in it.fix for it in audit.warnings)
+    result = mended(tmp_path, model, feed)
+    assert result.passed and "GroupNormalization" in [it["op"] for it in result.manifest["rewrites"]["nodes"]]
+    assert fault_of(result.model, model, feed) is None
 
 
 def test_the_casts_of_fp16_are_kept_apart_from_a_models_own(tmp_path, fault_of):
