@@ -76,6 +76,12 @@ DO_NOT_COMPILE = {
         "float[1,3,4] x", "n = LpNormalization<axis=1>(x)  y = GroupNormalization<num_groups=1>(n, s, b)",
         opset=21, s=normal(3), b=normal(3, seed=1),
     ),
+    "the variance of a transposed tensor with a new last axis": graph(
+        "float[1,4,6] x",
+        """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)  m = ReduceMean(r)  d = Sub(r, m)
+        p = Mul(d, d)  v = ReduceMean(p)  y = Div(d, v)""",
+        s=[12, 2, 1],
+    ),
     "two broadcasts behind a Loop": graph(
         "float[1,3,1,4] x, float[5,1] z",
         """t = Loop(n, c, x) <body = b (int64 i, bool k, float[1,3,1,4] v) => (bool d, float[1,3,1,4] u) {
@@ -254,6 +260,9 @@ REFUSED_OR_DECLINED = {
     "output padding of zero before auto_pad": graph(
         IMAGE, 't = ConvTranspose<output_padding=[0,0]>(x, w)  y = Conv<auto_pad="SAME_UPPER">(t, w, b)',
         w=KERNEL, b=normal(2),
+    ),
+    "output padding of zero before pads": graph(
+        IMAGE, "t = ConvTranspose<output_padding=[0,0]>(x, w)  y = Conv<pads=[1,1,1,1]>(t, w)", w=KERNEL
     ),
     "Conv with an empty bias": graph(IMAGE, 'y = Conv(x, w, "")', w=KERNEL),
     "ConvTranspose with auto_pad": graph(

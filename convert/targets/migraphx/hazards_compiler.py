@@ -212,6 +212,9 @@ def _thin_view(node: Node, view: ParserView) -> Finding | None:
     is_flat = node.op in ("Flatten", "Reshape") and sum(size != 1 for size in shape) == 1
     if is_flat and after.intersection(NORMALISING) and not (layout and layout.is_standard):
         return _may_fail("normalising the whole of a transposed tensor")
+    is_thinned = node.op in ("Flatten", "Reshape", "Unsqueeze") and (is_flat or 1 in shape[1:])
+    if is_thinned and "Transpose" in before and after.intersection((*REDUCING, *NORMALISING)):
+        return _may_fail("a thin or flat reshape of a transposed tensor that is then reduced")
     return None
 
 

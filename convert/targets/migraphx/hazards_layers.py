@@ -74,9 +74,9 @@ def _conv_transpose(node: Node, view: ParserView) -> Finding | None:
     if any(extra and after for extra, after in zip(extras, pads[count:], strict=False)):
         return differs("with pads and output_padding, MIGraphX leaves the last rows empty", fix)
     readers = windows_that_absorb_padding(node) if not node.input(2) else []
-    if not any(extras):  # stated zeros are merged too, which ends a Conv's auto_pad
+    if not any(extras):  # stated zeros are merged too, and replace a Conv's own padding
         is_stated = bool(node.attribute("output_padding"))
-        readers = [each for each in readers if is_stated and "SAME" in each.attribute("auto_pad", "")]
+        readers = [each for each in readers if is_stated and each.op == "Conv"]
     if any(reader.op != "Conv" or has_own_padding(reader) for reader in readers):
         return differs("MIGraphX merges its output padding into the next node's padding", "Give it a bias.")
     return None
