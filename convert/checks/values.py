@@ -27,6 +27,7 @@ from convert.targets.rewritable import VARIANCES
 _MAKES_INTEGERS = ("ArgMax", "ArgMin", "Cast", "TopK")
 _LARGEST_EXPONENT = {False: 80, True: 9}  # by whether it is FP16, with room for a sum
 _LARGEST_SELU = {False: 7, True: 2}
+_SMALLEST_SOFTPLUS = {False: -7, True: -3}  # beside any larger value, the lost digits do not count
 _LARGEST_MEAN = 2  # in deviations: the variance's error in FP16 grows with its square
 
 
@@ -121,9 +122,13 @@ def _is_harmed(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None)
             )
             x, variance = rows.mean(1), rows.var(1)
         return x.size != variance.size or bool((x.ravel() ** 2 > _LARGEST_MEAN**2 * variance.ravel()).any())
+    readers = node.outputs[0].consumers()
     tests: dict[str, Callable[[], np.ndarray]] = {
         "Selu": lambda: x > _LARGEST_SELU[present(node.inputs)[0].dtype != ir.DataType.FLOAT],
-        "Softplus": lambda: x > _LARGEST_EXPONENT[is_half],
+        "Softplus": lambda: (
+            (x > _LARGEST_EXPONENT[is_half]) & any(it.op_type != "Tanh" for it in readers or [node])
+            | (x < _SMALLEST_SOFTPLUS[is_half]).all()
+        ),
         "ReduceLogSumExp": lambda: np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT[is_half]),
         "LogSoftmax": lambda: np.ptp(x[np.isfinite(x)]) > _LARGEST_EXPONENT[is_half],
         **dict.fromkeys(("Resize", "Trilu"), lambda: ~np.isfinite(x)),

@@ -68,6 +68,7 @@ WRONG_VALUES = {
 FOR_SOME_VALUES = {
     "Selu": graph(MATRIX, "y = Selu(x)", scale=100),
     "Softplus": graph(MATRIX, "y = Softplus(x)", scale=100),
+    "the tail of Mish": graph(MATRIX, "s = Softplus(x)  t = Tanh(s)  y = Mul(x, t)", scale=0.5, offset=-14),
     "ReduceLogSumExp": graph(MATRIX, "y = ReduceLogSumExp<axes=[1]>(x)", scale=100),
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
@@ -242,6 +243,57 @@ DO_NOT_COMPILE = {
         y = Cast<to=1>(p)""",
         offset=3, n=[2], a=[0], b=[1], w=np.int8([[1, 2, 3]]),
     ),
+    "Softmax along a merged axis, transposed": graph(
+        "float[1,2,3,4] x",
+        "a = Relu(x)  r = Reshape(a, s)  t = Transpose<perm=[0,2,1]>(r)  y = Softmax<axis=1>(t)",
+        s=[1, 2, 12],
+    ),
+    "SpaceToDepth between reductions": graph(
+        "float[2,6,4,4] x", "a = Softmax<axis=1>(x)  r = SpaceToDepth<blocksize=2>(a)  y = Softmax<axis=1>(r)"
+    ),
+    "DepthToSpace between reductions": graph(
+        "float[2,8,3,2] x", "a = Softmax<axis=1>(x)  r = DepthToSpace<blocksize=2>(a)  y = Softmax<axis=1>(r)"
+    ),
+    "merged axes between normalisations": graph(
+        "float[1,6,4,3] x", "a = LayerNormalization(x, g)  r = Reshape(a, s)  y = LayerNormalization(r, h)",
+        g=normal(3), h=normal(12), s=[6, 12],
+    ),
+    "Softmax along an axis that is then regrouped": graph(
+        "float[1,2,6,2] x", "a = Softmax<axis=2>(x)  r = Reshape(a, s)  y = Add(r, b)",
+        s=[1, 2, 3, 4], b=normal(4),
+    ),
+    "a product of a padded view": graph(
+        "float[2,5,3,3] x, float[5] z",
+        "u = Unsqueeze(x, n)  s = Slice(u, a, b, c, d)  t = Trilu(s)  p = Pad(t, pads, v)  y = MatMul(p, z)",
+        n=[2], a=[0, 1, 0, 0, 1], b=[1, 5, 1, 2, 3], c=[0, 1, 2, 3, 4], d=[1, 1, 3, 1, 1],
+        pads=[0, 0, 2, 0, 1, 0, 0, 2, 0, 2], v=1.5,
+    ),
+    "ConvTranspose of elements picked from a thin slice": graph(
+        "float[2,1] x",
+        "t = Slice(x, a, b, c, b)  g = GatherElements(t, i)  r = Reshape(g, s)  y = ConvTranspose(r, w)",
+        a=[0], b=[3], c=[1], i=np.int64([[0], [0]]), s=[2, 1, 1, 1], w=normal(1, 1, 2, 1),
+    ),
+    "quantising a flattened layer with a bias": graph(
+        "float[5,8] x",
+        "t = Gemm(x, w, b)  r = Reshape(t, s)  q, a, z = DynamicQuantizeLinear(r)  y = Cast<to=1>(q)",
+        w=normal(8, 4), b=normal(4), s=[20],
+    ),
+    "Softmax down the column of a layer with a bias": graph(
+        "float[1,8,6] x", "t = Conv(x, w, b)  r = Reshape(t, s)  y = Softmax<axis=0>(r)",
+        w=normal(4, 8, 2), b=normal(4), s=[20, 1],
+    ),
+    "a tensor and its mask, both broadcast": graph(
+        "float[4] x",
+        """k = Greater(x, z)  w = Where(k, x, c)  a = Add(c, w)  b = Gemm<transB=1>(c, w)
+        y = Concat<axis=1>(a, b)""",
+        z=0.0, c=normal(3, 4),
+    ),
+    "a tensor broadcast in two steps of one kernel": graph(
+        "float[1,4] x",
+        """k = Relu(x)  j = Mul(k, c)  w = Sub(j, x)  a = Tanh(w)  b = Gemm<transB=1>(c, w)
+        y = Concat<axis=1>(a, b)""",
+        c=normal(3, 4),
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -388,6 +440,13 @@ def test_a_fault_that_the_runtime_would_fold_away_is_not_left_in_the_file(tmp_pa
         each["reason"] for each in result.manifest["rewrites"]["nodes"]
     ]
     assert fault_of(result.model, model, feed) is None
+
+
+@pytest.mark.parametrize(("offset", "passes"), [(-14, False), (0, True), (100, True)])
+def test_a_mish_that_is_left_as_it_is_fails_only_in_its_tail(tmp_path, fault_of, offset, passes):
+    model, feed = graph(MATRIX, "s = Softplus(x)  t = Tanh(s)  y = Mul(x, t)", scale=0.5, offset=offset)
+    assert (fault_of(model, model, feed) is None) == passes
+    assert mended(tmp_path, model, feed, rewrite=False).passed == passes
 
 
 def test_infinities_are_not_left_to_a_linear_resize(tmp_path, fault_of):

@@ -86,7 +86,7 @@ def test_what_the_audit_promises_holds_on_every_target(tmp_path, op, target):
         assert rewritten_ops(result) == [], "only what the target does not take is touched"
     if before.passed or any("convert optimize rewrites it" in line for line in before.failures):
         assert result.passed, result.manifest["notes"]
-    assert target != MIGRAPHX or rewritten_ops(result) == [op]
+    assert target != MIGRAPHX or rewritten_ops(result) == [op, *["Softplus"] * (op == "Mish")]
 
 
 def test_the_audit_knows_the_operators_that_have_rules():

@@ -8,13 +8,17 @@ from convert.graph.editable import present
 from convert.graph.element_types import moves_only_ones
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.fusion import CONVERTING, MOST_STEPS, MOVED_BEHIND_CONCAT
+from convert.targets.migraphx.fusion import CONVERTING, ELEMENTWISE, MOST_STEPS, MOVED_BEHIND_CONCAT
 
 
 def same_rank(site: Site) -> list[Expr]:
     """An operator that broadcasts → the same on operands that all have its result's rank"""
     shape = Expr(site, site.node.outputs[0]).shape
     operands = [_before_expand(site[at]) for at in range(len(site.node.inputs))]
+    operands = [
+        _copy(each).reshape(*each.shape) if each.shape != shape and _has_a_shared_source(each) else each
+        for each in operands
+    ]
     (result,) = site.again([each.reshape(*[1] * (len(shape) - each.rank), *each.shape) for each in operands])
     return [result if result.shape == shape else result.apply("Expand", site.integers(shape))]
 
@@ -88,6 +92,18 @@ def gathered_repeats(site: Site) -> list[Expr]:
             axis, np.concatenate([starts[each] + np.arange(each.shape[axis]) for each in parts if each.size])
         )
     ]
+
+
+def _has_a_shared_source(tensor: Expr) -> bool:
+    """Such a tensor could be broadcast twice for one kernel."""
+    if tensor.site.known(tensor) is not None:
+        return False
+    values = [tensor.value]
+    for value in values:
+        node = value.producer()
+        if node is not None and node.op_type in ELEMENTWISE and len(values) < MOST_STEPS:
+            values += [each for each in present(node.inputs) if each not in values]
+    return any(len(each.consumers()) > 1 and not each.is_initializer() for each in values)
 
 
 def _follows_a_conversion(tensor: Expr) -> bool:

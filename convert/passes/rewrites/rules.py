@@ -108,6 +108,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
             "BatchNormalization",
             "Conv",
             "ConvTranspose",
+            "DepthToSpace",
             "Einsum",
             "Gemm",
             "GroupNormalization",

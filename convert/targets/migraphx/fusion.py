@@ -23,7 +23,13 @@ NORMALISING = (
     *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
 )
 RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-FUSED = frozenset({*ELEMENTWISE, *REDUCING, *NORMALISING})
+BLOCKS = ("DepthToSpace", "SpaceToDepth")
+# Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
+NOT_ELEMENTWISE = (
+    *(*RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
+)
+WITH_A_REDUCTION = (*REDUCING, *NORMALISING)
+FUSED = frozenset({*ELEMENTWISE, *WITH_A_REDUCTION})
 # The compiler drops these when they leave the shape as it is, or may.
 _IDLE = ("AveragePool", "Concat", "MaxPool", "Pad", "Resize", "Slice", "Split", "Tile", "Upsample")
 # Equal steps on the parts of a Concat become one step on the whole.
@@ -73,6 +79,21 @@ def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:
 def is_idle(node: Node) -> bool:
     is_wide = set(node.attribute("kernel_shape", ())) - {1}
     return node.op in _IDLE and node.output.shape == node.operand(0).shape and not is_wide
+
+
+def adds_a_bias(node: Node) -> bool:
+    """The parser makes an elementwise step of it."""
+    return node.op in ("Conv", "ConvTranspose", "Gemm") and node.input(2) is not None
+
+
+def reduced_axes(node: Node, rank: int | None = None) -> set[int]:
+    rank = rank or node.operand(0).rank or 0
+    if node.op.startswith("Global") or node.op == "InstanceNormalization":
+        return set(range(2, rank))
+    if (axis := node.attribute("axis")) is not None and rank:
+        return set(range(axis % rank, rank)) if node.op == "LayerNormalization" else {axis % rank}
+    axes = node.attribute("axes") or (node.op in REDUCING and node.operand(1).numbers()) or range(rank)
+    return {axis % rank for axis in axes if rank}
 
 
 def picks_one_number(node: Node) -> bool:

@@ -13,13 +13,19 @@ from convert.targets.migraphx.fusion import (
     FUSED,
     MOVED_BEHIND_CONCAT,
     NORMALISING,
+    NOT_ELEMENTWISE,
     REDUCING,
     RESHAPING,
+    WITH_A_REDUCTION,
+    adds_a_bias,
     before_expand,
     past_reshapes,
     picks_one_number,
+    reduced_axes,
     upstream,
 )
+from convert.targets.migraphx.hazards_broadcasts import is_broadcast_twice
+from convert.targets.migraphx.hazards_regrouping import loses_reduced_axes
 from convert.targets.migraphx.layout import Layout
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, Hazard
@@ -27,13 +33,10 @@ from convert.targets.reasons import Finding, Hazard
 _COPY = "Copy its result with a Gather first."
 _COPY_INPUT = "Copy its input with a Gather first."
 _SAME_RANK = "Give the operands the same rank."
-# Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
-_NOT_ELEMENTWISE = (
-    *(*RESHAPING, "AveragePool", "Concat", "Expand", "Gather", "MatMul", "MaxPool", "Pad", "Slice", "Split"),
-)
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
+_KEEP_STRIDES = (*REDUCING, "AveragePool", "Concat", "GatherElements", "MaxPool", "Pad", "Slice", "Split")
 _LINEAR = ("Add", "Div", "Mul", "Sub")
 _MOST_SEQUENCES = 16  # compiling 540 takes minutes
 
@@ -55,6 +58,8 @@ def _two_broadcasts(node: Node, view: ParserView) -> Finding | None:
         gains_an_axis and len(result) > 2 and node.output.uses
     ):  # that order lasts until a convolution meets it
         return _may_fail("a tensor that gained an axis by broadcasting", _SAME_RANK)
+    if is_broadcast_twice(node, view):
+        return _may_fail("a tensor that is broadcast twice for a result with several readers")
     return _merged_constants(node, view)
 
 
@@ -94,7 +99,7 @@ def _repeating_resize(node: Node, view: ParserView) -> Finding | None:
         isinstance(old, int) and isinstance(new, int) and old and new % old == 0
         for old, new in zip(before, after, strict=True)
     )
-    if repeats and any(reader.op in (*REDUCING, *NORMALISING) for _, reader, _ in past_reshapes(node.output)):
+    if repeats and any(reader.op in WITH_A_REDUCTION for _, reader, _ in past_reshapes(node.output)):
         return _may_fail("a tensor that is enlarged by repeats and then reduced", _COPY)
     return None
 
@@ -104,7 +109,7 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
     source = node.operand(0).shape
     if view.version < (2, 14) or source is None or view.knows(node.output) or _is_pooled_head(node):
         return None
-    axes = _reduced_axes(node, len(source))
+    axes = reduced_axes(node)
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
     layout, seen = view.layouts[node.operand(0)], []
     is_view = not (layout and layout.is_standard)
@@ -132,7 +137,7 @@ def _spread_reduction(node: Node, view: ParserView) -> Finding | None:
             seen.append(is_direct and not is_restored)
         elif reader.op in FUSED and (is_reshaped or result not in (kept, source)):
             # Nothing is spread, but the axes that it must match up are easily lost.
-            is_reduced_again = reader.op in (*REDUCING, *NORMALISING)
+            is_reduced_again = reader.op in WITH_A_REDUCTION
             seen += [False] * (is_view or is_reduced_again or "Expand" in steps or 1 in source[1:])
     # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
     is_seen = any(seen) and view.version == (2, 14)
@@ -181,7 +186,7 @@ def _moved_expansion(node: Node, view: ParserView) -> Finding | None:
     is_seen = view.version == (2, 14) and any(
         any(each.op in BROADCASTING and value in each.reads() for each in reader.output.uses)
         for value, reader, _ in readers
-        if reader.op in NORMALISING or (reader.op in REDUCING and made & _reduced_axes(reader, len(whole)))
+        if reader.op in NORMALISING or (reader.op in REDUCING and made & reduced_axes(reader, len(whole)))
     )
     return _fails("an expanded tensor that is then reduced or reshaped", _COPY, is_seen=is_seen)
 
@@ -205,17 +210,29 @@ def _thin_view(node: Node, view: ParserView) -> Finding | None:
         return None
     after = FUSED.intersection(reader.op for _, reader, _ in past_reshapes(node.output))
     before, layout = {each.op for each in upstream(source)}, view.layouts[source]
-    if after and before & FUSED and (is_single or (before | after).intersection((*REDUCING, *NORMALISING))):
+    if after and before & FUSED and (is_single or (before | after).intersection(WITH_A_REDUCTION)):
         return _may_fail("a thin or flat reshape next to a reduction, or one of a single number")
+    is_column = len(shape) == 1 or shape[-1:] == (1,)
+    if is_column and after.intersection(WITH_A_REDUCTION) and any(map(adds_a_bias, upstream(source))):
+        return _may_fail("a layer with a bias whose result is flattened and then reduced")
     if after and "Transpose" in before and len(shape) > len(source.shape) and 1 in source.shape[1:]:
         return _may_fail("a transposed tensor that gains one more axis of size 1")
     is_flat = node.op in ("Flatten", "Reshape") and sum(size != 1 for size in shape) == 1
     if is_flat and after.intersection(NORMALISING) and not (layout and layout.is_standard):
         return _may_fail("normalising the whole of a transposed tensor")
     is_thinned = node.op in ("Flatten", "Reshape", "Unsqueeze") and (is_flat or 1 in shape[1:])
-    if is_thinned and "Transpose" in before and after.intersection((*REDUCING, *NORMALISING)):
+    if is_thinned and "Transpose" in before and after.intersection(WITH_A_REDUCTION):
         return _may_fail("a thin or flat reshape of a transposed tensor that is then reduced")
     return None
+
+
+def _reshape(node: Node, view: ParserView) -> Finding | None:
+    return _thin_view(node, view) or _regrouped_axes(node, view)
+
+
+def _regrouped_axes(node: Node, view: ParserView) -> Finding | None:
+    is_lost = loses_reduced_axes(node, view)
+    return _may_fail("splitting or merging axes that a step beside it reduces") if is_lost else None
 
 
 def _reducing_einsum(node: Node, view: ParserView) -> Finding | None:
@@ -235,13 +252,6 @@ def _is_copy(value: Value, view: ParserView) -> bool:
         value = value.producer.operand(0)  # a vector is copied as a matrix
         return value.producer is not None and value.producer.op == "Gather"
     return view.knows(value) or value.producer is None or value.producer.op == "Gather"
-
-
-def _reduced_axes(node: Node, rank: int) -> set[int]:
-    if node.op.startswith("Global"):
-        return set(range(2, rank))
-    axes = node.attribute("axes") or node.operand(1).numbers() or range(rank)
-    return {axis % rank for axis in axes if rank}
 
 
 def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
@@ -268,6 +278,15 @@ def _reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     return _fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
 
 
+def _padded_view(node: Node, view: ParserView) -> Finding | None:
+    """An axis of size 1 has any stride, which a Pad makes real. The product then finds no single batch."""
+    pads = [it.operand(0) for each in node.reads() for it in upstream(each) if it.op == "Pad"]
+    thin = (each for each in pads if (each.rank or 0) > 3 and 1 in (each.shape or ())[1:])
+    if any(it.op in _LEAVES_ODD_STRIDES for each in thin for it in upstream(each)):
+        return _may_fail("a product of a view that was padded along an axis of size 1")
+    return None
+
+
 def _quantized_number(node: Node, view: ParserView) -> Finding | None:
     """It may come to hold a vector of one number as a scalar, which then gains no axis for the product."""
     sides = node.operand(0), node.operand(3 if node.op == "QLinearMatMul" else 1)
@@ -287,7 +306,7 @@ def _repeats(node: Node, view: ParserView) -> Finding | None:
     # A step whose results stand side by side is moved behind the Concat first, unless it is a Where.
     runs = [value for value, _ in itertools.groupby(parts)]
     is_seen = any(
-        each.producer.op == "Where" or (runs.count(each) > 1 and each.producer.op not in _NOT_ELEMENTWISE)
+        each.producer.op == "Where" or (runs.count(each) > 1 and each.producer.op not in NOT_ELEMENTWISE)
         for each in repeated
         if each.producer and len(each.uses) == 1
     )
@@ -356,7 +375,7 @@ def _thin_input(node: Node, view: ParserView) -> Finding | None:
     if 1 not in (sizes := (source.shape or ())[1:]):
         return None
     is_view = sizes[0] == 1 and node.op != "Conv" and not (layout and layout == Layout.packed(layout.sizes))
-    makers = upstream(source, (*REDUCING, "AveragePool", "Concat", "MaxPool", "Pad", "Slice", "Split"))
+    makers = upstream(source, _KEEP_STRIDES)
     if not is_view and not any(each.op in _LEAVES_ODD_STRIDES for each in makers):
         return None
     return _may_fail("a view that has an axis of size 1")
@@ -364,7 +383,7 @@ def _thin_input(node: Node, view: ParserView) -> Finding | None:
 
 def _regrouped_norm(node: Node, view: ParserView) -> Finding | None:
     """It reshapes its input into groups, and the compiler moves that reshape into the reduction before."""
-    follows = any(each.op in (*NORMALISING, *REDUCING) for each in upstream(node.operand(0)))
+    follows = any(each.op in WITH_A_REDUCTION for each in upstream(node.operand(0)))
     return (
         _may_fail("groups of a tensor that has just been normalised")
         if follows and view.version >= (2, 14)
@@ -417,8 +436,10 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
         _mixed_types(node, view) or _repeats(node, view) or _nested_concat(node, view)
     ),
     "Tile": _repeats,
-    **dict.fromkeys(["Gemm", "MatMul"], _reshaped_vector),
-    **dict.fromkeys(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"], _thin_view),
+    "Gemm": _reshaped_vector,
+    "MatMul": lambda node, view: _reshaped_vector(node, view) or _padded_view(node, view),
+    **dict.fromkeys(["Squeeze", "Transpose", "Unsqueeze"], _thin_view),
+    **dict.fromkeys(["Flatten", "Reshape"], _reshape),
     **dict.fromkeys(["Conv", "ConvInteger", "ConvTranspose"], _thin_input),
     **dict.fromkeys(["MatMulInteger", "QLinearMatMul"], _quantized_number),
     "Einsum": _reducing_einsum,
@@ -430,5 +451,6 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     "Loop": _shapeless_loop,
     "Pad": _reflected_view,
     "ReverseSequence": _reversed_view,
-    "SpaceToDepth": _sliced_blocks,
+    "DepthToSpace": _regrouped_axes,
+    "SpaceToDepth": lambda node, view: _sliced_blocks(node, view) or _regrouped_axes(node, view),
 }

@@ -85,10 +85,11 @@ def _selu(node: Node, view: ParserView) -> Finding:
     return _for_some_values(detail, "Write it as Elu times gamma.")
 
 
-def _softplus(node: Node, view: ParserView) -> Finding | None:
+def _softplus(node: Node, view: ParserView) -> Finding:
     reader = node.sole_consumer()
     if reader and reader.op == "Tanh":  # as in Mish, where an infinity gives the right 1
-        return None
+        detail = "MIGraphX adds 1 to its exponential, which loses the digits below -7, or below -3 in FP16"
+        return _for_some_values(detail, "Below zero, write it as a series in Exp(x).")
     return _for_some_values(_EXPONENTIAL, "Write it as Relu(x) + Log(1 + Exp(-Abs(x))).")
 
 

@@ -1,0 +1,109 @@
+"""Reshapes across which MIGraphX's GPU compiler fails to fuse a reduction with the step on the other side.
+
+It looks for axes that both sides share. That works when the reduced axes pass the reshape whole, and when
+a plain reshape has a reduction on one side only, over the last of the axes that it regroups.
+"""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from convert.graph.flow import Node, Value
+from convert.targets.migraphx.fusion import (
+    BLOCKS,
+    ELEMENTWISE,
+    FUSED,
+    MOST_STEPS,
+    NOT_ELEMENTWISE,
+    RESHAPING,
+    WITH_A_REDUCTION,
+    is_idle,
+    reduced_axes,
+)
+from convert.targets.migraphx.view import ParserView
+
+
+@dataclass(frozen=True)
+class _Path:
+    """A tensor that views and elementwise steps join to the reshape, and its split or merged axes."""
+
+    value: Value
+    regrouped: frozenset[int]
+    is_transposed: bool
+
+
+def loses_reduced_axes(node: Node, view: ParserView) -> bool:
+    source, result = node.operand(0), node.output
+    if view.version < (2, 14) or not source.dims or not result.dims or view.knows(source):
+        return False
+    before, after = _start(node, source, result), _start(node, result, source)
+    pairs = itertools.product(_steps_before(before), _steps_after(after)) if before.regrouped else ()
+    for (first, to_first), (last, to_last) in pairs:
+        is_transposed = to_first.is_transposed or to_last.is_transposed
+        both_reduce = first.op in WITH_A_REDUCTION and last.op in WITH_A_REDUCTION
+        if any(_is_lost(*side, is_transposed, both_reduce) for side in ((first, to_first), (last, to_last))):
+            return True
+    return False
+
+
+def _start(node: Node, own: Value, other: Value) -> _Path:
+    if node.op in BLOCKS:
+        return _Path(own, frozenset({1, 2, 3}), True)
+    whole, spans = _spans(other.dims or ()), enumerate(_spans(own.dims or ()))
+    return _Path(own, frozenset(at for at, span in spans if span[0] != span[1] and span not in whole), False)
+
+
+def _is_lost(step: Node, path: _Path, is_transposed: bool, both_reduce: bool) -> bool:
+    reduced, sizes = reduced_axes(step) if step.op in WITH_A_REDUCTION else set(), path.value.dims or ()
+    if hit := reduced & path.regrouped:
+        return is_transposed or both_reduce or any(axis > min(hit) for axis in path.regrouped - hit)
+    # It can mistake a whole axis for a regrouped one of the same size.
+    lengths = {sizes[axis] for axis in path.regrouped}
+    return is_transposed and any(size in lengths for axis, size in enumerate(sizes) if axis in reduced)
+
+
+def _steps_before(start: _Path) -> Iterator[tuple[Node, _Path]]:
+    paths = [start]
+    for path in paths:
+        if (step := path.value.producer) is None or path.value.constant:
+            continue
+        if step.op not in NOT_ELEMENTWISE and (step.op != "Conv" or step.input(2)):
+            yield step, path
+        for value in step.reads() if step.op in ELEMENTWISE else step.reads()[:1]:
+            paths += _across(step, path, value, paths)
+
+
+def _steps_after(start: _Path) -> Iterator[tuple[Node, _Path]]:
+    paths = [start]
+    for path in paths:
+        for step in path.value.uses:
+            if step.op in FUSED:
+                yield step, path
+            paths += _across(step, path, step.output, paths)
+
+
+def _across(step: Node, path: _Path, value: Value, seen: list[_Path]) -> list[_Path]:
+    """The path to the tensor on the step's other side, if it goes on."""
+    here, there = path.value.dims or (), value.dims
+    if not there or len(seen) >= MOST_STEPS or any(each.value is value for each in seen):
+        return []
+    if step.op == "Transpose":
+        order = list(step.attribute("perm") or range(len(here))[::-1])
+        move = order.index if value is step.output else order.__getitem__
+        return [_Path(value, frozenset(map(move, path.regrouped)), True)]
+    if step.op in RESHAPING:
+        spans = [span for axis, span in enumerate(_spans(here)) if axis in path.regrouped]
+        axes = (
+            axis
+            for axis, (start, end) in enumerate(_spans(there))
+            if any(start < last and first < end for first, last in spans)
+        )
+        return [replace(path, value=value, regrouped=frozenset(axes))]
+    goes_on = len(here) == len(there) and (step.op in ELEMENTWISE or is_idle(step))
+    return [replace(path, value=value)] if goes_on else []
+
+
+def _spans(sizes: Sequence[int]) -> list[tuple[int, int]]:
+    """For each axis, the product of the sizes before it, without and with its own."""
+    return list(itertools.pairwise(itertools.accumulate(sizes, operator.mul, initial=1)))
