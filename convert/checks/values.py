@@ -122,13 +122,13 @@ def _is_harmed(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None)
             )
             x, variance = rows.mean(1), rows.var(1)
         return x.size != variance.size or bool((x.ravel() ** 2 > _LARGEST_MEAN**2 * variance.ravel()).any())
-    readers = node.outputs[0].consumers()
+    if node.op_type == "Softplus":
+        # A Tanh, as in Mish, turns the infinity into the right 1.
+        is_saturated = {each.op_type for each in node.outputs[0].consumers()} == {"Tanh"}
+        overflows = not is_saturated and (x > _LARGEST_EXPONENT[is_half]).any()
+        return bool(overflows or (x.size and (x < _SMALLEST_SOFTPLUS[is_half]).all()))
     tests: dict[str, Callable[[], np.ndarray]] = {
         "Selu": lambda: x > _LARGEST_SELU[present(node.inputs)[0].dtype != ir.DataType.FLOAT],
-        "Softplus": lambda: (
-            (x > _LARGEST_EXPONENT[is_half]) & any(it.op_type != "Tanh" for it in readers or [node])
-            | (x < _SMALLEST_SOFTPLUS[is_half]).all()
-        ),
         "ReduceLogSumExp": lambda: np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT[is_half]),
         "LogSoftmax": lambda: np.ptp(x[np.isfinite(x)]) > _LARGEST_EXPONENT[is_half],
         **dict.fromkeys(("Resize", "Trilu"), lambda: ~np.isfinite(x)),

@@ -1,8 +1,10 @@
 """The same arithmetic, arranged so that MIGraphX's GPU compiler does not meet a pattern that it fails on."""
 
 import itertools
+from collections.abc import Container, Iterator
 
 import numpy as np
+import onnx_ir as ir
 
 from convert.graph.editable import present
 from convert.graph.element_types import moves_only_ones
@@ -98,23 +100,24 @@ def _has_a_shared_source(tensor: Expr) -> bool:
     """Such a tensor could be broadcast twice for one kernel."""
     if tensor.site.known(tensor) is not None:
         return False
-    values = [tensor.value]
-    for value in values:
-        node = value.producer()
-        if node is not None and node.op_type in ELEMENTWISE and len(values) < MOST_STEPS:
-            values += [each for each in present(node.inputs) if each not in values]
+    values = (value for value, _ in _upstream(tensor, ELEMENTWISE))
     return any(len(each.consumers()) > 1 and not each.is_initializer() for each in values)
 
 
 def _follows_a_conversion(tensor: Expr) -> bool:
+    return any(op in CONVERTING for _, op in _upstream(tensor, MOVED_BEHIND_CONCAT))
+
+
+def _upstream(tensor: Expr, past: Container[str]) -> Iterator[tuple[ir.Value, str | None]]:
+    """Each tensor that leads to it through those operators, with its own operator if the walk passes it."""
     values = [tensor.value]
     for value in values:
         node = value.producer()
-        if node is not None and node.op_type in MOVED_BEHIND_CONCAT and len(values) < MOST_STEPS:
-            if node.op_type in CONVERTING:
-                return True
+        if node is not None and node.op_type in past and len(values) < MOST_STEPS:
             values += [each for each in present(node.inputs) if each not in values]
-    return False
+            yield value, node.op_type
+        else:
+            yield value, None
 
 
 def gathered_sequences(site: Site) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 
+from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
 
 BROADCASTING = (
@@ -55,6 +56,10 @@ def before_expand(value: Value) -> Value:
     while value.producer and value.producer.op == "Expand":
         value = value.producer.operand(0)
     return value
+
+
+def with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
 
 
 def past_reshapes(start: Value) -> Iterator[tuple[Value, Node, frozenset[str]]]:

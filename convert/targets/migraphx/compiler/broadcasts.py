@@ -1,0 +1,122 @@
+"""Broadcasts that MIGraphX's GPU compiler fails to move: of an operand, an Expand or a Resize."""
+
+from convert.graph.element_types import Shape, element_count
+from convert.graph.flow import Node
+from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice
+from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
+from convert.targets.migraphx.fusion import (
+    BROADCASTING,
+    FUSED,
+    NORMALISING,
+    REDUCING,
+    RESHAPING,
+    WITH_A_REDUCTION,
+    before_expand,
+    past_reshapes,
+    reduced_axes,
+    upstream,
+    with_rank,
+)
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+_SAME_RANK = "Give the operands the same rank."
+_LINEAR = ("Add", "Div", "Mul", "Sub")
+
+
+def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
+    """It drops the axes that no operand has, and then fails to spread an operand of lower rank."""
+    result, operands = node.output.shape, [before_expand(each).shape for each in node.reads()]
+    if view.version < (2, 10) or result is None or None in operands or view.knows(node.output):
+        return None
+    shapes = [shape for shape in operands if shape is not None]
+    padded = [with_rank(shape, len(result)) for shape in shapes]
+    gains_an_axis = result in padded and result not in shapes  # its order of axes is then left to chance
+    is_widened = gains_an_axis or (node.op == "Where" and len(set(map(len, shapes))) > 1)
+    if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in past_reshapes(node.output)):
+        return fails("a ConvTranspose of a tensor that gained an axis by broadcasting", _SAME_RANK)
+    if node.op != "Where" and _loses_an_axis(shapes, result):
+        return fails("two operands of different ranks that are both broadcast", _SAME_RANK)
+    if (
+        gains_an_axis and len(result) > 2 and node.output.uses
+    ):  # that order lasts until a convolution meets it
+        return may_fail("a tensor that gained an axis by broadcasting", _SAME_RANK)
+    if is_broadcast_twice(node, view):
+        return may_fail("a tensor that is broadcast twice for a result with several readers")
+    return merged_constants(node, view)
+
+
+def _loses_an_axis(shapes: list[Shape], result: Shape) -> bool:
+    padded = [with_rank(shape, len(result)) for shape in shapes]
+    kept = [axis for axis in range(len(result)) if any(shape[axis] != 1 for shape in padded)]
+    if result in padded or len(kept) == len(result):
+        return False
+    owns = ([axis for axis in kept if axis >= len(result) - len(shape)] for shape in shapes)
+    return any(
+        len(own) < len(kept) and 0 < sum(whole[axis] == 1 for axis in own) < len(own)
+        for own, whole in zip(owns, padded, strict=True)
+    )
+
+
+def merged_constants(node: Node, view: ParserView) -> Finding | None:
+    """It first combines the constants of two steps in a row, which then are two such operands."""
+    result, steps = node.output.shape, [each.producer for each in node.reads() if each.producer]
+    if view.version < (2, 10) or not result or node.op not in (*_LINEAR, "BatchNormalization"):
+        return None
+    earlier = [it.shape for step in steps if step.op in _LINEAR for it in step.reads() if view.knows(it)]
+    own = [it.shape for it in node.reads() if view.knows(it)]
+    own = [result[1:2] + (1,) * (len(result) - 2)] if node.op == "BatchNormalization" else own
+    if any(
+        a and b and _loses_an_axis([a, b], result) for a in earlier for b in own if len(b or ()) < len(result)
+    ):
+        return may_fail("two steps in a row whose constants are broadcast from different ranks")
+    return None
+
+
+def repeating_resize(node: Node, view: ParserView) -> Finding | None:
+    """A nearest Resize by a whole factor becomes a broadcast."""
+    before, after = node.operand(0).shape, node.output.shape
+    if view.version < (2, 14) or node.attribute("mode", "nearest") != "nearest" or not before or not after:
+        return None
+    repeats = before != after and all(
+        isinstance(old, int) and isinstance(new, int) and old and new % old == 0
+        for old, new in zip(before, after, strict=True)
+    )
+    if repeats and any(reader.op in WITH_A_REDUCTION for _, reader, _ in past_reshapes(node.output)):
+        return may_fail("a tensor that is enlarged by repeats and then reduced", COPY)
+    return None
+
+
+def moved_expansion(node: Node, view: ParserView) -> Finding | None:
+    """It computes on the tensor before the Expand instead, and then spreads the result to the wrong shape."""
+    small, whole = before_expand(node.output).shape, node.output.shape
+    if view.version < (2, 10) or small is None or whole is None or view.knows(node.output):
+        return None
+    made = {axis for axis, size in enumerate(with_rank(small, len(whole))) if size != whole[axis]}
+    readers = list(past_reshapes(node.output)) if made else []
+    for _, reader, steps in readers:
+        parts = reader.outputs if reader.op in ("Slice", "Split") else ()
+        if any(it.op in FUSED for part in parts if part for _, it, _ in past_reshapes(part)):
+            return may_fail("an expanded tensor that is cut into parts for elementwise steps", COPY)
+        has_lower_rank = any(each.size != 1 and (each.rank or 0) < len(whole) for each in reader.reads())
+        if reader.op == "BatchNormalization" or (steps and reader.op in BROADCASTING and has_lower_rank):
+            return may_fail("an expanded tensor that later meets an operand of lower rank", COPY)
+    if element_count(small) == 1 and sum(reader.op in FUSED for reader in node.output.uses) > 1:
+        return may_fail("a single number that is expanded for several elementwise steps", COPY)
+    reshape = before_expand(node.output).producer
+    if reshape and reshape.op in ("Flatten", "Reshape") and any(it.op in FUSED for _, it, _ in readers):
+        sides = [[size for size in each or () if size != 1] for each in (reshape.operand(0).shape, small)]
+        if sides[0] != sides[1] and any(each.op in FUSED for each in upstream(reshape.operand(0))):
+            return may_fail("a tensor that is regrouped and expanded between elementwise steps", COPY)
+    if view.version < (2, 14) or not any(
+        reader.op in (*WITH_A_REDUCTION, "Einsum")
+        or (reader.op in FUSED and (steps.intersection(RESHAPING) or reader.output.rank != len(whole)))
+        for _, reader, steps in readers
+    ):
+        return None
+    is_seen = view.version == (2, 14) and any(
+        any(each.op in BROADCASTING and value in each.reads() for each in reader.output.uses)
+        for value, reader, _ in readers
+        if reader.op in NORMALISING or (reader.op in REDUCING and made & reduced_axes(reader, len(whole)))
+    )
+    return fails("an expanded tensor that is then reduced or reshaped", COPY, is_seen=is_seen)

@@ -1,0 +1,67 @@
+"""Concats that MIGraphX's GPU compiler fails to fuse or to reshape."""
+
+import itertools
+
+from convert.graph.flow import Node, Value
+from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
+from convert.targets.migraphx.fusion import (
+    CONVERTING,
+    MOVED_BEHIND_CONCAT,
+    NOT_ELEMENTWISE,
+    past_reshapes,
+    upstream,
+)
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+
+def repeats(node: Node, view: ParserView) -> Finding | None:
+    """It fuses a Concat with the elementwise steps before it, and asserts that none of those comes twice."""
+    parts = node.reads()
+    if node.op == "Tile":
+        repeated = parts[:1] if max(node.operand(1).numbers() or [2]) > 1 else []
+    else:
+        repeated = [each for each in dict.fromkeys(parts) if len(each.uses[node]) > 1]
+    if view.version < (2, 9) or all(map(view.knows, repeated)):
+        return None
+    # A step whose results stand side by side is moved behind the Concat first, unless it is a Where.
+    runs = [value for value, _ in itertools.groupby(parts)]
+    is_seen = any(
+        each.producer.op == "Where" or (runs.count(each) > 1 and each.producer.op not in NOT_ELEMENTWISE)
+        for each in repeated
+        if each.producer and len(each.uses) == 1
+    )
+    return fails(
+        "an elementwise result that is concatenated with itself", "Repeat it with Gather.", is_seen=is_seen
+    )
+
+
+def mixed_types(node: Node, view: ParserView) -> Finding | None:
+    """It moves equal steps on neighbouring parts behind the Concat, whatever types those steps read."""
+
+    def conversions(part: Value) -> list[Node]:
+        return [each for each in upstream(part, MOVED_BEHIND_CONCAT) if each.op in CONVERTING]
+
+    def clash(one: Node, other: Node) -> bool:
+        return one.output.type == other.output.type and one.operand(0).type != other.operand(0).type
+
+    parts = [each for each in dict.fromkeys(node.reads()) if not view.knows(each)]
+    for one, other in itertools.pairwise(map(conversions, parts)):
+        if any(itertools.starmap(clash, itertools.product(one, other))):
+            return may_fail(
+                "parts that were converted from different types", "Copy each with a Gather first."
+            )
+    return None
+
+
+def nested_concat(node: Node, view: ParserView) -> Finding | None:
+    """The same reflection, written out."""
+    before = [each for part in node.reads() for each in upstream(part, ("Concat", "Slice"))]
+    axes = {
+        each.attribute("axis", 0) % (each.output.rank or 1) for each in (node, *before) if each.op == "Concat"
+    }
+    is_reshaped = any(steps & {"Flatten", "Reshape"} for _, _, steps in past_reshapes(node.output))
+    is_reshaped |= any(each.op in ("Flatten", "Reshape") for each in node.output.uses)
+    if len(axes) > 1 and is_reshaped and any(each.op == "Transpose" for each in before):
+        return may_fail("reshaping a transposed tensor that was concatenated along two axes", COPY)
+    return None

@@ -1,0 +1,57 @@
+"""Matrix products of vectors and single numbers, on which MIGraphX's GPU compiler fails."""
+
+from convert.graph.flow import Node, Value
+from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
+from convert.targets.migraphx.fusion import before_expand, past_reshapes
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+
+def reducing_einsum(node: Node, view: ParserView) -> Finding | None:
+    """A label that only one operand has is summed by a reduction, among new axes of size 1."""
+    terms, arrow, result = node.attribute("equation", "").replace(" ", "").partition("->")
+    has_own_sum = arrow and any(it.isalpha() and terms.count(it) == 1 and it not in result for it in terms)
+    sizes = [size for value in (*node.reads(), node.output) for size in (value.shape or ())[1:]]
+    is_copied = all(reader.op == "Gather" for _, reader, _ in past_reshapes(node.output))
+    is_copied &= all(_is_copy(each, view) for each in node.reads())
+    if view.version < (2, 14) or not (has_own_sum or 1 in sizes) or is_copied:
+        return None
+    return may_fail("an equation with a plain sum or an axis of size 1", f"{COPY_INPUT} {COPY}")
+
+
+def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
+    """It moves a reshape from before a product to behind it, and takes the tensor before it for a matrix."""
+    left, right = node.operand(0), before_expand(node.operand(1))
+    if left.shape == (1,) and (layout := view.layouts[left]) and layout.is_scalar:
+        return fails("a product of a vector that it holds as a scalar", COPY_INPUT)
+    is_outer = (node.op == "MatMul" and (left.shape or ())[-1:] == (1,)) or 1 in (left.size, right.size)
+    is_doubted = (
+        view.version >= (2, 10) and is_outer and not all(_is_copy(node.operand(at), view) for at in (0, 1))
+    )
+    doubt = may_fail("a product over an axis of size 1") if is_doubted else None
+    reshape = left.producer
+    if (
+        view.version < (2, 10)
+        or not reshape
+        or reshape.op not in ("Flatten", "Reshape")
+        or (right.rank or 3) > 2
+    ):
+        return doubt
+    source = reshape.operand(0).shape
+    if source is None or len(source) > 1 or not left.shape or left.shape[-1:] != (source or (1,)):
+        return doubt
+    return fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
+
+
+def quantized_number(node: Node, view: ParserView) -> Finding | None:
+    """It may come to hold a vector of one number as a scalar, which then gains no axis for the product."""
+    sides = node.operand(0), node.operand(3 if node.op == "QLinearMatMul" else 1)
+    is_doubted = any(each.shape == (1,) and not _is_copy(each, view) for each in sides)
+    return may_fail("a product of a vector of one number") if is_doubted else None
+
+
+def _is_copy(value: Value, view: ParserView) -> bool:
+    if (value.rank or 0) < 2 and value.producer and value.producer.op in ("Reshape", "Squeeze"):
+        value = value.producer.operand(0)  # a vector is copied as a matrix
+        return value.producer is not None and value.producer.op == "Gather"
+    return view.knows(value) or value.producer is None or value.producer.op == "Gather"

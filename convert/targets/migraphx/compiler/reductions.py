@@ -1,0 +1,88 @@
+"""Reductions that MIGraphX's GPU compiler fails to fuse with what stands beside them."""
+
+from convert.graph.element_types import element_count
+from convert.graph.flow import Node
+from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
+from convert.targets.migraphx.compiler.regrouping import loses_reduced_axes
+from convert.targets.migraphx.fusion import (
+    BROADCASTING,
+    ELEMENTWISE,
+    ENDS_ELEMENTWISE,
+    FUSED,
+    RESHAPING,
+    WITH_A_REDUCTION,
+    before_expand,
+    past_reshapes,
+    reduced_axes,
+    upstream,
+    with_rank,
+)
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+
+def spread_reduction(node: Node, view: ParserView) -> Finding | None:
+    """It assumes that a reduction is only ever broadcast back to the shape that it came from."""
+    source = node.operand(0).shape
+    if view.version < (2, 14) or source is None or view.knows(node.output) or is_pooled_head(node):
+        return None
+    axes = reduced_axes(node)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(source))
+    layout, seen = view.layouts[node.operand(0)], []
+    is_view = not (layout and layout.is_standard)
+    for value, reader, steps in past_reshapes(node.output):
+        shape, result = before_expand(value).shape, value.shape
+        if reader.op in (*BROADCASTING, "Where"):
+            result = reader.output.shape
+        if shape is None or result is None:
+            continue
+        is_direct = not steps & ELEMENTWISE and node.op not in ENDS_ELEMENTWISE
+        if shape == node.output.shape == ():
+            if result and (is_view or (1 in source and result != source)):
+                seen.append(is_direct and not is_view and element_count(result) == element_count(source))
+            seen += [False] * (reader.op in FUSED and (is_view or 1 in source))
+            continue
+        gains_axes = "Expand" in steps and len(result) != len(kept)
+        is_reshaped = bool(steps.intersection(RESHAPING)) or node.output.shape != kept or gains_axes
+        is_restored = result == source and with_rank(shape, len(result)) == kept and "Transpose" not in steps
+        operands = reader.reads() if reader.op in BROADCASTING else []
+        are_all_spread = len(operands) > 1 and all(each.shape != result for each in operands)
+        is_spread = shape != result or (
+            element_count(kept) == 1 and 1 in source and node.output.shape != kept
+        )
+        if is_spread and (are_all_spread or (is_reshaped and not is_restored)):
+            seen.append(is_direct and not is_restored)
+        elif reader.op in FUSED and (is_reshaped or result not in (kept, source)):
+            # Nothing is spread, but the axes that it must match up are easily lost.
+            is_reduced_again = reader.op in WITH_A_REDUCTION
+            seen += [False] * (is_view or is_reduced_again or "Expand" in steps or 1 in source[1:])
+    # With a step in between, few such graphs fail. Later releases have changed the pass, untried.
+    is_seen = any(seen) and view.version == (2, 14)
+    what = "a reduction that is broadcast to another shape than its input's"
+    return fails(what, COPY, is_seen=is_seen) if seen else None
+
+
+def is_pooled_head(pool: Node) -> bool:
+    """A global pool whose channels are then normalised, as in ConvNeXt. All its forms have compiled."""
+    shape, step = pool.operand(0).dims or (), pool.sole_consumer()
+    if not pool.op.startswith("Global") or len(shape) != 4 or 1 in (shape[1], shape[2] * shape[3]):
+        return False
+    if step is None or step.op not in RESHAPING or (norm := step.sole_consumer()) is None:
+        return False
+    is_by_channel = step.output.shape in (shape[:2], (shape[0], 1, 1, shape[1]))
+    return norm.op == "LayerNormalization" and norm.attribute("axis") == -1 and is_by_channel
+
+
+def regrouped_axes(node: Node, view: ParserView) -> Finding | None:
+    is_lost = loses_reduced_axes(node, view)
+    return may_fail("splitting or merging axes that a step beside it reduces") if is_lost else None
+
+
+def regrouped_norm(node: Node, view: ParserView) -> Finding | None:
+    """It reshapes its input into groups, and the compiler moves that reshape into the reduction before."""
+    follows = any(each.op in WITH_A_REDUCTION for each in upstream(node.operand(0)))
+    return (
+        may_fail("groups of a tensor that has just been normalised")
+        if follows and view.version >= (2, 14)
+        else None
+    )

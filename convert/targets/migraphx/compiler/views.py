@@ -1,0 +1,110 @@
+"""Views whose strides, or axes of size 1, MIGraphX's GPU compiler loses track of."""
+
+from convert.graph.element_types import moves_only_ones
+from convert.graph.flow import Node
+from convert.targets.migraphx.compiler.findings import fails, may_fail
+from convert.targets.migraphx.compiler.reductions import is_pooled_head
+from convert.targets.migraphx.fusion import (
+    FUSED,
+    NORMALISING,
+    REDUCING,
+    WITH_A_REDUCTION,
+    adds_a_bias,
+    past_reshapes,
+    upstream,
+)
+from convert.targets.migraphx.layout import Layout
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+_TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
+_HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
+_LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
+_KEEP_STRIDES = (*REDUCING, "AveragePool", "Concat", "GatherElements", "MaxPool", "Pad", "Slice", "Split")
+_MOST_SEQUENCES = 16  # compiling 540 takes minutes
+
+
+def thin_view(node: Node, view: ParserView) -> Finding | None:
+    """To fuse across a reshape it seeks axes that both sides share, and loses track of those of size 1."""
+    source, shape, direct = node.operand(0), node.output.shape, {reader.op for reader in node.output.uses}
+    if source.shape is None or shape is None or view.knows(source):
+        return None
+    if source.producer and is_pooled_head(source.producer):
+        return None
+    is_vector, is_single = len(source.shape) < 2, source.size == 1
+    if node.op == "Unsqueeze" and is_vector and is_single and (source.producer or not source.shape):
+        return may_fail("a single number that gains an axis, since it may hold that as a scalar")
+    order = node.attribute("perm") or range(len(shape))[::-1]
+    if node.op == "Transpose" and moves_only_ones(source.shape, order) and direct - _TAKE_ANY_STRIDES:
+        return may_fail("a Transpose that moves only axes of size 1", "Use Reshape.")
+    if is_vector and shape[-1:] == (source.size,) and direct.intersection(_HOLD_PRODUCTS):
+        return may_fail("a product of a vector that was reshaped to a matrix")
+    if view.version < (2, 14) or not (1 in (*source.shape[1:], *shape[1:]) or is_single or len(shape) == 1):
+        return None
+    after = FUSED.intersection(reader.op for _, reader, _ in past_reshapes(node.output))
+    before, layout = {each.op for each in upstream(source)}, view.layouts[source]
+    if after and before & FUSED and (is_single or (before | after).intersection(WITH_A_REDUCTION)):
+        return may_fail("a thin or flat reshape next to a reduction, or one of a single number")
+    is_column = len(shape) == 1 or shape[-1:] == (1,)
+    if is_column and after.intersection(WITH_A_REDUCTION) and any(map(adds_a_bias, upstream(source))):
+        return may_fail("a layer with a bias whose result is flattened and then reduced")
+    if after and "Transpose" in before and len(shape) > len(source.shape) and 1 in source.shape[1:]:
+        return may_fail("a transposed tensor that gains one more axis of size 1")
+    is_flat = node.op in ("Flatten", "Reshape") and sum(size != 1 for size in shape) == 1
+    if is_flat and after.intersection(NORMALISING) and not (layout and layout.is_standard):
+        return may_fail("normalising the whole of a transposed tensor")
+    is_thinned = node.op in ("Flatten", "Reshape", "Unsqueeze") and (is_flat or 1 in shape[1:])
+    if is_thinned and "Transpose" in before and after.intersection(WITH_A_REDUCTION):
+        return may_fail("a thin or flat reshape of a transposed tensor that is then reduced")
+    return None
+
+
+def thin_input(node: Node, view: ParserView) -> Finding | None:
+    """An axis of size 1 can have any stride in a standard tensor, but the kernel checks that stride too."""
+    source, layout = node.operand(0), view.layouts[node.operand(0)]
+    if 1 not in (sizes := (source.shape or ())[1:]):
+        return None
+    is_view = sizes[0] == 1 and node.op != "Conv" and not (layout and layout == Layout.packed(layout.sizes))
+    makers = upstream(source, _KEEP_STRIDES)
+    if not is_view and not any(each.op in _LEAVES_ODD_STRIDES for each in makers):
+        return None
+    return may_fail("a view that has an axis of size 1")
+
+
+def padded_view(node: Node, view: ParserView) -> Finding | None:
+    """An axis of size 1 has any stride, which a Pad makes real. The product then finds no single batch."""
+    pads = [it.operand(0) for each in node.reads() for it in upstream(each) if it.op == "Pad"]
+    thin = (each for each in pads if (each.rank or 0) > 3 and 1 in (each.shape or ())[1:])
+    if any(it.op in _LEAVES_ODD_STRIDES for each in thin for it in upstream(each)):
+        return may_fail("a product of a view that was padded along an axis of size 1")
+    return None
+
+
+def reversed_view(node: Node, view: ParserView) -> Finding | None:
+    layout, shape = view.layouts[node.operand(0)], node.output.shape
+    if shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
+        return may_fail("many sequences, since it unrolls each of them", "Reverse them with Gather.")
+    if (layout and layout.is_standard) or not node.output.uses:
+        return None
+    is_seen = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
+    return fails(
+        "reshaping the reversed sequences of a transposed tensor",
+        "Reverse them with Gather.",
+        is_seen=is_seen,
+    )
+
+
+def reflected_view(node: Node, view: ParserView) -> Finding | None:
+    """The reflection is a Concat of slices, which keeps their order of axes where a reshape expects none."""
+    is_transposed = any(each.op == "Transpose" for each in upstream(node.operand(0)))
+    readers = {each.op for each in node.output.uses}
+    if node.attribute("mode") != "reflect" or not is_transposed or readers <= {"Conv", "Transpose"}:
+        return None
+    return may_fail("reflecting a transposed tensor")
+
+
+def sliced_blocks(node: Node, view: ParserView) -> Finding | None:
+    layout = view.layouts[node.operand(0)]
+    if layout and (layout.is_packed or layout.is_broadcast):
+        return None
+    return fails("the blocks of a sliced tensor", "Slice it with Gather.", is_seen=layout is not None)
