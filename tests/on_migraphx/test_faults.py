@@ -248,6 +248,19 @@ DO_NOT_COMPILE = {
         "a = Relu(x)  r = Reshape(a, s)  t = Transpose<perm=[0,2,1]>(r)  y = Softmax<axis=1>(t)",
         s=[1, 2, 12],
     ),
+    "a mean over the parts of a split axis, swapped": graph(
+        "float[4,14] x",
+        """m = MatMul(x, w)  a = Add(m, b)  r = Reshape(a, s)  t = Transpose<perm=[3,0,1,2]>(r)
+        k = Tanh(t)  e = Add(k, t)  y = ReduceMean<axes=[0,3], keepdims=0>(e)""",
+        w=normal(14, 14), b=normal(14), s=[4, 1, 7, 2],
+    ),
+    "a maximum over the parts of a split axis, broadcast again": graph(
+        "float[4,12] x",
+        """m = MatMul(x, w)  a = Add(m, b)  r = Reshape(a, s)  t = Transpose<perm=[0,3,1,2]>(r)
+        e = Mul(t, g)  p = ReduceMax<axes=[1,2,3]>(e)  q = Sub(e, p)  u = Mul(q, q)
+        y = ReduceMean<axes=[1,2,3]>(u)""",
+        w=normal(12, 12), b=normal(12), s=[4, 2, 2, 3], g=normal(2, 1),
+    ),
     "SpaceToDepth between reductions": graph(
         "float[2,6,4,4] x", "a = Softmax<axis=1>(x)  r = SpaceToDepth<blocksize=2>(a)  y = Softmax<axis=1>(r)"
     ),
