@@ -34,16 +34,14 @@ from convert.runtime.evaluate import Evaluator
 from convert.system.processes import scratch_folder
 from convert.system.progress import Timeline
 
-_MOST_IDLE_WORKERS = 4
-
 
 def build(plan: Plan, timeline: Timeline) -> ConversionResult:
     require("onnxruntime", "cpu")
     stages = [stage for make in STAGES if (stage := make(plan))]
     evaluator = Evaluator(scan=next((stage.scan for stage in stages if stage.scan), None))
-    with scratch_folder() as scratch, Simplifier(scratch) as simplifier:
-        graphs = math.prod(map(len, plan.recipe.buckets.values()))
-        for _ in range(min(graphs, _MOST_IDLE_WORKERS) if plan.recipe.simplify else 0):
+    graphs = math.prod(map(len, plan.recipe.buckets.values()))
+    with scratch_folder() as scratch, Simplifier(scratch, graphs) as simplifier:
+        if plan.recipe.simplify:
             simplifier.warm_up()
         originals, plan = _originals(plan, scratch, evaluator, timeline)
         if plan.labels:

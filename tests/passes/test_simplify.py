@@ -64,6 +64,20 @@ def test_a_failure_keeps_the_graph_and_says_so(tmp_path):
     assert "onnxsim failed" in result.notes[0]
 
 
+def test_one_worker_serves_several_graphs_and_is_replaced_after_a_failure(tmp_path):
+    good = store_model(shape_arithmetic(), tmp_path)
+    bad = store_model(build("g (float[2] x) => (float[2] y) { y = Add(x, nowhere) }"), tmp_path)
+    results, workers = [], []
+    with Simplifier(tmp_path, graphs=6) as simplifier:
+        for model, seconds in [(good, 60), (good, 1e30), (bad, 60), (good, 0.001), (good, 60), (good, 60)]:
+            results.append(simplify(model, lambda _: None, seconds, simplifier))
+            workers.append(simplifier._worker and simplifier._worker[0])
+    assert [bool(each.notes) for each in results] == [False, False, True, True, False, False]
+    assert results[0].model.proto == results[1].model.proto == results[5].model.proto != good.proto
+    assert workers == [workers[0], workers[0], None, None, workers[4], None]
+    assert workers[0].pid != workers[4].pid and workers[4].returncode == 0
+
+
 def test_changed_results_keep_the_graph_and_say_so(tmp_path):
     # Folding BatchNorm into Conv changes the last digits, which this tolerance does not allow.
     channel = {

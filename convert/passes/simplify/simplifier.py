@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import IO
 
@@ -16,43 +17,51 @@ from convert.passes.postconditions import PassResult, violated_postcondition, wi
 from convert.passes.simplify import worker
 from convert.passes.simplify.hidden_weights import hide, restore
 from convert.passes.simplify.linear_layers import with_gemms
-from convert.system.processes import Command, finish, started
+from convert.system.processes import Command, TimeLimitError, finish, started
 
 _FREE_GROWTH = 32 << 10
 _GROWTH_SHARE = 0.1
 _SHAPE_BYTES = 1 << 10
+_LONGEST_WAIT = 2_000_000  # seconds; poll() counts milliseconds in 32 bits
 
 
 class Simplifier(ExitStack):
     """onnxsim's worker. Warmed up, it does its imports on another core while the source loads."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, graphs: int = 1) -> None:
+        """One worker serves that many graphs, and then gives its memory back."""
         super().__init__()
-        self.folder = folder
-        self._idle: list[tuple[subprocess.Popen[bytes], IO[bytes], ExitStack]] = []
+        self.folder, self._graphs_left = folder, graphs
+        self._worker: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def warm_up(self) -> None:
-        """Each call starts a worker for one graph."""
-        own = self.enter_context(ExitStack())
-        log = own.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        if self._worker:
+            return
+        log, pipe = self.enter_context(tempfile.TemporaryFile()), subprocess.PIPE  # noqa: SIM115
         command: Command = [sys.executable, "-P", worker.__file__, self.folder]
-        process = own.enter_context(
-            started(command, stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0)
+        self._worker = (
+            self.enter_context(started(command, stdin=pipe, stdout=pipe, stderr=log, bufsize=0)),
+            log,
         )
-        self._idle.append((process, log, own))
+        self.callback(setattr, self, "_worker", None)
 
     def run(self, model: Path, result: Path, largest_folded_kb: int, seconds: float) -> None:
-        if not self._idle:
-            self.warm_up()
-        process, log, own = self._idle.pop(0)
-        assert process.stdin is not None
+        self.warm_up()
+        assert self._worker
+        (process, log), self._graphs_left = self._worker, self._graphs_left - 1
+        assert process.stdin and process.stdout
         paths = [str(path.relative_to(self.folder)) for path in (model, result)]
-        try:
+        with ExitStack() as ending:
+            ending.callback(self.close)
             with suppress(BrokenPipeError):  # it has died, and its log says why
                 process.stdin.write(json.dumps([*paths, largest_folded_kb]).encode() + b"\n")
-            finish(process, log, seconds=seconds)
-        finally:
-            own.close()
+            if not wait([process.stdout.fileno()], min(seconds, _LONGEST_WAIT) or None):
+                raise TimeLimitError(f"it did not finish in {seconds:g} s")
+            if process.stdout.read(1) and self._graphs_left > 0:
+                ending.pop_all()
+            else:
+                process.stdin.close()
+                finish(process, log, seconds=seconds)
 
 
 def simplify(
