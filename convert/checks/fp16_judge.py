@@ -51,7 +51,7 @@ def judge_for(model: StoredModel, checker: Checker, half: Precision) -> Judge:
         error = max([*(errors[at] for at in fitted), *_channel_errors(comparison) * by_channel])
 
         def squared_error_of(other: StoredModel, outputs: Sequence[Arrays]) -> float:
-            on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst))
+            on_worst = dataclasses.replace(strict, reference=strict.reference.only(worst[: len(outputs)]))
             return _squared_error(on_worst.compare(other, outputs), by_channel)
 
         # An error that is no number says nothing of how much must go.

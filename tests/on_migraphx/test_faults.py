@@ -366,6 +366,15 @@ SOUND = {
     ),
     "ConvTranspose": graph(IMAGE, "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)", w=KERNEL),
     "a mean, taken off again": graph(MATRIX, "m = ReduceMean<axes=[1]>(x)  y = Sub(x, m)"),
+    "ConvNeXt's last block and head": graph(
+        "float[49,8] x, float[1,8,7,7] z",
+        "a = Gemm(x, w, b)  r = Reshape(a, s)  t = Transpose<perm=[0,3,1,2]>(r)  k = Mul(t, g)  e = Add(k, z)"
+        "  p = GlobalAveragePool(e)  q = Transpose<perm=[0,2,3,1]>(p)  y = LayerNormalization(q, b, b)",
+        w=normal(8, 8),
+        b=normal(8),
+        s=[1, 7, 7, 8],
+        g=normal(8, 1, 1),
+    ),
     "zeros before a Conv": graph(IMAGE, "t = Pad(x, p)  y = Conv(t, w)", p=EDGES, w=KERNEL),
 }
 ONLY_FOUND = {

@@ -30,6 +30,8 @@ from convert.system.arrays import Arrays
 _NOT_REACHED = -1.0
 _MOST_JOINED = 256
 _SAME_VALUES = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+# These keep the order of magnitudes, so the peak of the result is the result for the peak.
+_ODD_AND_RISING, _SCALING = ("Erf", "Tanh"), ("Div", "Mul")
 _NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Sqrt")
 
 
@@ -72,6 +74,14 @@ class _Probed:
         return {name: float(peak) for name, peak in found if name and peak >= 0}
 
 
+def _is_positive_number(value: ir.Value | None) -> bool:
+    tensor = value and constant_of(value)
+    is_inline = tensor is not None and not isinstance(tensor, ir.ExternalTensor)
+    return bool(
+        tensor and is_inline and tensor.size == 1 and len(tensor.shape) < 3 and tensor.numpy().item() > 0
+    )
+
+
 class _Probes:
     """Each method returns a vector of shape [1, N], and the name of the tensor behind each of its entries."""
 
@@ -95,8 +105,13 @@ class _Probes:
         source, op = (
             (node.inputs[0], node.op_type) if node and node.inputs and not node.domain else (None, "")
         )
-        if op in _SAME_VALUES and source in self._peaks and source and source.graph is value.graph:
-            return self._peaks.setdefault(value, self._peaks[source]), [value.name or ""]
+        if node and source and source in self._peaks and source.graph is value.graph:
+            if op in _SAME_VALUES:
+                return self._peaks.setdefault(value, self._peaks[source]), [value.name or ""]
+            if op in _ODD_AND_RISING or (op in _SCALING and _is_positive_number(node.inputs[1])):
+                same = self.names.node(op, [self._peaks[source], *present(node.inputs[1:])], "probe")
+                insert_after_definition(value, [same])
+                return self._peaks.setdefault(value, same.outputs[0]), [value.name or ""]
         nodes = [high := self.names.node("ReduceMax", [value], "probe", keepdims=0)]
         if op not in _NEVER_NEGATIVE:  # a second reduction, because Abs would copy the whole tensor
             nodes.append(self.names.node("ReduceMin", [value], "probe", keepdims=0))

@@ -14,10 +14,12 @@ from convert.passes.fp16.analysis import Analysis
 from convert.passes.fp16.apply import convert_to_fp16
 from convert.passes.fp16.plan import KeptNodes, joined, plan_by_rules
 from convert.passes.fp16.search import (
+    WORST_SAMPLES,
     SearchSpace,
     Stretch,
     for_margin,
     merged,
+    samples_for,
     search_space,
     stretches_of,
     widened,
@@ -71,7 +73,7 @@ class Miss:
     error: float
     excess: float  # how many times the error is that which the search aims at
     worst: Sequence[Arrays]  # the feeds on which it is worst
-    # The mean squared error of a model, from its outputs for these.
+    # The mean squared error of a model, from its outputs for the first of these, or for all.
     squared_error_of: Callable[[StoredModel, Sequence[Arrays]], float]
     needs_whole_model: bool  # its outputs alone do not tell the error: it draws, or chooses among near-ties
     held_out: Sequence[int]
@@ -79,6 +81,7 @@ class Miss:
 
 
 Judge = Callable[[StoredModel], Miss | None]
+_Cut = tuple[list[list[ir.Node]], int]  # stretches, and the number of samples to try them on
 
 
 @dataclass(frozen=True)
@@ -138,18 +141,19 @@ class _Search:
     settings: Fp16Settings
     rounds: int = 0
     least_error: float = math.inf
-    _errors: dict[tuple[ir.Node, ...], float] = dataclasses.field(default_factory=dict)
+    _errors: dict[tuple[int, tuple[ir.Node, ...]], float] = dataclasses.field(default_factory=dict)
 
     def best(self) -> Fp16Result:
         first, least_share = self.first, self.settings.least_share
         space = search_space(self.analysis, first.plan, max(least_share, USUAL_FP16_SHARE), fails=first.fails)
         quick = merged(thorough := stretches_of(space), space, self.trials)
+        few = samples_for(quick, self.trials)
         if not first.fails:
             if self._judged(widened(first.plan, space.nodes, "")).error > _WORTH_A_SEARCH * first.error:
                 return first.result
-            return self._with_margin(first, space, self._tried(quick))
-        for each in self._cuts(space, quick, thorough):
-            if passing := self._first_passing(space, stretches := self._tried(each)):
+            return self._with_margin(first, space, self._tried(quick, few))
+        for each, samples in self._cuts(space, (quick, few), (thorough, WORST_SAMPLES)):
+            if passing := self._first_passing(space, stretches := self._tried(each, samples)):
                 return self._with_margin(passing, for_margin(space, passing.plan), stretches)
         note = (
             f"A search of {self.rounds} rounds, which leaves {least_share:.0%} of the weight bytes in "
@@ -158,7 +162,7 @@ class _Search:
         )
         # The same candidates whatever the least share is, so that asking for one's share gives that one.
         unbounded = search_space(self.analysis, first.plan, 0, fails=True)
-        passing = self._first_passing(unbounded, self._tried(stretches_of(unbounded)))
+        passing = self._first_passing(unbounded, self._tried(stretches_of(unbounded), WORST_SAMPLES))
         if passing and (fp16_weight_share(passing.result.model) or 0) >= least_share:
             return dataclasses.replace(passing.result, search_rounds=self.rounds)
         return dataclasses.replace(
@@ -174,9 +178,9 @@ class _Search:
         assert self.first.miss
         return self.first.miss
 
-    def _cuts(self, space: SearchSpace, *usual: list[list[ir.Node]]) -> Iterator[list[list[ir.Node]]]:
+    def _cuts(self, space: SearchSpace, *usual: _Cut) -> Iterator[_Cut]:
         """Whole stretches fill the budget unevenly, so after a near miss, finer ones may well pass."""
-        finer = stretches_of(dataclasses.replace(space, stretches=space.stretches * 3 // 2))
+        finer = stretches_of(dataclasses.replace(space, stretches=space.stretches * 3 // 2)), WORST_SAMPLES
         cuts = [*usual, finer]
         for at, each in enumerate(cuts):
             aim = self._miss.error / self._miss.excess
@@ -209,11 +213,11 @@ class _Search:
         result = dataclasses.replace(self.converted(plan), held_out=self._miss.held_out)
         return _Candidate(plan, result, self._miss.judge(result.model))
 
-    def _tried(self, stretches: list[list[ir.Node]]) -> list[Stretch]:
-        new = [nodes for nodes in stretches if tuple(nodes) not in self._errors]
-        for at, piece, outputs in self.trials.outputs(new, self._miss.worst) if new else ():
-            self._errors[tuple(new[at])] = self._miss.squared_error_of(piece, outputs)
-        return [Stretch(nodes, self._errors[tuple(nodes)]) for nodes in stretches]
+    def _tried(self, stretches: list[list[ir.Node]], samples: int) -> list[Stretch]:
+        new = [nodes for nodes in stretches if (samples, tuple(nodes)) not in self._errors]
+        for at, piece, outputs in self.trials.outputs(new, self._miss.worst[:samples]) if new else ():
+            self._errors[samples, tuple(new[at])] = self._miss.squared_error_of(piece, outputs)
+        return [Stretch(nodes, self._errors[samples, tuple(nodes)]) for nodes in stretches]
 
 
 def fp16_weight_share(model: StoredModel) -> float | None:

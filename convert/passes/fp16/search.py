@@ -18,8 +18,8 @@ from convert.passes.fp16.trials import Trials
 WORST_SAMPLES = 2
 _STRETCHES = 40
 _STRETCHES_FOR_MARGIN = 6
-# A quick search may take this many runs of the model, or this many multiplications.
-_QUICK_RUNS, _QUICK_WORK = 16, 400e9
+# A quick search may take this many runs of the model for each sample, or this many multiplications.
+_QUICK_RUNS, _QUICK_WORK = 8, 400e9
 _LARGEST_MERGED = 0.4  # of the weights that the search may spend
 _LEFT_BY_ROUND = 0.35  # of the squared error that the round before has left
 _ROUNDS = 4
@@ -67,14 +67,19 @@ def widened(plan: KeptNodes, nodes: Iterable[ir.Node], detail: str) -> KeptNodes
 
 def merged(stretches: list[list[ir.Node]], space: SearchSpace, trials: Trials) -> list[list[ir.Node]]:
     """For a quick search. Early stretches take longest to try, and light ones matter least."""
-    allowed, stretches = max(_QUICK_RUNS * trials.work_of_a_run, _QUICK_WORK), list(stretches)
-    while WORST_SAMPLES * trials.work(stretches) > allowed:
+    allowed, stretches = max(_QUICK_RUNS * trials.work_of_a_run, _QUICK_WORK / WORST_SAMPLES), list(stretches)
+    while trials.work(stretches) > allowed:
         pairs = {at: weight_bytes(*stretches[at - 1], *stretches[at]) for at in range(1, len(stretches))}
         if not (small := [at for at, size in pairs.items() if size <= _LARGEST_MERGED * space.weight_bytes]):
             break
         at = max(small, key=lambda at: trials.work([stretches[at]]) / (pairs[at] + 1))
         stretches[at - 1 : at + 1] = [stretches[at - 1] + stretches[at]]
     return stretches
+
+
+def samples_for(stretches: list[list[ir.Node]], trials: Trials) -> int:
+    """Trials only rank the stretches, so the worst sample has to do where a second would take long."""
+    return WORST_SAMPLES if WORST_SAMPLES * trials.work(stretches) <= _QUICK_WORK else 1
 
 
 def for_margin(space: SearchSpace, plan: KeptNodes) -> SearchSpace:

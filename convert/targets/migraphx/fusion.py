@@ -101,6 +101,17 @@ def reduced_axes(node: Node, rank: int | None = None) -> set[int]:
     return {axis % rank for axis in axes if rank}
 
 
+def is_pooled_head(pool: Node) -> bool:
+    """A global pool whose channels are then normalised, as in ConvNeXt. All its forms have compiled."""
+    shape, step = pool.operand(0).dims or (), pool.sole_consumer()
+    if not pool.op.startswith("Global") or len(shape) != 4 or 1 in (shape[1], shape[2] * shape[3]):
+        return False
+    if step is None or step.op not in RESHAPING or (norm := step.sole_consumer()) is None:
+        return False
+    is_by_channel = step.output.shape in (shape[:2], (shape[0], 1, 1, shape[1]))
+    return norm.op == "LayerNormalization" and norm.attribute("axis") == -1 and is_by_channel
+
+
 def picks_one_number(node: Node) -> bool:
     return node.op == "GatherND" and node.operand(1).shape == (node.operand(0).rank,)
 

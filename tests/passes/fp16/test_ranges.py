@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -23,3 +25,12 @@ def test_a_tensor_that_is_always_empty_has_no_range(tmp_path):
     model = build("g (float[2] x) => (float[n] y) { big = Greater(x, k)  y = Compress(x, big) }", k=10.0)
     assert peaks(tmp_path, model, [1, 2]) == {"x": 2}
     assert peaks(tmp_path, model, [1, 2], [1, 20]) == {"x": 20, "y": 20}
+
+
+@pytest.mark.parametrize("factor", [3.0, -3.0, 0.0, np.float32([[[2]]]), np.float32([1, 5])])
+def test_a_peak_that_follows_from_another_is_the_real_one(tmp_path, factor):
+    text = "g (float[2] x) => (float[] y) { a = Mul(x, k)  b = Div(a, d)  c = Erf(b)  y = Tanh(c) }"
+    x = np.float32([0.5, -0.7])
+    a = np.abs(x * factor).max()
+    expected = {"x": 0.7, "a": a, "b": a / 4, "c": math.erf(a / 4), "y": math.tanh(math.erf(a / 4))}
+    assert peaks(tmp_path, build(text, k=factor, d=4.0), x) == pytest.approx(expected, rel=1e-5)

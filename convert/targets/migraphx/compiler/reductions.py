@@ -12,6 +12,7 @@ from convert.targets.migraphx.fusion import (
     RESHAPING,
     WITH_A_REDUCTION,
     before_expand,
+    is_pooled_head,
     past_reshapes,
     reduced_axes,
     upstream,
@@ -60,17 +61,6 @@ def spread_reduction(node: Node, view: ParserView) -> Finding | None:
     is_seen = any(seen) and view.version == (2, 14)
     what = "a reduction that is broadcast to another shape than its input's"
     return fails(what, COPY, is_seen=is_seen) if seen else None
-
-
-def is_pooled_head(pool: Node) -> bool:
-    """A global pool whose channels are then normalised, as in ConvNeXt. All its forms have compiled."""
-    shape, step = pool.operand(0).dims or (), pool.sole_consumer()
-    if not pool.op.startswith("Global") or len(shape) != 4 or 1 in (shape[1], shape[2] * shape[3]):
-        return False
-    if step is None or step.op not in RESHAPING or (norm := step.sole_consumer()) is None:
-        return False
-    is_by_channel = step.output.shape in (shape[:2], (shape[0], 1, 1, shape[1]))
-    return norm.op == "LayerNormalization" and norm.attribute("axis") == -1 and is_by_channel
 
 
 def regrouped_axes(node: Node, view: ParserView) -> Finding | None:

@@ -19,6 +19,7 @@ from convert.targets.migraphx.fusion import (
     RESHAPING,
     WITH_A_REDUCTION,
     is_idle,
+    is_pooled_head,
     reduced_axes,
 )
 from convert.targets.migraphx.view import ParserView
@@ -31,6 +32,7 @@ class _Path:
     value: Value
     regrouped: frozenset[int]
     is_transposed: bool
+    is_in_order: bool = True  # no Transpose has swapped two of those axes
 
 
 def loses_reduced_axes(node: Node, view: ParserView) -> bool:
@@ -49,7 +51,7 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
 
 def _start(node: Node, own: Value, other: Value) -> _Path:
     if node.op in BLOCKS:
-        return _Path(own, frozenset({1, 2, 3}), True)
+        return _Path(own, frozenset({1, 2, 3}), True, False)
     whole, spans = _spans(other.dims or ()), enumerate(_spans(own.dims or ()))
     return _Path(own, frozenset(at for at, span in spans if span[0] != span[1] and span not in whole), False)
 
@@ -57,6 +59,8 @@ def _start(node: Node, own: Value, other: Value) -> _Path:
 def _is_lost(step: Node, path: _Path, is_transposed: bool, both_reduce: bool) -> bool:
     reduced, sizes = reduced_axes(step) if step.op in WITH_A_REDUCTION else set(), path.value.dims or ()
     if hit := reduced & path.regrouped:
+        if path.is_in_order and hit == reduced == path.regrouped and is_pooled_head(step):
+            return both_reduce
         return is_transposed or both_reduce or any(axis > min(hit) for axis in path.regrouped - hit)
     # It can mistake a whole axis for a regrouped one of the same size.
     lengths = {sizes[axis] for axis in path.regrouped}
@@ -91,7 +95,8 @@ def _across(step: Node, path: _Path, value: Value, seen: list[_Path]) -> list[_P
     if step.op == "Transpose":
         order = list(step.attribute("perm") or range(len(here))[::-1])
         move = order.index if value is step.output else order.__getitem__
-        return [_Path(value, frozenset(map(move, path.regrouped)), True)]
+        moved = [move(axis) for axis in sorted(path.regrouped)]
+        return [_Path(value, frozenset(moved), True, path.is_in_order and moved == sorted(moved))]
     if step.op in RESHAPING:
         spans = [span for axis, span in enumerate(_spans(here)) if axis in path.regrouped]
         axes = (

@@ -3,13 +3,13 @@
 from convert.graph.element_types import moves_only_ones
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import fails, may_fail
-from convert.targets.migraphx.compiler.reductions import is_pooled_head
 from convert.targets.migraphx.fusion import (
     FUSED,
     NORMALISING,
     REDUCING,
     WITH_A_REDUCTION,
     adds_a_bias,
+    is_pooled_head,
     past_reshapes,
     upstream,
 )
