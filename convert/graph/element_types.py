@@ -1,8 +1,10 @@
 """Types by the names that ONNX's schemas use, less the `tensor(...)`: `float`, `seq(int64)`."""
 
+import itertools
 import math
+import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import onnx
@@ -63,6 +65,16 @@ def element_bits(name: str | None) -> int:
         return _BITS_NOT_IN_NAME[name]
     digits = re.search("[0-9]+", name or "")
     return int(digits[0]) if digits else 32
+
+
+def spans_of(sizes: Sequence[int]) -> list[tuple[int, int]]:
+    """For each axis, the product of the sizes before it, without and with its own."""
+    return list(itertools.pairwise(itertools.accumulate(sizes, operator.mul, initial=1)))
+
+
+def staggers_axes(before: Sequence[int], after: Sequence[int]) -> bool:
+    """Whether a reshape merges a part of one axis with another, which is more than splitting or merging."""
+    return any(a < c < b < d or c < a < d < b for a, b in spans_of(before) for c, d in spans_of(after))
 
 
 def moves_only_ones(shape: Shape, order: Iterable[int]) -> bool:

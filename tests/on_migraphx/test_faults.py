@@ -307,6 +307,30 @@ DO_NOT_COMPILE = {
         y = Concat<axis=1>(a, b)""",
         c=normal(3, 4),
     ),
+    "thin blocks behind a normalisation": graph(
+        "float[2,4,1,1] x",
+        """m = ReduceMean<axes=[0,2,3]>(x)  d = Sub(x, m)  a = Abs(m)  n = Div(d, a)
+        t = DepthToSpace<blocksize=2>(n)  y = Conv(t, w, b)""",
+        w=normal(1, 1, 1, 1), b=normal(1),
+    ),
+    "a one-hot tensor added to itself": graph(
+        "int64[1,4,4,4] n",
+        "h = OneHot(n, depth, v)  s = Sum(h, h)  t = Tanh(s)  a = Add(t, one)  y = Sum(a, a)",
+        scale=0.5, offset=1, depth=np.int64(2), v=np.float32([0, 2]), one=1.0,
+    ),
+    "part of an axis merged with another": graph(
+        "float[1,3,2] x, float[3] z", "a = Relu(x)  r = Reshape(a, s)  y = Add(r, z)", s=[2, 1, 1, 3]
+    ),
+    "a pattern behind a comparison without a shape": graph(
+        "float[1] x, float[4,1] z",
+        "k = LessOrEqual(x, c)  w = Where(k, x, c)  f = Flatten(w)  y = Gemm<transB=1>(f, z)",
+        opset=13, c=0.5,
+    ),
+    "padding before a Resize that changes nothing": graph(
+        "float[1,1,6] x",
+        "t = Pad(x, p)  r = Resize(t, , s)  m = MaxPool<kernel_shape=[2]>(r)  y = Mul(m, z)",
+        p=[2, 1, 1, 2, 0, 2], s=np.float32([1, 1, 1]), z=normal(8),
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -380,6 +404,9 @@ SOUND = {
 ONLY_FOUND = {
     "an RNN's clip": graph(
         "float[3,1,2] x", "y = RNN<hidden_size=2, clip=0.1>(x, w, w)", w=normal(1, 2, 2)
+    ),
+    "a Gemm of a vector, behind a comparison without a shape": graph(
+        "float[4] x", "k = LessOrEqual(x, z)  c = Cast<to=1>(k)  y = Gemm(c, w)", 13, z=0.0, w=normal(4, 2)
     ),
     "a returned scale": graph("float[5,3] x", "q, y, z = DynamicQuantizeLinear(x)"),
 }  # fmt: skip

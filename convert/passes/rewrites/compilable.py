@@ -7,10 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import present
-from convert.graph.element_types import moves_only_ones
+from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.fusion import CONVERTING, ELEMENTWISE, MOST_STEPS, MOVED_BEHIND_CONCAT
+
+_OR_EQUAL_INFERRED_FROM = 16
 
 
 def same_rank(site: Site) -> list[Expr]:
@@ -23,6 +25,14 @@ def same_rank(site: Site) -> list[Expr]:
     ]
     (result,) = site.again([each.reshape(*[1] * (len(shape) - each.rank), *each.shape) for each in operands])
     return [result if result.shape == shape else result.apply("Expand", site.integers(shape))]
+
+
+def or_equal(site: Site) -> list[Expr]:
+    """GreaterOrEqual and LessOrEqual → two comparisons, where the opset infers a shape only for those"""
+    if site.opset >= _OR_EQUAL_INFERRED_FROM:
+        return same_rank(site)
+    strict = site.node.op_type.removesuffix("OrEqual")
+    return [site.op("Or", site.op(strict, site[0], site[1]), site.op("Equal", site[0], site[1]))]
 
 
 def shielded_reduction(site: Site) -> list[Expr]:
@@ -49,7 +59,8 @@ def copied_inputs(site: Site) -> list[Expr]:
     """An operator → the same, on copies that a Gather makes and across which nothing is moved"""
     op, inputs = site.node.op_type, [Expr(site, value) if value else None for value in site.node.inputs]
     if op in ("Flatten", "Reshape", "Squeeze", "Unsqueeze"):
-        return [_copy(site[0]).reshape(*Expr(site, site.node.outputs[0]).shape)]
+        shape, copied = Expr(site, site.node.outputs[0]).shape, _copy(site[0])
+        return [(_copy(copied.reshape(-1)) if staggers_axes(copied.shape, shape) else copied).reshape(*shape)]
     if op == "Transpose":
         order = site.attribute("perm", range(site[0].rank)[::-1])
         # One that moves only axes of size 1 becomes a Reshape, which seldom needs the copy.
@@ -60,6 +71,12 @@ def copied_inputs(site: Site) -> list[Expr]:
             inputs[at] = _copy(site[at]).reshape(*site[at].shape)
     results = site.again(inputs)
     return [_copy(each).reshape(*each.shape) for each in results] if op == "Einsum" else results
+
+
+def copied_result(site: Site) -> list[Expr]:
+    """An operator → the same, and a Gather that copies its result"""
+    (result,) = site.again([Expr(site, value) for value in present(site.node.inputs)])
+    return [_copy(result).reshape(*result.shape)]
 
 
 def copied_channel(site: Site) -> list[Expr]:

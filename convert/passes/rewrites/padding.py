@@ -4,8 +4,7 @@ import numpy as np
 
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-
-_ABSORB_PADDING = ("Conv", "GlobalMaxPool", "MaxPool")
+from convert.targets.migraphx.fusion import ABSORB_PADDING, MAY_BE_DROPPED, MOST_STEPS
 
 
 def pad(site: Site) -> list[Expr]:
@@ -52,5 +51,6 @@ def _reaches_a_window(site: Site) -> bool:
     """Such a node would take over the padding, and do it in its own way."""
     pending = list(site.node.outputs[0].consumers())
     for reader in pending:
-        pending += reader.outputs[0].consumers() if reader.op_type in ("Dropout", "Identity") else ()
-    return any(reader.op_type in _ABSORB_PADDING for reader in pending)
+        if reader.op_type in MAY_BE_DROPPED and len(pending) < MOST_STEPS:
+            pending += reader.outputs[0].consumers()
+    return any(reader.op_type in ABSORB_PADDING for reader in pending)

@@ -100,6 +100,7 @@ RULES: dict[str, Rule] = {
 }
 _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys((*BROADCASTING, "Where"), compilable.same_rank),
+    **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), compilable.or_equal),
     **dict.fromkeys(REDUCING, compilable.shielded_reduction),
     **dict.fromkeys(("Concat", "Tile"), compilable.gathered_repeats),
     **dict.fromkeys(
@@ -121,6 +122,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     "ConvInteger": compilable.copied_channel,
     "Expand": compilable.gathered_expansion,
     "GatherND": compilable.squeezed_pick,
+    "OneHot": compilable.copied_result,
     "ReverseSequence": compilable.gathered_sequences,
 }
 # Forms that move fewer bytes, and may spread a NaN further.

@@ -18,7 +18,9 @@ from convert.pipeline.stage import Context, Entries, Stage, StageResult
 from convert.results.placement import AuditResult
 from convert.results.stages import PlacementSummary, Rewrites, RewrittenNode
 from convert.runtime.type_inference import with_types
+from convert.targets.migraphx.compiler.unknown_shapes import SHAPELESS
 from convert.targets.reasons import WASTE
+from convert.targets.rewritable import COMPILER_FAULTS
 
 _WORST_FIRST = ("fails", "cpu", "rocm", "migraphx")
 
@@ -75,7 +77,9 @@ def _rewritten(model: StoredModel, opset: int, audit: Audit, mended: Container[s
     )
     done = rewrite_findings(base, opset, audit, mended)
     # A model that is slow but right must not become one that does not load, or no longer passes.
-    if done.rewrites and trouble(done.after)[:2] > trouble(done.before)[:2]:
+    # Where no shape was known, though, the rewrite has only shown a fault that was there.
+    was_hidden = any(each.op in SHAPELESS and each.reason in COMPILER_FAULTS for each in done.rewrites)
+    if done.rewrites and not was_hidden and trouble(done.after)[:2] > trouble(done.before)[:2]:
         why = "that would hand MIGraphX a node that it refuses or computes differently"
         left = done.left | {each.node: (each.op, why) for each in done.rewrites}
         done = Rewritten(base, done.before, done.before, left=left)

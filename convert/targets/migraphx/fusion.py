@@ -33,6 +33,10 @@ WITH_A_REDUCTION = (*REDUCING, *NORMALISING)
 FUSED = frozenset({*ELEMENTWISE, *WITH_A_REDUCTION})
 # The compiler drops these when they leave the shape as it is, or may.
 _IDLE = ("AveragePool", "Concat", "MaxPool", "Pad", "Resize", "Slice", "Split", "Tile", "Upsample")
+MAY_BE_DROPPED = frozenset(
+    {*_IDLE, *RESHAPING, *REDUCING, "Cast", "Dropout", "Expand", "Max", "Mean", "Min", "Sum"}
+)
+ABSORB_PADDING = ("Conv", "GlobalMaxPool", "MaxPool")
 # Equal steps on the parts of a Concat become one step on the whole.
 MOVED_BEHIND_CONCAT = frozenset({*ELEMENTWISE, *RESHAPING, *_IDLE, "Expand"})
 # Their result's type does not tell their operand's.

@@ -7,6 +7,7 @@ import numpy as np
 from convert.graph.flow import Node
 from convert.graph.resizing import ResizedAxis
 from convert.targets.advice import EVALUATION_MODE
+from convert.targets.migraphx.fusion import ABSORB_PADDING, MAY_BE_DROPPED, MOST_STEPS
 from convert.targets.migraphx.provenance import (
     follows_an_infinity,
     has_infinite_constant,
@@ -110,8 +111,22 @@ def _pad(node: Node, view: ParserView) -> Finding | None:
 
 
 def windows_that_absorb_padding(node: Node) -> list[Node]:
-    readers = node.output.uses.items()
-    return [each for each, at in readers if each.op in ("Conv", "GlobalMaxPool", "MaxPool") and 0 in at]
+    """Also those behind nodes that change nothing, since the compiler drops these first."""
+    padded, windows = node.output, []
+    for value in (values := [padded]):
+        for reader in (each for each, at in value.uses.items() if 0 in at):
+            if reader.op in ABSORB_PADDING:
+                windows += [reader] * ((value.shape, value.type) == (padded.shape, padded.type))
+            elif _may_be_dropped(reader) and len(values) < MOST_STEPS:
+                values.append(reader.output)
+    return windows
+
+
+def _may_be_dropped(node: Node) -> bool:
+    if node.op == "Transpose":  # only with one that undoes it
+        return any(each and each.op == "Transpose" for each in (node.operand(0).producer, *node.output.uses))
+    is_alone = node.op not in ("Max", "Mean", "Min", "Sum") or len(node.inputs) == 1
+    return node.op in MAY_BE_DROPPED and is_alone and node.output.size == node.operand(0).size
 
 
 def has_own_padding(window: Node) -> bool:

@@ -22,6 +22,7 @@ from convert.targets.reasons import Finding
 
 _SAME_RANK = "Give the operands the same rank."
 _LINEAR = ("Add", "Div", "Mul", "Sub")
+_SUMMING = (*_LINEAR, "BatchNormalization", "Mean", "Sum")
 
 
 def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
@@ -71,6 +72,13 @@ def merged_constants(node: Node, view: ParserView) -> Finding | None:
     ):
         return may_fail("two steps in a row whose constants are broadcast from different ranks")
     return None
+
+
+def one_hot_offset(node: Node, view: ParserView) -> Finding | None:
+    """It slices the two values from one constant, and then merges the steps on both slices, out of order."""
+    if view.knows(node.output) or not any(it.op in _SUMMING for _, it, _ in past_reshapes(node.output)):
+        return None
+    return may_fail("a one-hot tensor in a sum or a product", COPY)
 
 
 def repeating_resize(node: Node, view: ParserView) -> Finding | None:

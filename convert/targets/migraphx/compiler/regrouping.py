@@ -5,10 +5,10 @@ a plain reshape has a reduction on one side only, over the last of the axes that
 """
 
 import itertools
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from convert.graph.element_types import spans_of
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.fusion import (
     BLOCKS,
@@ -52,7 +52,7 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
 def _start(node: Node, own: Value, other: Value) -> _Path:
     if node.op in BLOCKS:
         return _Path(own, frozenset({1, 2, 3}), True, False)
-    whole, spans = _spans(other.dims or ()), enumerate(_spans(own.dims or ()))
+    whole, spans = spans_of(other.dims or ()), enumerate(spans_of(own.dims or ()))
     return _Path(own, frozenset(at for at, span in spans if span[0] != span[1] and span not in whole), False)
 
 
@@ -98,17 +98,12 @@ def _across(step: Node, path: _Path, value: Value, seen: list[_Path]) -> list[_P
         moved = [move(axis) for axis in sorted(path.regrouped)]
         return [_Path(value, frozenset(moved), True, path.is_in_order and moved == sorted(moved))]
     if step.op in RESHAPING:
-        spans = [span for axis, span in enumerate(_spans(here)) if axis in path.regrouped]
+        spans = [span for axis, span in enumerate(spans_of(here)) if axis in path.regrouped]
         axes = (
             axis
-            for axis, (start, end) in enumerate(_spans(there))
+            for axis, (start, end) in enumerate(spans_of(there))
             if any(start < last and first < end for first, last in spans)
         )
         return [replace(path, value=value, regrouped=frozenset(axes))]
     goes_on = len(here) == len(there) and (step.op in ELEMENTWISE or is_idle(step))
     return [replace(path, value=value)] if goes_on else []
-
-
-def _spans(sizes: Sequence[int]) -> list[tuple[int, int]]:
-    """For each axis, the product of the sizes before it, without and with its own."""
-    return list(itertools.pairwise(itertools.accumulate(sizes, operator.mul, initial=1)))

@@ -1,9 +1,13 @@
 """Views whose strides, or axes of size 1, MIGraphX's GPU compiler loses track of."""
 
-from convert.graph.element_types import moves_only_ones
+import itertools
+import operator
+
+from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import fails, may_fail
 from convert.targets.migraphx.fusion import (
+    BLOCKS,
     FUSED,
     NORMALISING,
     REDUCING,
@@ -19,7 +23,7 @@ from convert.targets.reasons import Finding
 
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
-_LEAVES_ODD_STRIDES = ("Einsum", "Expand", "Slice", "Split", "Transpose")
+_LEAVES_ODD_STRIDES = (*BLOCKS, "Einsum", "Expand", "Slice", "Split", "Transpose")
 _KEEP_STRIDES = (*REDUCING, "AveragePool", "Concat", "GatherElements", "MaxPool", "Pad", "Slice", "Split")
 _MOST_SEQUENCES = 16  # compiling 540 takes minutes
 
@@ -57,6 +61,30 @@ def thin_view(node: Node, view: ParserView) -> Finding | None:
     if is_thinned and "Transpose" in before and after.intersection(WITH_A_REDUCTION):
         return may_fail("a thin or flat reshape of a transposed tensor that is then reduced")
     return None
+
+
+def staggered_axes(node: Node, view: ParserView) -> Finding | None:
+    """An axis of size 1 puts its search for shared axes out of step, and it counts a part twice."""
+    before, after = node.operand(0).dims, node.output.dims
+    if view.version < (2, 10) or not before or not after or not staggers_axes(before, after):
+        return None
+    alike = len(list(itertools.takewhile(bool, map(operator.eq, before, after))))
+    if 1 not in (*before[alike:], *after[alike:]) or view.knows(node.output):
+        return None
+    return may_fail(
+        "a reshape that merges part of an axis with another", "Flatten it, and copy it with a Gather."
+    )
+
+
+def thin_blocks(node: Node, view: ParserView) -> Finding | None:
+    """They are a Transpose between two reshapes, which are thin if any side is."""
+    sizes = (*(node.operand(0).shape or ())[1:], *(node.output.shape or ())[1:])
+    if view.version < (2, 14) or 1 not in sizes or view.knows(node.output):
+        return None
+    before = {each.op for each in upstream(node.operand(0))}
+    after = {reader.op for _, reader, _ in past_reshapes(node.output)}
+    is_fused = before & FUSED and (before | after).intersection(WITH_A_REDUCTION)
+    return may_fail("thin blocks next to a reduction") if is_fused else None
 
 
 def thin_input(node: Node, view: ParserView) -> Finding | None:
