@@ -331,6 +331,12 @@ DO_NOT_COMPILE = {
         "t = Pad(x, p)  r = Resize(t, , s)  m = MaxPool<kernel_shape=[2]>(r)  y = Mul(m, z)",
         p=[2, 1, 1, 2, 0, 2], s=np.float32([1, 1, 1]), z=normal(8),
     ),
+    "picking from the reversed sequences of a regrouped view": graph(
+        "float[5,4,6] x",
+        """a = Relu(x)  t = Transpose<perm=[1,0,2]>(a)  r = Reshape(t, s)
+        v = ReverseSequence<batch_axis=0, time_axis=1>(r, n)  y = GatherElements(v, i)""",
+        s=[4, 5, 3, 2], n=[3, 4, 2, 4], i=np.arange(120).reshape(4, 5, 3, 2) % 4,
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -405,8 +411,10 @@ ONLY_FOUND = {
     "an RNN's clip": graph(
         "float[3,1,2] x", "y = RNN<hidden_size=2, clip=0.1>(x, w, w)", w=normal(1, 2, 2)
     ),
-    "a Gemm of a vector, behind a comparison without a shape": graph(
-        "float[4] x", "k = LessOrEqual(x, z)  c = Cast<to=1>(k)  y = Gemm(c, w)", 13, z=0.0, w=normal(4, 2)
+    "a returned scale, behind a comparison without a shape": graph(
+        "float[5,3] x",
+        "k = LessOrEqual(x, c)  f = Cast<to=1>(k)  q, y, z = DynamicQuantizeLinear(f)",
+        opset=13, c=0.0,
     ),
     "a returned scale": graph("float[5,3] x", "q, y, z = DynamicQuantizeLinear(x)"),
 }  # fmt: skip

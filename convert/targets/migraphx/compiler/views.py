@@ -112,11 +112,12 @@ def reversed_view(node: Node, view: ParserView) -> Finding | None:
     layout, shape = view.layouts[node.operand(0)], node.output.shape
     if shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
         return may_fail("many sequences, since it unrolls each of them", "Reverse them with Gather.")
-    if (layout and layout.is_standard) or not node.output.uses:
+    if not node.output.uses:
         return None
-    is_seen = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
+    is_reshaped = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
+    is_seen = is_reshaped and not (layout and layout.is_standard)
     return fails(
-        "reshaping the reversed sequences of a transposed tensor",
+        "what follows reversed sequences, which it concatenates from slices",
         "Reverse them with Gather.",
         is_seen=is_seen,
     )
