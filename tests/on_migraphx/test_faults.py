@@ -337,6 +337,18 @@ DO_NOT_COMPILE = {
         v = ReverseSequence<batch_axis=0, time_axis=1>(r, n)  y = GatherElements(v, i)""",
         s=[4, 5, 3, 2], n=[3, 4, 2, 4], i=np.arange(120).reshape(4, 5, 3, 2) % 4,
     ),
+    "a sum that is broadcast along its axis to another length": graph(
+        "float[3] x, float[1] z",
+        """m = ReduceMean<keepdims=0>(x)  k = Greater(m, zero)  a = Max(x, z)  w = Where(k, x, a)
+        s = ReduceL1(w)  y = Mul(s, c)""",
+        zero=0.0, c=normal(2),
+    ),
+    "positions without their axis, normalised": graph(
+        "float[8,6,5,4] x",
+        """p = ArgMin<axis=-1, keepdims=0>(x)  c = Cast<to=1>(p)  m = ReduceMax<axes=[2]>(c)  a = Abs(m)
+        d = Sub(c, a)  e = Exp(d)  s = ReduceSum(e, n)  l = Log(s)  y = Sub(d, l)""",
+        n=[2],
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {

@@ -122,7 +122,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     "ConvInteger": compilable.copied_channel,
     "Expand": compilable.gathered_expansion,
     "GatherND": compilable.squeezed_pick,
-    "OneHot": compilable.copied_result,
+    **dict.fromkeys(("ArgMax", "ArgMin", "OneHot"), compilable.copied_result),
     "ReverseSequence": compilable.gathered_sequences,
 }
 # Forms that move fewer bytes, and may spread a NaN further.

@@ -37,6 +37,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     reductions.regrouped_axes: [*BLOCKS, "Flatten", "Reshape"],
     reductions.regrouped_norm: ["GroupNormalization"],
     reductions.spread_reduction: REDUCING,
+    reductions.squeezed_position: ["ArgMax", "ArgMin"],
 }
 
 

@@ -53,6 +53,8 @@ def spread_reduction(node: Node, view: ParserView) -> Finding | None:
         )
         if is_spread and (are_all_spread or (is_reshaped and not is_restored)):
             seen.append(is_direct and not is_restored)
+        elif is_spread and result != source:  # it joins the reduction's kernel, which then has two shapes
+            seen.append(False)
         elif reader.op in FUSED and (is_reshaped or result not in (kept, source)):
             # Nothing is spread, but the axes that it must match up are easily lost.
             is_reduced_again = reader.op in WITH_A_REDUCTION
@@ -61,6 +63,14 @@ def spread_reduction(node: Node, view: ParserView) -> Finding | None:
     is_seen = any(seen) and view.version == (2, 14)
     what = "a reduction that is broadcast to another shape than its input's"
     return fails(what, COPY, is_seen=is_seen) if seen else None
+
+
+def squeezed_position(node: Node, view: ParserView) -> Finding | None:
+    """It converts the positions and then drops the axis, which is a thin reshape between two steps."""
+    if view.version < (2, 14) or node.attribute("keepdims") or view.knows(node.output):
+        return None
+    is_reduced = any(reader.op in WITH_A_REDUCTION for _, reader, _ in past_reshapes(node.output))
+    return may_fail("positions that lose their axis and are then reduced", COPY) if is_reduced else None
 
 
 def regrouped_axes(node: Node, view: ParserView) -> Finding | None:

@@ -10,6 +10,7 @@ from convert.targets.migraphx.fusion import (
     BLOCKS,
     FUSED,
     NORMALISING,
+    NOT_ELEMENTWISE,
     REDUCING,
     WITH_A_REDUCTION,
     adds_a_bias,
@@ -22,6 +23,7 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
+_LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = (*BLOCKS, "Einsum", "Expand", "Slice", "Split", "Transpose")
 _KEEP_STRIDES = (*REDUCING, "AveragePool", "Concat", "GatherElements", "MaxPool", "Pad", "Slice", "Split")
@@ -47,7 +49,8 @@ def thin_view(node: Node, view: ParserView) -> Finding | None:
         return None
     after = FUSED.intersection(reader.op for _, reader, _ in past_reshapes(node.output))
     before, layout = {each.op for each in upstream(source)}, view.layouts[source]
-    if after and before & FUSED and (is_single or (before | after).intersection(WITH_A_REDUCTION)):
+    is_fused = before.difference(NOT_ELEMENTWISE, _LAYERS)
+    if after and is_fused and (is_single or (before | after).intersection(WITH_A_REDUCTION)):
         return may_fail("a thin or flat reshape next to a reduction, or one of a single number")
     is_column = len(shape) == 1 or shape[-1:] == (1,)
     if is_column and after.intersection(WITH_A_REDUCTION) and any(map(adds_a_bias, upstream(source))):
