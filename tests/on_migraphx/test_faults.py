@@ -349,6 +349,10 @@ DO_NOT_COMPILE = {
         d = Sub(c, a)  e = Exp(d)  s = ReduceSum(e, n)  l = Log(s)  y = Sub(d, l)""",
         n=[2],
     ),
+    "padding one number of a strided slice": graph(
+        "float[1,1,6] x", "t = Slice(x, a, b, c, d)  y = Pad(t, p, v)",
+        a=[0, -1, 0], b=[2, 1, 3], c=[-1, -2, 0], d=[2, 3, 1], p=[1, 0, 2, 0, 1, 1], v=1.5,
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -558,6 +562,17 @@ def test_an_output_is_not_quantized_with_its_transposed_copy(tmp_path, fault_of)
     assert fault_of(model, model, feed).step == "values"
     result = mended(tmp_path, model, feed)
     assert result.passed and fault_of(result.model, model, feed) is None
+
+
+def test_a_rewrite_leaves_no_omitted_output_to_be_misread(tmp_path, fault_of):
+    model, feed = graph(
+        "float[6,4,2] x",
+        '''"", h = RNN<hidden_size=2>(x, w, w, b, "")  g = RNN<hidden_size=2>(h, w, w, b, "", start)
+        y = Selu(g)''',
+        w=normal(1, 2, 2), b=normal(1, 4), start=normal(1, 4, 2),
+    )  # fmt: skip
+    result = mended(tmp_path, model, feed)
+    assert result.passed and result.manifest["rewrites"] and fault_of(result.model, model, feed) is None
 
 
 def test_many_sequences_are_not_left_to_be_unrolled(tmp_path, fault_of):

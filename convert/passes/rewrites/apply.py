@@ -90,8 +90,17 @@ def rewrite_nodes(model: StoredModel, reasons: Mapping[str, str], mended: Contai
             break
     if result.rewrites:
         RemoveUnusedNodesPass()(editable)
+        _name_omitted_outputs(editable, names)
         result.model = without_inferred_shapes(from_editable(editable, model.folder), model)
     return result
+
+
+def _name_omitted_outputs(model: ir.Model, names: Names) -> None:
+    """MIGraphX's parser would take one for the omitted input of a later node."""
+    nodes = list(model.graph.all_nodes())
+    if any(None in node.inputs for node in nodes):
+        for value in (each for node in nodes for each in node.outputs if not each.name):
+            value.name = names.fresh("unused")
 
 
 def _built(site: Site, rule: Rule) -> Sequence[Expr | None]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from convert.passes.rewrites.compilable import copied_inputs
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.fusion import ABSORB_PADDING, MAY_BE_DROPPED, MOST_STEPS
@@ -23,6 +24,11 @@ def pad(site: Site) -> list[Expr]:
             raise NotRewritableError("one of its tensors is empty")
         x = x.take(axis, kept if mode == "constant" else np.pad(kept, (max(first, 0), max(last, 0)), mode))
     return [_filled(site, x, np.maximum(before, 0), np.maximum(after, 0)) if mode == "constant" else x]
+
+
+def pad_of_a_copy(site: Site) -> list[Expr]:
+    """Pad → the same of a copy. In any mode but the constant one, it becomes Gathers, which are copies."""
+    return copied_inputs(site) if site.attribute("mode") == "constant" else pad(site)
 
 
 def _fill(site: Site) -> Expr:

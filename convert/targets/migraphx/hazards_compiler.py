@@ -26,7 +26,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     products.quantized_number: ["MatMulInteger", "QLinearMatMul"],
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],
-    views.padded_view: ["MatMul"],
+    views.padded_view: ["Pad"],
     views.reflected_view: ["Pad"],
     views.reversed_view: ["ReverseSequence"],
     views.sliced_blocks: ["SpaceToDepth"],

@@ -103,11 +103,11 @@ def thin_input(node: Node, view: ParserView) -> Finding | None:
 
 
 def padded_view(node: Node, view: ParserView) -> Finding | None:
-    """An axis of size 1 has any stride, which a Pad makes real. The product then finds no single batch."""
-    pads = [it.operand(0) for each in node.reads() for it in upstream(each) if it.op == "Pad"]
-    thin = (each for each in pads if (each.rank or 0) > 3 and 1 in (each.shape or ())[1:])
-    if any(it.op in _LEAVES_ODD_STRIDES for each in thin for it in upstream(each)):
-        return may_fail("a product of a view that was padded along an axis of size 1")
+    """An axis of size 1 has any stride, which a Pad makes real. The result's axes are then out of order."""
+    source = node.operand(0)
+    is_thin = 1 in (source.shape or ())[1:] and node.attribute("mode") == "constant"
+    if is_thin and any(each.op in _LEAVES_ODD_STRIDES for each in upstream(source, _KEEP_STRIDES)):
+        return may_fail("padding a view that has an axis of size 1")
     return None
 
 
