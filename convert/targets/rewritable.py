@@ -72,6 +72,8 @@ def _applies(node: Node, finding: Finding) -> Applies:
     is_shielded = code in COMPILER_FAULTS and node.op != "Loop"
     if is_shielded or (code == Hazard.DEPENDS_ON_VALUES and node.op in VARIANCES):
         return True
+    if code == Hazard.COMPUTED_DIFFERENTLY and node.op == "Transpose":
+        return True
     if code == Reason.PARSER_REJECTS and node.op in COUNTS_ITS_INPUTS and node.inputs[-1] is None:
         return True
     if node.op in CONDITIONS:

@@ -79,9 +79,10 @@ def judge_audit(case, oracle):
 
 
 def _promised(audit):
-    return {
-        each.op for each in (*audit.causes, *audit.warnings) if "convert optimize rewrites it." in each.fix
-    }
+    """A note names only the operator, so a node of it that got no promise explains that note."""
+    promise = "convert optimize rewrites it."
+    unpromised = {each.op for each in audit.causes if promise not in each.fix}
+    return {each.op for each in (*audit.causes, *audit.warnings) if promise in each.fix} - unpromised
 
 
 def _on_migraphx(case, model, oracle, failure, *, fp16):

@@ -41,6 +41,12 @@ WRONG_VALUES = {
         IMAGE, "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w)", w=KERNEL
     ),
     "Softmax before opset 13": graph(IMAGE, "y = Softmax<axis=1>(x)", 11),
+    "an idle Transpose behind a Gemm": graph(
+        "float[3,3] x", "g = Gemm(x, w)  y = Transpose<perm=[0,1]>(g)", w=normal(3, 3)
+    ),
+    "an idle Transpose before a Gemm": graph(
+        "float[3,3] x", "t = Transpose<perm=[0,1]>(x)  y = Gemm(t, w)", w=normal(3, 3)
+    ),
     "Pad that crops": graph(MATRIX, "y = Pad(x, p)", p=[-1, 1, 0, 1]),
     "Pad before a Conv": graph(IMAGE, "t = Pad(x, p, v)  y = Conv(t, w)", p=EDGES, v=1.5, w=KERNEL),
     "negative indices": graph(MATRIX, "y = GatherElements<axis=1>(x, i)", i=[[-1], [-2], [0], [-3]]),

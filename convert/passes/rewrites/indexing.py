@@ -120,6 +120,11 @@ def reshaped(site: Site) -> list[Expr]:
     return [site[0].reshape(*Expr(site, site.node.outputs[0]).shape)]
 
 
+def idle_transpose(site: Site) -> list[Expr]:
+    """A Transpose that moves no axis → its input"""
+    return [site[0].transpose(*site.attribute("perm"))]
+
+
 def eye_like(site: Site) -> list[Expr]:
     """EyeLike → a constant"""
     rows, columns = site[0].shape

@@ -176,6 +176,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         yield element_types.in_int32
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:
         yield _FOR_THE_COMPILER[op]
+    elif reason == Hazard.COMPUTED_DIFFERENTLY and op == "Transpose":
+        yield indexing.idle_transpose
     elif reason == Hazard.DEPENDS_ON_VALUES and op in VARIANCES:
         yield element_types.widened
     elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:

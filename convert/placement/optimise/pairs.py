@@ -25,6 +25,11 @@ from convert.targets.reasons import Finding, Hazard
 
 _RESHAPES_AROUND_GEMM_FROM = (1, 22)
 _MOST_NORM_READERS = 32  # four, and a few Shape nodes
+_TAKEN_FOR_A_SWAP = Finding(
+    Hazard.COMPUTED_DIFFERENTLY,
+    "it moves no axis, but ONNX Runtime merges it into the Gemm beside it as if it swapped them",
+    "Remove it.",
+)
 _ZEROS_LOST = Finding(
     Hazard.COMPUTED_DIFFERENTLY,
     "the runtime merges it into the MaxPool behind it, whose own padding never wins over a negative value",
@@ -136,11 +141,16 @@ def transposes_around_gemm(session: Session, gemm: Node) -> bool:
         source = local_producer(gemm, position)
         if source is None or not matches(session, source, "Transpose") or source.gives_graph_output():
             continue
-        if all(use.is_op("Gemm") for use in source.output.uses):
+        if all(use.is_op("Gemm") for use in source.output.uses) and _swaps_axes(session, source):
             inputs[position], flips[position] = source.input(0), not flips[position]
             absorbed.append(source)
     output, follower = gemm.output, gemm.sole_consumer()
-    if follower and len(inputs) == 2 and matches(session, follower, "Transpose"):
+    if (
+        follower
+        and len(inputs) == 2
+        and matches(session, follower, "Transpose")
+        and _swaps_axes(session, follower)
+    ):
         inputs, flips, output = inputs[::-1], [not flips[1], not flips[0]], follower.output
         session.drop(follower, fused_into(gemm))
     elif not absorbed:
@@ -151,6 +161,15 @@ def transposes_around_gemm(session: Session, gemm: Node) -> bool:
         if not source.output.uses:
             session.drop(source, fused_into(gemm))
     return True
+
+
+def _swaps_axes(session: Session, transpose: Node) -> bool:
+    """The runtime takes that for granted. One that does not is reported, and kept so that shapes fit."""
+    if list(transpose.attribute("perm", ())) != [0, 1]:
+        return True
+    if (hazard := NodeHazard(transpose, transpose.origins, _TAKEN_FOR_A_SWAP)) not in session.hazards:
+        session.hazards.append(hazard)
+    return False
 
 
 def gemm_then_sum(session: Session, gemm: Node) -> bool:
