@@ -1,5 +1,7 @@
 """Each kind of fault: the real MIGraphX has it, the audit says so, and `optimize` removes it."""
 
+import subprocess
+
 import numpy as np
 import onnx
 import pytest
@@ -7,7 +9,7 @@ from onnx import helper
 
 import convert
 from convert.targets.reasons import DOUBTS
-from tests.amd.real_migraphx import TARGET
+from tests.amd.real_migraphx import TARGET, computing_python
 from tests.models import build, normal, optimize, run_plainly, save
 
 
@@ -46,6 +48,9 @@ WRONG_VALUES = {
     ),
     "an idle Transpose before a Gemm": graph(
         "float[3,3] x", "t = Transpose<perm=[0,1]>(x)  y = Gemm(t, w)", w=normal(3, 3)
+    ),
+    "zeros before a MaxPool, behind a Clip below zero": graph(
+        IMAGE, "c = Clip(x, a, b)  t = Pad(c, p)  y = MaxPool<kernel_shape=[2,2]>(t)", a=1.0, b=-1.0, p=EDGES
     ),
     "Pad that crops": graph(MATRIX, "y = Pad(x, p)", p=[-1, 1, 0, 1]),
     "Pad before a Conv": graph(IMAGE, "t = Pad(x, p, v)  y = Conv(t, w)", p=EDGES, v=1.5, w=KERNEL),
@@ -579,6 +584,16 @@ def test_a_rewrite_leaves_no_omitted_output_to_be_misread(tmp_path, fault_of):
     )  # fmt: skip
     result = mended(tmp_path, model, feed)
     assert result.passed and result.manifest["rewrites"] and fault_of(result.model, model, feed) is None
+
+
+def test_a_pad_as_wide_as_the_window_is_kept_from_the_pool(tmp_path):
+    model, feed = graph(IMAGE, "t = Pad(x, p)  y = AveragePool<kernel_shape=[2,1]>(t)", p=EDGES)
+    python, path = computing_python(), save(model, tmp_path / "before.onnx")
+    load = [python, "-c", "import onnxruntime as o, sys; o.InferenceSession(sys.argv[1], None, sys.argv[2:])"]
+    refusal = subprocess.run([*load, path, "CPUExecutionProvider"], capture_output=True, text=True).stderr
+    assert "Pad should be smaller than kernel" in refusal and not convert.audit(path, target=TARGET).passed
+    result = mended(tmp_path, model, feed)
+    assert result.passed and not subprocess.run([*load, result.model, "CPUExecutionProvider"]).returncode
 
 
 def test_many_sequences_are_not_left_to_be_unrolled(tmp_path, fault_of):

@@ -1,6 +1,7 @@
 """Pad, in the modes and with the inputs that MIGraphX lacks or gets wrong."""
 
 import numpy as np
+import onnx_ir as ir
 
 from convert.passes.rewrites.compilable import copied_inputs
 from convert.passes.rewrites.expression import Expr, NotRewritableError
@@ -40,7 +41,7 @@ def _filled(site: Site, x: Expr, before: np.ndarray, after: np.ndarray) -> Expr:
     known = site.known(fill)
     if not (before.any() or after.any()):
         return x
-    if known is not None and np.isfinite(known).all() and not _reaches_a_window(site):
+    if known is not None and np.isfinite(known).all() and not _reaches_a_window(site, before, after):
         return x.pad(before.tolist(), after.tolist(), x.like(known.item()) if known.any() else None)
     for axis in np.flatnonzero(before + after).tolist():
         shapes = [(*x.shape[:axis], int(side[axis]), *x.shape[axis + 1 :]) for side in (before, after)]
@@ -53,10 +54,20 @@ def _filled(site: Site, x: Expr, before: np.ndarray, after: np.ndarray) -> Expr:
     return x
 
 
-def _reaches_a_window(site: Site) -> bool:
+def _reaches_a_window(site: Site, before: np.ndarray, after: np.ndarray) -> bool:
     """Such a node would take over the padding, and do it in its own way."""
     pending = list(site.node.outputs[0].consumers())
     for reader in pending:
         if reader.op_type in MAY_BE_DROPPED and len(pending) < MOST_STEPS:
             pending += reader.outputs[0].consumers()
-    return any(reader.op_type in ABSORB_PADDING for reader in pending)
+    return any(
+        reader.op_type in ABSORB_PADDING or _is_overwhelmed(reader, np.r_[before[2:], after[2:]])
+        for reader in pending
+    )
+
+
+def _is_overwhelmed(pool: ir.Node, pads: np.ndarray) -> bool:
+    """An AveragePool takes the padding over rightly, unless that makes it as wide as its window."""
+    kernel = [*pool.attributes.get_ints("kernel_shape", ())] * 2
+    is_pool = pool.op_type == "AveragePool" and len(kernel) == len(pads)
+    return is_pool and bool((pads + pool.attributes.get_ints("pads", [0]) >= kernel).any())

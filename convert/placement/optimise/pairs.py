@@ -1,6 +1,7 @@
 """Fusions of a node with its neighbour. Each rule says whether it fired."""
 
 import math
+import operator
 
 import onnx
 
@@ -29,6 +30,11 @@ _TAKEN_FOR_A_SWAP = Finding(
     Hazard.COMPUTED_DIFFERENTLY,
     "it moves no axis, but ONNX Runtime merges it into the Gemm beside it as if it swapped them",
     "Remove it.",
+)
+_PADS_TOO_WIDE = Finding(
+    Hazard.COMPUTED_DIFFERENTLY,
+    "the runtime merges it into the pool behind it, whose own kernels refuse pads as wide as the window",
+    "Concatenate the padding instead.",
 )
 _ZEROS_LOST = Finding(
     Hazard.COMPUTED_DIFFERENTLY,
@@ -127,6 +133,8 @@ def pad_before_window(session: Session, pad: Node) -> bool:
     elif window.op == "AveragePool":
         window.attributes["count_include_pad"] = onnx.helper.make_attribute("count_include_pad", 1)
     total = [a + b for a, b in zip(own, pads[2:rank] + pads[rank + 2 :], strict=False)]
+    if window.op != "Conv" and any(map(operator.ge, total, [*window.attribute("kernel_shape", ())] * 2)):
+        session.hazards.append(NodeHazard(pad, pad.origins, _PADS_TOO_WIDE))
     window.attributes["pads"] = onnx.helper.make_attribute("pads", total)
     window.set_inputs([pad.input(0), *window.inputs[1:]])
     session.drop(pad, fused_into(window))

@@ -46,8 +46,11 @@ def is_never_negative(value: Value) -> bool:
         if node.op in ("Abs", "ArgMax", "ArgMin", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Sqrt"):
             return True
         is_floored = node.op in ("Clip", "Max") or (node.op == "Mod" and not node.attribute("fmod"))
+        if node.op == "Clip" and node.attribute("max", 0) < 0:
+            return False
         if is_floored and min(node.operand(1).numbers() or [-1]) >= 0:
-            return True
+            ceiling = node.input(2) if node.op == "Clip" else None  # it wins over the floor
+            return [ceiling] if ceiling else True
         return node.reads() if node.op in ("Add", "Cast", "Div", "Mod", "Mul") else _sources(node)
 
     def is_settled(each: Value) -> bool:
