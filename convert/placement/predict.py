@@ -1,8 +1,6 @@
 """Predict what a target's runtime does with a model, by going through the same steps."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -26,23 +24,12 @@ from convert.placement.place.rounds import inline_ahead_of_time, place
 from convert.placement.rewrite_advice import add_rewrite_advice
 from convert.placement.session import Session, UnloadableError
 from convert.results.placement import Cause, Outcome, Prediction
+from convert.system.collector import collector_paused
 from convert.targets.reasons import Finding
 from convert.targets.registry import Target
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Nearly all that a prediction allocates lives to its end, so collecting would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def predict(
     skeleton: Skeleton,
     path: Path,

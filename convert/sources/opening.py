@@ -20,6 +20,7 @@ from convert.sources import user_code
 from convert.sources.model_files import read_head
 from convert.sources.source import Source
 from convert.sources.tensorflow.source import open_tensorflow
+from convert.system.collector import collector_paused
 
 
 def open_source(recipe: Recipe, scratch: Path) -> Source:
@@ -32,8 +33,9 @@ def open_source(recipe: Recipe, scratch: Path) -> Source:
         source = _from_callable(recipe, scratch)
     elif spec.kind.framework == PYTORCH:
         _refuse_options_for_others(recipe, PYTORCH)
-        for library in spec.kind.libraries:
-            require(library, spec.kind.extra)
+        with collector_paused():
+            for library in spec.kind.libraries:
+                require(library, spec.kind.extra)
         module, _, function = spec.kind.loader.partition(":")
         source = getattr(importlib.import_module(f"convert.sources.pytorch.{module}"), function)(recipe)
     else:
