@@ -364,6 +364,15 @@ DO_NOT_COMPILE = {
         "float[1,1,6] x", "t = Slice(x, a, b, c, d)  y = Pad(t, p, v)",
         a=[0, -1, 0], b=[2, 1, 3], c=[-1, -2, 0], d=[2, 3, 1], p=[1, 0, 2, 0, 1, 1], v=1.5,
     ),
+    "a padded pool of a thin slice": graph(
+        "float[5,8,8,2] x",
+        """t = Slice(x, a, b, c, d)  m = Mul(t, t)
+        y = AveragePool<kernel_shape=[1,3], pads=[0,2,0,2], count_include_pad=1>(m)""",
+        a=[1, 5, 0, -2], b=[4, 8, 8, 5], c=[3, 2, -3, 0], d=[3, 1, 2, 3],
+    ),
+    "Mish alone, which the runtime expands and MIGraphX's own tools do not know": graph(
+        MATRIX, "y = Mish(x)", opset=18
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {

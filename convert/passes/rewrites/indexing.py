@@ -46,8 +46,8 @@ def _positions(size: int, start: int, end: int, step: int) -> range:
 def _fixed(site: Site, x: Expr, axis: int, positions: range) -> Expr:
     if not positions:
         raise NotRewritableError("one of its tensors is empty")
-    if positions.step == 1:
-        return x.slice(axis, positions.start, positions.stop)
+    if positions.step == 1 or len(positions) == 1:
+        return x.slice(axis, positions.start, positions.start + len(positions))
     end = positions.stop if positions.stop >= 0 else -x.shape[axis] - 1
     return x.apply("Slice", *(site.integers([n]) for n in (positions.start, end, axis, positions.step)))
 

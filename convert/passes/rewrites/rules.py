@@ -30,9 +30,9 @@ from convert.passes.rewrites import (
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.fusion import BROADCASTING, REDUCING, RESHAPING
+from convert.targets.migraphx.fusion import BROADCASTING, POOLS, REDUCING, RESHAPING
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
-from convert.targets.reasons import WASTE, Hazard, Reason
+from convert.targets.reasons import DOUBTS, WASTE, Hazard, Reason
 from convert.targets.rewritable import COMPILER_FAULTS, QUANTIZED_EXTRAS, VARIANCES, has_function_body
 
 # Returns a tensor for each output, or raises NotRewritableError.
@@ -176,6 +176,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         yield element_types.in_int32
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:
         yield _FOR_THE_COMPILER[op]
+    elif reason == Hazard.GPU_COMPILE_MAY_FAIL and op in POOLS:
+        yield compilable.copied_inputs
     elif reason == Hazard.COMPUTED_DIFFERENTLY and op == "Transpose":
         yield indexing.idle_transpose
     elif reason == Hazard.DEPENDS_ON_VALUES and op in VARIANCES:
@@ -187,7 +189,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
             yield RULES[op]
         if op == "If":
             yield control_flow.taken_branch
-        if op not in RULES and (is_missing or reason == Reason.PARSER_REJECTS) and has_function_body(op):
+        needs_body = is_missing or reason in (Reason.PARSER_REJECTS, *DOUBTS)  # a doubt is of a node inside
+        if op not in RULES and needs_body and has_function_body(op):
             yield functions.function_body
         if not is_missing and element_types.reads_float64(node):
             yield element_types.in_float32

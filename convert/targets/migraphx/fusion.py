@@ -24,6 +24,7 @@ NORMALISING = (
     *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
 )
 RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+POOLS = ("AveragePool", "LpPool", "MaxPool")
 BLOCKS = ("DepthToSpace", "SpaceToDepth")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
 NOT_ELEMENTWISE = (

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler import broadcasts, concats, products, reductions, unknown_shapes, views
-from convert.targets.migraphx.fusion import BLOCKS, BROADCASTING, REDUCING
+from convert.targets.migraphx.fusion import BLOCKS, BROADCASTING, POOLS, REDUCING
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
@@ -26,13 +26,14 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     products.quantized_number: ["MatMulInteger", "QLinearMatMul"],
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],
+    views.needless_step: ["Slice"],
     views.padded_view: ["Pad"],
     views.reflected_view: ["Pad"],
     views.reversed_view: ["ReverseSequence"],
     views.sliced_blocks: ["SpaceToDepth"],
     views.staggered_axes: ["Reshape"],
     views.thin_blocks: BLOCKS,
-    views.thin_input: ["Conv", "ConvInteger", "ConvTranspose"],
+    views.thin_input: ["Conv", "ConvInteger", "ConvTranspose", *POOLS],
     views.thin_view: ["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"],
     reductions.regrouped_axes: [*BLOCKS, "Flatten", "Reshape"],
     reductions.regrouped_norm: ["GroupNormalization"],

@@ -95,11 +95,27 @@ def thin_input(node: Node, view: ParserView) -> Finding | None:
     source, layout = node.operand(0), view.layouts[node.operand(0)]
     if 1 not in (sizes := (source.shape or ())[1:]):
         return None
-    is_view = sizes[0] == 1 and node.op != "Conv" and not (layout and layout == Layout.packed(layout.sizes))
+    is_view = (
+        sizes[0] == 1
+        and node.op in ("ConvInteger", "ConvTranspose")
+        and not (layout and layout == Layout.packed(layout.sizes))
+    )
     makers = upstream(source, _KEEP_STRIDES)
     if not is_view and not any(each.op in _LEAVES_ODD_STRIDES for each in makers):
         return None
     return may_fail("a view that has an axis of size 1")
+
+
+def needless_step(node: Node, view: ParserView) -> Finding | None:
+    """The step multiplies the stride of an axis that keeps one element, which puts the axes out of order."""
+    shape, steps = node.output.shape or (), node.operand(4).numbers() or ()
+    axes = node.operand(3).numbers() or range(len(steps))
+    is_odd = any(abs(step) > 1 and shape[axis:][:1] == (1,) for axis, step in zip(axes, steps, strict=False))
+    if is_odd and node.output.uses and not view.knows(node.output):
+        return may_fail(
+            "a slice that has a step along an axis of which it keeps one element", "Leave the step out."
+        )
+    return None
 
 
 def padded_view(node: Node, view: ParserView) -> Finding | None:
