@@ -373,6 +373,13 @@ DO_NOT_COMPILE = {
     "Mish alone, which the runtime expands and MIGraphX's own tools do not know": graph(
         MATRIX, "y = Mish(x)", opset=18
     ),
+    "a product of flattened rows, normalised along them": graph(
+        "float[8,6,6,3] x",
+        """c = Sub(x, b)  r = Mul(c, b)  f = Flatten(r)  g = Gemm<transA=1, transB=1>(f, w, b)
+        m = ReduceMax<axes=[0]>(g)  a = Abs(m)  d = Sub(g, a)  e = Exp(d)  s = ReduceSum(e, n)
+        l = Log(s)  y = Sub(d, l)""",
+        w=normal(1, 8), b=normal(1), n=[0],
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {

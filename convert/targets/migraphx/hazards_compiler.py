@@ -26,6 +26,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     products.quantized_number: ["MatMulInteger", "QLinearMatMul"],
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],
+    products.reshaped_rows: ["Gemm", "MatMul"],
     views.needless_step: ["Slice"],
     views.padded_view: ["Pad"],
     views.reflected_view: ["Pad"],

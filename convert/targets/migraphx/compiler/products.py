@@ -2,7 +2,15 @@
 
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
-from convert.targets.migraphx.fusion import before_expand, past_reshapes
+from convert.targets.migraphx.fusion import (
+    ELEMENTWISE,
+    MOST_STEPS,
+    RESHAPING,
+    WITH_A_REDUCTION,
+    before_expand,
+    past_reshapes,
+    reduced_axes,
+)
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
@@ -41,6 +49,35 @@ def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     if source is None or len(source) > 1 or not left.shape or left.shape[-1:] != (source or (1,)):
         return doubt
     return fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
+
+
+def reshaped_rows(node: Node, view: ParserView) -> Finding | None:
+    """It moves a reshape of the rows behind the product, where it meets a reduction over those rows."""
+    shape = node.output.shape or ()
+    if view.version < (2, 14) or len(shape) < 2:
+        return None
+    reduced = {
+        axis
+        for _, reader, steps in past_reshapes(node.output)
+        if reader.op in WITH_A_REDUCTION and not steps & {"Flatten", "Reshape"}
+        for axis in (range(len(shape)) if steps.intersection(RESHAPING) else reduced_axes(reader))
+    }
+    for side, axes in enumerate((range(len(shape) - 1), [len(shape) - 1])):
+        is_moved = (before_expand(node.operand(1 - side)).rank or 3) <= 2 and _is_reshaped(node.operand(side))
+        if is_moved and any(axis in reduced and shape[axis] != 1 for axis in axes):
+            return may_fail("a product of reshaped rows that are then reduced")
+    return None
+
+
+def _is_reshaped(value: Value) -> bool:
+    """Also past the steps that the compiler moves across a product."""
+    for _ in range(MOST_STEPS):
+        if not (step := value.producer) or step.op not in (*RESHAPING, *ELEMENTWISE):
+            break
+        if step.op in ("Flatten", "Reshape") and step.operand(0).shape != value.shape:
+            return True
+        value = next((each for each in step.reads() if not each.constant), step.operand(0))
+    return False
 
 
 def quantized_number(node: Node, view: ParserView) -> Finding | None:
