@@ -7,8 +7,8 @@ from onnx import helper, numpy_helper
 from convert.graph.walk import opset_of
 from tests.models import run_plainly
 
-# Their CPU kernels round on the scale of the largest result, so a zero need not be exact.
-_ROUNDED_AS_A_WHOLE = ("GRU", "LSTM", "RNN", "STFT")
+# Their CPU kernels round on the scale of the largest result, or of at least this: a gate reaches 1.
+_ROUNDED_AS_A_WHOLE = {"GRU": 1, "LSTM": 1, "RNN": 1, "STFT": 0}
 
 
 def with_wide_sums(model):
@@ -113,13 +113,12 @@ def with_noise(case, size, seed):
         shapes = {each.name: () for each in floats} | shapes
     renamed = {}
 
-    def disturbed(names, is_absolute=False):
+    def disturbed(names, least_scale=None):
         for name in filter(shapes.__contains__, names):
             # The reference kernels cut bits off, so their errors all lean one way.
             noise = size * random.uniform(-1, seed % 2, shapes[name])
-            op, noise = (
-                ("Add", noise * np.abs(values.get(name, 1)).max()) if is_absolute else ("Mul", 1 + noise)
-            )
+            scale = np.abs(values.get(name, 1)).max(initial=least_scale or 0)
+            op, noise = ("Mul", 1 + noise) if least_scale is None else ("Add", noise * scale)
             renamed[name] = f"{name}/noisy"
             tensor = numpy_helper.from_array(np.asarray(noise, np.float32))
             yield helper.make_node("Constant", [], [f"{name}/noise"], value=tensor)
@@ -132,7 +131,7 @@ def with_noise(case, size, seed):
                 if attribute.HasField("g"):
                     disturb(attribute.g, [])
             results = node.output if node.op_type != "Constant" else ()
-            nodes += [node, *disturbed(results, node.op_type in _ROUNDED_AS_A_WHOLE)]
+            nodes += [node, *disturbed(results, _ROUNDED_AS_A_WHOLE.get(node.op_type))]
         _replace_nodes(graph, nodes)
 
     disturb(model.graph, list(disturbed(case.feed)))

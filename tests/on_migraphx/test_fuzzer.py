@@ -52,6 +52,15 @@ def test_rounding_excuses_only_what_it_can_cause():
     assert not is_excused(expected[0], 1)
 
 
+def test_the_cpus_closed_gate_excuses_no_more_than_its_own_error():
+    text = 'g (float[1,1,1] x) => (float[1,1,1] y) { "", "", y = LSTM<hidden_size=1>(x, w, w) }'
+    case = pruned(build(text, w=np.float32([[[-1], [1], [1], [1]]])), {"x": np.float32([[[17]]])}, False)
+    expected, exact = run_plainly(case.model, case.feed), np.float32([[[1 / (1 + np.exp(17))]]])
+    noisy = [run_plainly(with_noise(case, 2e-7, seed), case.feed) for seed in range(12)]
+    assert error_of([exact], expected) > 1e-4 and is_rounding([exact], expected, noisy, 1e-4)
+    assert not is_rounding([exact + 2e-6], expected, noisy, 1e-4)
+
+
 @pytest.mark.parametrize(
     "node", ["Sigmoid(x)", "InstanceNormalization<epsilon=0.1>(x, s, b)", "MeanVarianceNormalization(x)"]
 )
