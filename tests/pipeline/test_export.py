@@ -172,7 +172,10 @@ def test_what_dynamo_writes_is_rewritten_before_it_is_lowered(export_module):
     fold = torch.nn.Fold((3, 3), 2)
     result = export_module(Function(lambda x: fold(torch.cat([x, x.sin()])[None])), exporter="dynamo")
     assert (result.passed, result.opset) == (True, 17)
-    assert [node["op"] for node in result.manifest["rewrites"]["nodes"]] == ["Col2Im"]
+    assert [(node["op"], node["reason"]) for node in result.manifest["rewrites"]["nodes"]] == [
+        ("Col2Im", "needs-newer-opset"),
+        ("Pad", "gpu-compile-may-fail"),  # in Col2Im's other form, which has one channel here
+    ]
 
 
 def test_a_near_tie_is_judged_by_the_frameworks_own_choice(export_module):

@@ -82,11 +82,13 @@ def test_the_manifest_lists_each_rewrite_with_its_placement_and_cost(tmp_path):
 def test_what_the_audit_promises_holds_on_every_target(tmp_path, op, target):
     before = convert.audit(save(TROUBLED[op], tmp_path / "before.onnx"), target=target)
     result = rewrite(tmp_path, TROUBLED[op], target=target)
+    whole = [op, *["Softplus"] * (op == "Mish")]
     if before.passed:
-        assert rewritten_ops(result) == [], "only what the target does not take is touched"
+        is_promised = any("convert optimize rewrites it" in each.fix for each in before.warnings)
+        assert rewritten_ops(result) == whole * is_promised, "only what the audit names is touched"
     if before.passed or any("convert optimize rewrites it" in line for line in before.failures):
         assert result.passed, result.manifest["notes"]
-    assert target != MIGRAPHX or rewritten_ops(result) == [op, *["Softplus"] * (op == "Mish")]
+    assert target != MIGRAPHX or rewritten_ops(result) == whole
 
 
 def test_the_audit_knows_the_operators_that_have_rules():
