@@ -23,6 +23,7 @@ MODELS = {
 def measure(name: str, folder: Path) -> bool:
     source, least_share = MODELS[name]
     export = [sys.executable, "-m", "convert", "export", *source, "--no-cache", "-o", folder]
+    cost_of(export)  # not timed: a download would count against FP32 alone, and flatter the ratio
     plain, halved = (cost_of([*export, *flags]).seconds for flags in ([], ["--fp16"]))
     manifest = json.loads((folder / "manifest.json").read_text())
     share, error = (
