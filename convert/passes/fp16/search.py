@@ -20,6 +20,7 @@ _STRETCHES = 40
 _STRETCHES_FOR_MARGIN = 6
 # A quick search may take this many runs of the model for each sample, or this many multiplications.
 _QUICK_RUNS, _QUICK_WORK = 8, 400e9
+_CHEAP_WORK = 100e9  # of the trials on one sample
 _LARGEST_MERGED = 0.4  # of the weights that the search may spend
 _LEFT_BY_ROUND = 0.35  # of the squared error that the round before has left
 _ROUNDS = 4
@@ -79,7 +80,7 @@ def merged(stretches: list[list[ir.Node]], space: SearchSpace, trials: Trials) -
 
 def samples_for(stretches: list[list[ir.Node]], trials: Trials) -> int:
     """Trials only rank the stretches, so the worst sample has to do where a second would take long."""
-    return WORST_SAMPLES if WORST_SAMPLES * trials.work(stretches) <= _QUICK_WORK else 1
+    return WORST_SAMPLES if trials.work(stretches) <= _CHEAP_WORK else 1
 
 
 def for_margin(space: SearchSpace, plan: KeptNodes) -> SearchSpace:
