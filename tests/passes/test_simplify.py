@@ -6,6 +6,7 @@ from convert.graph.store import store_model
 from convert.passes.postconditions import violated_postcondition
 from convert.passes.simplify.hidden_weights import hide
 from convert.passes.simplify.linear_layers import with_gemms
+from convert.passes.simplify.masked_fills import with_masked_fills
 from convert.passes.simplify.simplifier import Simplifier, simplify
 from tests.models import build, normal, optimize, small_cnn, without_stamp
 
@@ -162,3 +163,22 @@ def test_a_large_linear_layer_becomes_one_gemm_whether_or_not_onnxsim_sees_it(
     result = optimize(tmp_path, model, simplify=True)
     assert (result.passed, result.manifest["notes"], operators(result).count("Gemm")) == (True, [], gemms)
     assert bool(hide(with_gemms(store_model(model, tmp_path)))[1]) == is_hidden
+
+
+@pytest.mark.parametrize(
+    ("scatter", "mask", "values", "last"),
+    [
+        ("ScatterND", "2,3", np.float32(7), "Where"),
+        ('ScatterND<reduction="add">', "2,3", np.float32(7), "ScatterND"),
+        ("ScatterND", "1,3", np.float32(7), "ScatterND"),  # it reaches the first row alone
+        ("ScatterND", "2,3", np.float32([7, 8]), "ScatterND"),
+    ],
+)
+def test_only_one_number_through_a_whole_mask_becomes_a_where(tmp_path, scatter, mask, values, last):
+    model = build(
+        f"""g (float[2,3] x, bool[{mask}] mask) => (float[2,3] y) {{
+            found = NonZero(mask)  places = Transpose(found)  count = Shape<end=1>(places)
+            updates = Expand(values, count)  y = {scatter}(x, places, updates) }}""",
+        values=values,
+    )
+    assert with_masked_fills(store_model(model, tmp_path)).proto.graph.node[-1].op_type == last

@@ -150,6 +150,20 @@ def test_dynamo_does_not_lose_an_epsilon(export_module):
     assert not np.isnan(run_plainly(result.model, {"x": np.zeros((2, 4), np.float32)})).any()
 
 
+@pytest.mark.parametrize("mask_of", [lambda x: x > 0.3, lambda x: x[:, 0] > 0], ids=["elements", "rows"])
+def test_an_assignment_through_a_mask_stays_on_the_gpu(export_module, mask_of):
+    def filled(x):
+        y = x.sin()
+        y[mask_of(x)] = 7
+        return y
+
+    result = export_module(Function(filled), exporter="dynamo")
+    x = np.float32([[1, 0, 0.5, -1], [-1, 2, 0, 0]])
+    expected = filled(torch.tensor(x)).numpy()
+    assert result.passed
+    np.testing.assert_allclose(run_plainly(result.model, {"x": x})[0], expected, rtol=1e-6)
+
+
 def test_when_both_fail_both_reasons_are_given(export_module):
     with pytest.raises(convert.ConversionError, match=r"torchscript: .*; dynamo: "):
         export_module(Function(lambda x: torch.linalg.eigvalsh(x @ x.T)))

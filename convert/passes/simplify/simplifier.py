@@ -17,6 +17,7 @@ from convert.passes.postconditions import PassResult, violated_postcondition, wi
 from convert.passes.simplify import worker
 from convert.passes.simplify.hidden_weights import hide, restore
 from convert.passes.simplify.linear_layers import with_gemms
+from convert.passes.simplify.masked_fills import with_masked_fills
 from convert.system.processes import Command, TimeLimitError, finish, started
 
 _FREE_GROWTH = 32 << 10
@@ -90,7 +91,7 @@ def simplify(
 def _run_onnxsim(
     simplifier: Simplifier, model: StoredModel, seconds: float, largest_folded: int
 ) -> StoredModel:
-    lean, hidden = hide(with_gemms(model))
+    lean, hidden = hide(with_gemms(with_masked_fills(model)))
     with tempfile.TemporaryDirectory(dir=model.folder) as folder:
         path = Path(folder, "simplified.onnx")
         simplifier.run(lean.save(), path, largest_folded >> 10, seconds)
