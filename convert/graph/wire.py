@@ -3,7 +3,10 @@
 import contextlib
 import io
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
+
+from onnx import TensorProto
 
 from convert.graph.limits import MAX_NESTING, MAX_NODES, MAX_STRUCTURE_BYTES, LimitError
 
@@ -35,6 +38,29 @@ class TruncatedError(MalformedError):
 
 def read_without_weights(file: BinaryIO, size: int) -> bytes:
     return _Stripper(file, size).message("model", 0, size, depth=0)
+
+
+def read_in_place(path: Path) -> bytes:
+    """The model, with each large tensor's raw data as a reference into the file itself."""
+
+    def message(kind: str, start: int, end: int) -> Iterator[bytes]:
+        for number, field_start, body_start, field_end in reader.fields(start, end):
+            is_large = (length := field_end - body_start) > SMALL_BYTES
+            if is_large and (child := _CHILDREN[kind].get(number)):
+                body = b"".join(message(child, body_start, field_end))
+                yield from (field_header(number, len(body)), body)
+            elif is_large and (kind, number) == ("tensor", TensorProto.RAW_DATA_FIELD_NUMBER):
+                reference = TensorProto(data_location=TensorProto.EXTERNAL)
+                for key, value in (("location", path.name), ("offset", body_start), ("length", length)):
+                    reference.external_data.add(key=key, value=str(value))
+                yield reference.SerializeToString()
+            else:
+                file.seek(field_start)
+                yield file.read(field_end - field_start)
+
+    with path.open("rb") as file:
+        reader = _Stripper(file, path.stat().st_size)
+        return b"".join(message("model", 0, reader.size))
 
 
 def check_nesting(file: BinaryIO, size: int) -> None:

@@ -22,7 +22,7 @@ from convert.graph.store import (
     refer_to,
 )
 from convert.graph.walk import all_tensors
-from convert.graph.wire import field_header, place_of_field
+from convert.graph.wire import MalformedError, field_header, place_of_field, read_in_place
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20  # protobuf's limit, less room for the fields' own headers
 _LEAST_SHARED_BYTES = 1 << 10
@@ -114,18 +114,26 @@ def holds_model(path: Path, model: StoredModel) -> bool:
     """Whether a written file, read back, has this graph and these weights, byte for byte."""
     written, stored = onnx.ModelProto(), model.copy().proto
     try:
-        written.ParseFromString(np.memmap(path, np.uint8, "r").data)
-    except (DecodeError, ValueError):  # an empty file cannot be mapped
+        written.ParseFromString(read_in_place(path))
+    except (DecodeError, MalformedError):
         return False
     for theirs, ours in zip(all_tensors(written), all_tensors(stored), strict=False):
         if is_external(ours) or is_external(theirs):
-            if not _same_bytes(_bytes_of(theirs, path.parent), _bytes_of(ours, model.folder)):
+            if not _same_bytes(_written_bytes(theirs, path.parent), _bytes_of(ours, model.folder)):
                 return False
             for tensor, field in itertools.product(
                 (theirs, ours), (*_DATA_FIELDS, "float_data", "int32_data")
             ):
                 tensor.ClearField(field)
     return written.SerializeToString(deterministic=True) == stored.SerializeToString(deterministic=True)
+
+
+def _written_bytes(tensor: onnx.TensorProto, folder: Path) -> np.ndarray:
+    """As many as the file says, even if the tensor's shape needs fewer."""
+    if not is_external(tensor):
+        return _bytes_of(tensor, folder)
+    place = onnx.external_data_helper.ExternalDataInfo(tensor)
+    return np.memmap(folder / place.location, np.uint8, "r")[place.offset :][: place.length]
 
 
 def _same_bytes(first: np.ndarray, second: np.ndarray) -> bool:

@@ -2,7 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from convert.graph.store import load_model, store_model
+from convert.graph.store import byte_size, load_model, store_model
+from convert.graph.walk import all_tensors
 from convert.graph.write import holds_model, write_model
 from tests.models import build, normal, optimize, run_plainly, save
 
@@ -94,6 +95,13 @@ def test_past_the_limit_the_weights_go_into_one_file_beside_the_model(tmp_path):
     np.testing.assert_array_equal(run_plainly(moved / "model.onnx", X), run_plainly(large_model(), X))
 
 
+def with_a_longer_weight(data):
+    model = onnx.load_from_string(data)
+    max(all_tensors(model), key=byte_size).raw_data += bytes(4)
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("as_saved", [lambda model, folder: model, with_a_constant_node])
 @pytest.mark.parametrize(
     "damage",
     [
@@ -101,12 +109,24 @@ def test_past_the_limit_the_weights_go_into_one_file_beside_the_model(tmp_path):
         lambda data: data.replace(b"Add", b"Sub"),
         lambda data: data[:-100],
         lambda data: b"",
+        with_a_longer_weight,
     ],
-    ids=["a weight", "a node", "cut short", "empty"],
+    ids=["a weight", "a node", "cut short", "empty", "a longer weight"],
 )
-def test_reading_back_notices_damage(tmp_path, damage):
-    stored, path = store_model(large_model(), tmp_path), tmp_path / "model.onnx"
+def test_reading_back_notices_damage(tmp_path, damage, as_saved):
+    stored, path = store_model(as_saved(large_model(), tmp_path), tmp_path), tmp_path / "model.onnx"
     write_model(stored, path)
     assert holds_model(path, stored)
     path.write_bytes(damage(path.read_bytes()))
     assert not holds_model(path, stored)
+
+
+def test_reading_back_notices_a_flipped_bit_anywhere_around_a_weight(tmp_path):
+    stored, path = store_model(large_model(), tmp_path), tmp_path / "model.onnx"
+    write_model(stored, path)
+    data = path.read_bytes()
+    start = data.index(LARGE.tobytes())
+    for at in (*range(start + 1), *range(start + LARGE.nbytes - 1, len(data))):
+        changed = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+        path.write_bytes(changed)
+        assert not holds_model(path, stored), at
