@@ -4,6 +4,7 @@ Exits 1 when a ratio is past its limit. `--stock SCRIPT` takes another baseline 
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import sys
@@ -44,9 +45,11 @@ def compare(name: str, stock_script: Path, rounds: int, folder: Path) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(TIME_LIMITS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--stock", type=Path, default=STOCK)
     given = parser.parse_args()
+    # As pip does on installing: under PYTHONDONTWRITEBYTECODE, a checkout is compiled anew in every run.
+    compileall.compile_dir(STOCK.parent.with_name("convert"), quiet=1)
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["CONVERT_CACHE_DIR"] = f"{temporary}/cache"
         verdicts = [compare(name, given.stock, given.rounds, Path(temporary)) for name in given.models]
