@@ -10,6 +10,7 @@ import onnx
 from convert.graph.flow import Node, Value
 from convert.graph.offsets import OffsetReader
 from convert.graph.windows import transposed_axes
+from convert.targets.migraphx.fusion import LAYERS
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.migraphx.provenance import is_float, is_mask
@@ -70,7 +71,7 @@ def _applies(node: Node, finding: Finding) -> Applies:
     if node.operator and not node.operator.schema:  # the runtime's own, under a standard operator's name
         return False
     is_shielded = code in COMPILER_FAULTS and node.op != "Loop"
-    if is_shielded or (code == Hazard.DEPENDS_ON_VALUES and node.op in VARIANCES):
+    if is_shielded or (code == Hazard.DEPENDS_ON_VALUES and node.op in (*VARIANCES, *LAYERS)):
         return True
     if code == Hazard.COMPUTED_DIFFERENTLY and node.op == "Transpose":
         return True

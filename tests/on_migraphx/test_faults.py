@@ -33,6 +33,9 @@ QUANTIZED = {"s": 0.05, "z": np.uint8(120), "sw": 0.02, "zw": np.uint8(128), "so
 BYTES = np.random.default_rng(0).integers(0, 255, (6, 6), np.uint8)
 
 WRONG_VALUES = {
+    "a part that ends before it starts": graph(
+        MATRIX, "t = Slice(x, a, b, b)  y = Concat<axis=0>(t, x)", a=[1], b=[0]
+    ),
     "Resize behind a Transpose": graph(
         "float[1,4,5,3] x", "t = Transpose<perm=[0,3,1,2]>(x)  y = Resize(t, , s)", s=TWICE
     ),
@@ -380,6 +383,46 @@ DO_NOT_COMPILE = {
         l = Log(s)  y = Sub(d, l)""",
         w=normal(1, 8), b=normal(1), n=[0],
     ),
+    "the variance of one channel that came from blocks": graph(
+        "float[2,4,3,3] x",
+        """t = DepthToSpace<blocksize=2>(x)  m = ReduceMean<axes=[1,2,3]>(t)  d = Sub(t, m)  p = Mul(d, d)
+        v = ReduceMean<axes=[1,2,3]>(p)  y = Div(d, v)""",
+    ),
+    "an expanded tensor that one kernel reads twice": graph(
+        "float[4,8,1] x",
+        "e = Expand(x, s)  a = Mean(e, c)  b = Tanh(a)  d = Mul(b, e)  f = Relu(d)  y = Concat<axis=0>(d, f)",
+        s=[4, 8, 4], c=normal(4, 1, 4),
+    ),
+    "an expanded number and a row": graph(
+        "float[1,1] x, float[2] z", "e = Expand(x, s)  r = Reshape(z, q)  y = Add(e, r)", s=[4, 2], q=[1, 2]
+    ),
+    "a function of an expanded number, reshaped twice": graph(
+        "float[1,1] x",
+        """e = Expand(x, s)  f = Erf(e)  g = Reshape(f, a)  h = Reshape(g, b)  k = Gather(h, i)
+        l = Flatten<axis=0>(k)  m = Flatten<axis=0>(f)  y = Concat<axis=1>(l, m)""",
+        s=[3, 2], a=[1, 6, 1], b=[1, 1, 6], i=[0],
+    ),
+    "a batch of one, traded for a last axis": graph(
+        "float[1,4,2] x, bool c",
+        "e = Elu(x)  r = Reshape(e, s)  u = Tanh(r)  v = Abs(r)  y = Where(c, u, v)",
+        s=[8, 1],
+    ),
+    "a batch of one, squeezed before the next axis is normalised": graph(
+        "float[1,5,6] x",
+        """r = Relu(x)  t = Squeeze(r)  m = ReduceMax<axes=[0]>(t)  d = Sub(t, m)  e = Exp(d)
+        s = ReduceSum(e, n)  l = Log(s)  y = Sub(d, l)""",
+        n=[0],
+    ),
+    "a Conv of values that gained an axis from their condition": graph(
+        "bool[1,2,5] k, float[2,5] x", "t = Where(k, x, c)  y = Conv<group=2>(t, w, b)",
+        c=normal(1, 5), w=normal(2, 1, 1), b=normal(2),
+    ),
+    "channels-last parts, the first from a ConvTranspose": graph(
+        "float[2,5,5,4] x, float[2,2,10,10] z",
+        """t = Transpose<perm=[0,3,1,2]>(x)  c = ConvTranspose<strides=[2,2]>(t, w)
+        a = Transpose<perm=[0,2,3,1]>(c)  b = Transpose<perm=[0,2,3,1]>(z)  y = Concat<axis=3>(a, b)""",
+        w=normal(4, 3, 2, 2),
+    ),
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
@@ -587,6 +630,24 @@ def test_an_output_is_not_quantized_with_its_transposed_copy(tmp_path, fault_of)
         y = DequantizeLinear(q, s, z) }"""
     model, feed = build(text, s=0.05, z=np.uint8(120)), {"x": normal(4, 6)}
     assert fault_of(model, model, feed).step == "values"
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
+@pytest.mark.parametrize(
+    "layer", ["r = Conv(d, w)", "c = ConvTranspose(d, w)  r = Relu(c)", "r = Gemm(d, w)"]
+)
+def test_float_weights_between_quantized_tensors_are_not_rounded(tmp_path, fault_of, layer):
+    shape, weights = ([12, 6], normal(6, 6)) if "Gemm" in layer else ([1, 2, 6, 6], KERNEL)
+    model, feed = graph(
+        "uint8[72] x",
+        f"""f = DequantizeLinear(x, s, z)  d = Reshape(f, shape)  {layer}
+        q = QuantizeLinear(r, so, z)  y = Cast<to=1>(q)""",
+        scale=25, offset=120, w=weights, shape=shape, s=0.05, so=0.07, z=np.uint8(120),
+    )  # fmt: skip
+    assert fault_of(model, model, feed).step == "values"
+    plain = mended(tmp_path, model, feed, rewrite=False)
+    assert "depends-on-values" in [each.code for each in plain.audit.warnings]
     result = mended(tmp_path, model, feed)
     assert result.passed and fault_of(result.model, model, feed) is None
 

@@ -10,7 +10,7 @@ from convert.graph.editable import present
 from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.fusion import CONVERTING, ELEMENTWISE, MOST_STEPS, MOVED_BEHIND_CONCAT
+from convert.targets.migraphx.fusion import BLOCKS, CONVERTING, ELEMENTWISE, MOST_STEPS, MOVED_BEHIND_CONCAT
 
 _OR_EQUAL_INFERRED_FROM = 16
 
@@ -70,7 +70,7 @@ def copied_inputs(site: Site) -> list[Expr]:
         if site.known(site[at]) is None:
             inputs[at] = _copy(site[at]).reshape(*site[at].shape)
     results = site.again(inputs)
-    return [_copy(each).reshape(*each.shape) for each in results] if op == "Einsum" else results
+    return [_copy(each).reshape(*each.shape) for each in results] if op in (*BLOCKS, "Einsum") else results
 
 
 def copied_result(site: Site) -> list[Expr]:
@@ -102,7 +102,11 @@ def gathered_repeats(site: Site) -> list[Expr]:
     starts = dict(
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
-    copies = (_copy(each).reshape(*each.shape) if _follows_a_conversion(each) else each for each in distinct)
+    copies = [_copy(each).reshape(*each.shape) if _follows_a_conversion(each) else each for each in distinct]
+    if copies[1:] and all(
+        (maker := each.value.producer()) and maker.op_type == "Transpose" for each in copies
+    ):
+        copies[0] = _copy(copies[0])
     joined = site.op("Concat", *copies, axis=axis) if distinct[1:] else distinct[0]
     if len(distinct) == len(parts):
         return [_copy(joined).reshape(*joined.shape)]

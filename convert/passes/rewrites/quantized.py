@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from convert.passes.rewrites.biases import shielded_bias
 from convert.passes.rewrites.expression import Expr, NotRewritableError, along
 from convert.passes.rewrites.site import Site
 
@@ -111,6 +112,11 @@ def clamped_quantize(site: Site) -> list[Expr]:
     steps, limits = zero.cast(x.dtype).reshape(), np.iinfo(zero.dtype)
     low, high = ((limit - steps) * scale.reshape() for limit in (limits.min, limits.max))
     return [_quantized(x.apply("Max", low).apply("Min", high), scale, zero)]
+
+
+def float_weights(site: Site) -> list[Expr]:
+    """A layer between quantized tensors → the same and two Negs, which hide the QuantizeLinear from it"""
+    return shielded_bias(site)
 
 
 def _quantized(real: Expr, scale: Expr, zero: Expr) -> Expr:

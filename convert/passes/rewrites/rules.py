@@ -30,7 +30,7 @@ from convert.passes.rewrites import (
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.fusion import BROADCASTING, POOLS, REDUCING, RESHAPING
+from convert.targets.migraphx.fusion import BROADCASTING, LAYERS, POOLS, REDUCING, RESHAPING
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.reasons import DOUBTS, WASTE, Hazard, Reason
 from convert.targets.rewritable import COMPILER_FAULTS, QUANTIZED_EXTRAS, VARIANCES, has_function_body
@@ -182,6 +182,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         yield indexing.idle_transpose
     elif reason == Hazard.DEPENDS_ON_VALUES and op in VARIANCES:
         yield element_types.widened
+    elif reason == Hazard.DEPENDS_ON_VALUES and op in LAYERS:
+        yield quantized.float_weights
     elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:
         yield functions.without_empty_inputs
     else:

@@ -25,6 +25,7 @@ NORMALISING = (
 )
 RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 POOLS = ("AveragePool", "LpPool", "MaxPool")
+LAYERS = ("Conv", "ConvTranspose", "Gemm")
 BLOCKS = ("DepthToSpace", "SpaceToDepth")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
 NOT_ELEMENTWISE = (
@@ -93,7 +94,7 @@ def is_idle(node: Node) -> bool:
 
 def adds_a_bias(node: Node) -> bool:
     """The parser makes an elementwise step of it."""
-    return node.op in ("Conv", "ConvTranspose", "Gemm") and node.input(2) is not None
+    return node.op in LAYERS and node.input(2) is not None
 
 
 def reduced_axes(node: Node, rank: int | None = None) -> set[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.fusion import LAYERS
 from convert.targets.migraphx.provenance import is_float, is_mask, is_whole, readers_past_views
 from convert.targets.migraphx.view import ParserView, differs
 from convert.targets.reasons import Finding, Hazard
@@ -10,6 +11,7 @@ from convert.targets.registry import Version
 
 EXACT_IN_FLOAT32 = 2**24
 MEANS = ("GlobalAveragePool", "ReduceMean")
+_PASS_ON_QUANTIZATION = ("Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _IN_INT32 = "Cast these integers to int32 in the source model."
 _EXPONENTIAL = "MIGraphX takes its exponential first, which overflows above 88, or above 11 in FP16"
 
@@ -134,6 +136,24 @@ def _variance(node: Node, view: ParserView) -> Finding | None:
     return _for_some_values(detail, "Keep it in FP32.")
 
 
+def _rounded_weights(node: Node, view: ParserView) -> Finding | None:
+    """From ONNX Runtime 1.21 on. It first moves both quantizing nodes up to the layer."""
+    weights = node.operand(1)
+    if view.version < (2, 12) or weights.type != "float" or not weights.constant:
+        return None
+    if weights.producer and weights.producer.op == "DequantizeLinear":
+        return None
+    before, after = node.operand(0).producer, node.sole_consumer()
+    while before and before.op in _PASS_ON_QUANTIZATION:
+        before = before.operand(0).producer
+    while after and after.op in (*_PASS_ON_QUANTIZATION, "Clip", "Relu"):
+        after = after.sole_consumer()
+    if not (before and after and before.op == "DequantizeLinear" and after.op == "QuantizeLinear"):
+        return None
+    detail = "the runtime rounds its float weights to 8 bits, since its input and its result are quantized"
+    return _for_some_values(detail, "Quantize its weights yourself, and check the result.")
+
+
 def _for_some_values(detail: str, fix: str) -> Finding:
     return Finding(Hazard.DEPENDS_ON_VALUES, detail, fix)
 
@@ -143,6 +163,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["Gather", "GatherElements", "ScatterElements"], _far_index),
     **dict.fromkeys(["GroupNormalization", "LayerNormalization"], _variance),
     **dict.fromkeys(MEANS, _mean),
+    **dict.fromkeys(LAYERS, _rounded_weights),
     "Div": _integer_division,
     "LogSoftmax": _log_softmax,
     "ReduceLogSumExp": _log_sum_exp,

@@ -142,7 +142,27 @@ def _slice(node: Node, view: ParserView) -> Finding | None:
         if step < 0 and (_INT64_MAX in (start, end) or (isinstance(size, int) and start < -size)):
             detail = "MIGraphX returns nothing when it slices backwards from this far outside the tensor"
             return differs(detail, "Give a start and an end within the axis; -1 is its last element.")
-    return None
+    is_joined = all(reader.op == "Concat" for reader in node.output.uses)  # reported there
+    return _NEGATIVE_LENGTH if _ends_before_it_starts(node) and not is_joined else None
+
+
+def _ends_before_it_starts(node: Node | None) -> bool:
+    if node is None or node.op != "Slice" or node.output.size != 0:
+        return False
+    starts, ends = (
+        node.attribute(name) or node.operand(at).numbers() for at, name in enumerate(("starts", "ends"), 1)
+    )
+    axes, shape = node.attribute("axes") or node.operand(3).numbers() or range(64), node.operand(0).dims or ()
+    steps = node.operand(4).numbers() or [1] * len(shape)
+    for start, end, axis, step in zip(starts or (), ends or (), axes, steps, strict=False):
+        first, last, _ = slice(start, end, step).indices(shape[axis]) if shape else (0, 0, 0)
+        if (last - first) * step < 0:
+            return True
+    return False
+
+
+def _concat(node: Node, view: ParserView) -> Finding | None:
+    return _NEGATIVE_LENGTH if any(_ends_before_it_starts(each.producer) for each in node.reads()) else None
 
 
 def _gather(node: Node, view: ParserView) -> Finding | None:
@@ -154,6 +174,10 @@ def _gather(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+_NEGATIVE_LENGTH = differs(
+    "MIGraphX gives a negative length to a slice that ends before it starts",
+    "Remove the empty tensor from the model.",
+)
 _WITH_LISTS = "Compute with tensors of one element in place of scalars."
 
 
@@ -206,6 +230,7 @@ def _loop(node: Node, view: ParserView) -> Finding | None:
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["GatherElements", "ScatterND"], _negative_indices),
     **dict.fromkeys(["Resize", "Upsample"], _resize),
+    "Concat": _concat,
     "Dropout": _dropout,
     "Gather": _gather,
     "Loop": _loop,

@@ -6,6 +6,7 @@ from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twi
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
     BROADCASTING,
+    ELEMENTWISE,
     FUSED,
     NORMALISING,
     REDUCING,
@@ -31,16 +32,17 @@ def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
     if view.version < (2, 10) or result is None or None in operands or view.knows(node.output):
         return None
     shapes = [shape for shape in operands if shape is not None]
-    padded = [with_rank(shape, len(result)) for shape in shapes]
-    gains_an_axis = result in padded and result not in shapes  # its order of axes is then left to chance
+    gains_an_axis = any(
+        result not in group and result in (with_rank(shape, len(result)) for shape in group)
+        for group in (shapes, shapes[node.op == "Where" :])  # a Where takes its strides from its values
+    )
     is_widened = gains_an_axis or (node.op == "Where" and len(set(map(len, shapes))) > 1)
     if is_widened and any(reader.op == "ConvTranspose" for _, reader, _ in past_reshapes(node.output)):
         return fails("a ConvTranspose of a tensor that gained an axis by broadcasting", _SAME_RANK)
     if node.op != "Where" and _loses_an_axis(shapes, result):
         return fails("two operands of different ranks that are both broadcast", _SAME_RANK)
-    if (
-        gains_an_axis and len(result) > 2 and node.output.uses
-    ):  # that order lasts until a convolution meets it
+    # Its order of axes is then left to chance, and lasts until a convolution meets it.
+    if gains_an_axis and len(result) > 2 and node.output.uses:
         return may_fail("a tensor that gained an axis by broadcasting", _SAME_RANK)
     if is_broadcast_twice(node, view):
         return may_fail("a tensor that is broadcast twice for a result with several readers")
@@ -109,8 +111,12 @@ def moved_expansion(node: Node, view: ParserView) -> Finding | None:
         has_lower_rank = any(each.size != 1 and (each.rank or 0) < len(whole) for each in reader.reads())
         if reader.op == "BatchNormalization" or (steps and reader.op in BROADCASTING and has_lower_rank):
             return may_fail("an expanded tensor that later meets an operand of lower rank", COPY)
+        if reader.op in ELEMENTWISE and element_count(small) == 1:
+            return may_fail("a single number that is expanded for an elementwise step", COPY)
+        if reader.op in ELEMENTWISE and reader in node.output.uses and steps & ELEMENTWISE:
+            return may_fail("an expanded tensor that one kernel reads twice", COPY)
     if element_count(small) == 1 and sum(reader.op in FUSED for reader in node.output.uses) > 1:
-        return may_fail("a single number that is expanded for several elementwise steps", COPY)
+        return may_fail("a single number that is expanded for several steps", COPY)
     reshape = before_expand(node.output).producer
     if reshape and reshape.op in ("Flatten", "Reshape") and any(it.op in FUSED for _, it, _ in readers):
         sides = [[size for size in each or () if size != 1] for each in (reshape.operand(0).shape, small)]

@@ -54,6 +54,18 @@ def mixed_types(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def undone_transposes(node: Node, view: ParserView) -> Finding | None:
+    """It moves the Transposes of all parts behind the Concat, and asserts that the first leaves a view."""
+    parts = node.reads()
+    if not all(each.producer and each.producer.op == "Transpose" and not view.knows(each) for each in parts):
+        return None
+    if len(parts) < 2 or ((layout := view.layouts[parts[0]]) and not layout.is_standard):
+        return None
+    return may_fail(
+        "transposed parts of which the first is back in its stored order", "Copy it with a Gather."
+    )
+
+
 def nested_concat(node: Node, view: ParserView) -> Finding | None:
     """The same reflection, written out."""
     before = [each for part in node.reads() for each in upstream(part, ("Concat", "Slice"))]

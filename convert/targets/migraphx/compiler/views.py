@@ -5,10 +5,11 @@ import operator
 
 from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.graph.flow import Node
-from convert.targets.migraphx.compiler.findings import fails, may_fail
+from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
 from convert.targets.migraphx.fusion import (
     BLOCKS,
     FUSED,
+    LAYERS,
     NORMALISING,
     NOT_ELEMENTWISE,
     REDUCING,
@@ -16,6 +17,7 @@ from convert.targets.migraphx.fusion import (
     adds_a_bias,
     is_pooled_head,
     past_reshapes,
+    reduced_axes,
     upstream,
 )
 from convert.targets.migraphx.layout import Layout
@@ -23,7 +25,6 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
-_LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = (*BLOCKS, "Einsum", "Expand", "Slice", "Split", "Transpose")
 _KEEP_STRIDES = (*REDUCING, "AveragePool", "Concat", "GatherElements", "MaxPool", "Pad", "Slice", "Split")
@@ -49,7 +50,7 @@ def thin_view(node: Node, view: ParserView) -> Finding | None:
         return None
     after = FUSED.intersection(reader.op for _, reader, _ in past_reshapes(node.output))
     before, layout = {each.op for each in upstream(source)}, view.layouts[source]
-    is_fused = before.difference(NOT_ELEMENTWISE, _LAYERS)
+    is_fused = before.difference(NOT_ELEMENTWISE, LAYERS)
     if after and is_fused and (is_single or (before | after).intersection(WITH_A_REDUCTION)):
         return may_fail("a thin or flat reshape next to a reduction, or one of a single number")
     is_column = len(shape) == 1 or shape[-1:] == (1,)
@@ -63,6 +64,23 @@ def thin_view(node: Node, view: ParserView) -> Finding | None:
     is_thinned = node.op in ("Flatten", "Reshape", "Unsqueeze") and (is_flat or 1 in shape[1:])
     if is_thinned and "Transpose" in before and after.intersection(WITH_A_REDUCTION):
         return may_fail("a thin or flat reshape of a transposed tensor that is then reduced")
+    return None
+
+
+def dropped_batch(node: Node, view: ParserView) -> Finding | None:
+    """It takes a first axis of size 1 for part of the next one, or for a new last axis of that size."""
+    source, shape = node.operand(0), node.output.shape
+    if view.version < (2, 14) or not source.shape or not shape or view.knows(source):
+        return None
+    if source.shape[0] != 1 or shape[0] == 1:
+        return None
+    if not any(each.op in FUSED or adds_a_bias(each) for each in upstream(source)):
+        return None
+    for _, reader, _ in past_reshapes(node.output):
+        if reader.op in FUSED and shape[-1] == 1:
+            return may_fail("a reshape that trades a first axis of size 1 for a last one")
+        if reader.op in WITH_A_REDUCTION and 0 in reduced_axes(reader):
+            return may_fail("a tensor that loses a first axis of size 1, and is reduced along the next")
     return None
 
 
@@ -86,8 +104,8 @@ def thin_blocks(node: Node, view: ParserView) -> Finding | None:
         return None
     before = {each.op for each in upstream(node.operand(0))}
     after = {reader.op for _, reader, _ in past_reshapes(node.output)}
-    is_fused = before & FUSED and (before | after).intersection(WITH_A_REDUCTION)
-    return may_fail("thin blocks next to a reduction") if is_fused else None
+    is_fused = before.intersection(WITH_A_REDUCTION) or after.intersection(WITH_A_REDUCTION)
+    return may_fail("thin blocks next to a reduction", f"{COPY_INPUT} {COPY}") if is_fused else None
 
 
 def thin_input(node: Node, view: ParserView) -> Finding | None:
