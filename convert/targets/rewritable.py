@@ -11,6 +11,7 @@ from convert.graph.flow import Node, Value
 from convert.graph.offsets import OffsetReader
 from convert.graph.windows import transposed_axes
 from convert.targets.migraphx.fusion import LAYERS
+from convert.targets.migraphx.hazards_layers import has_finite_scale
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.migraphx.provenance import is_float, is_mask
@@ -200,7 +201,9 @@ CONDITIONS: dict[str, Callable[[Node], Applies]] = {
     "MaxUnpool": _constant(2),
     "Pad": _pad,
     "QLinearMatMul": lambda node: node.operand(1).size == 1,
-    "QuantizeLinear": lambda node: node.operand(1).size == 1 and node.output.type in ("int8", "uint8"),
+    "QuantizeLinear": lambda node: (
+        node.operand(1).size == 1 and node.output.type in ("int8", "uint8") and has_finite_scale(node)
+    ),
     "RoiAlign": _roi_align,
     "Slice": _slice,
     "STFT": _constant(1, 3),

@@ -57,6 +57,20 @@ def reshape(b, x):
     return b.op("Reshape", x, [*sizes, b.pick(rest, -1)])
 
 
+def regroup(b, x):
+    """Splits and merges several axes at once, as for windows, patches and heads."""
+    sizes = []
+    for size in x.shape:
+        part = b.pick(*(each for each in range(1, size + 1) if size % each == 0))
+        kind = b.pick("keep", "split", "split", "merge")
+        if kind == "merge" and sizes:
+            sizes[-1] *= size
+        else:
+            sizes += [part, size // part] if kind == "split" and 1 < part < size else [size]
+    require(0 < len(sizes) <= 6)
+    return b.op("Reshape", x, sizes)
+
+
 def squeeze(b, x):
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     if ones and b.chance(0.5):
@@ -283,7 +297,7 @@ def from_shape(b, x):
 # These give their result another layout in MIGraphX, which the next operator then has to read.
 VIEWS = [transpose, slice_, split, expand]
 OPERATORS = [
-    *(*VIEWS, reshape, squeeze, squeeze, concat, tile, pad, pad, blocks, triangle, reverse_sequence),
+    *(*VIEWS, reshape, regroup, squeeze, squeeze, concat, tile, pad, pad, blocks, triangle, reverse_sequence),
     *(gather, gather_elements, gather_nd, scatter, window_at_offset, from_shape),
     *(unary, unary, activation, activation, clip, binary, binary, binary, where, masked, integers),
     *(round_trip, reduce, reduce, along_an_axis, along_an_axis, rank_),

@@ -87,6 +87,27 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "blocks of a transposed image that was scaled": graph(
+        "float[1,8,8,3] x",
+        "t = Transpose<perm=[0,3,1,2]>(x)  d = Div(t, c)  y = SpaceToDepth<blocksize=2>(d)",
+        c=255.0,
+    ),
+    "windows of a slice": graph(
+        "float[1,2,8,9] x", "t = Slice(x, a, b, c)  y = Reshape(t, s)", a=[0], b=[8], c=[3], s=[1, 2, 4, 2, 4, 2],
+    ),
+    "two axes that are split and two that are merged before a Transpose": graph(
+        "float[2,6,8,6] x",
+        "t = Transpose<perm=[3,2,0,1]>(x)  m = Slice(t, a, b, b)  r = Reshape(m, s)  y = Transpose(r)",
+        a=[0],
+        b=[3],
+        s=[3, 2, 4, 2, 6],
+    ),
+    "thin positions of a transposed tensor before a ConvTranspose": graph(
+        "float[1,1,5,1,4] x",
+        """t = Transpose<perm=[3,4,2,1,0]>(x)  a = ArgMax<axis=1, keepdims=0>(t)  c = Cast<to=1>(a)
+        y = ConvTranspose<group=5>(c, w)""",
+        w=normal(5, 2, 3, 2),
+    ),
     "groups of a normalised tensor": graph(
         "float[1,3,4] x", "n = LpNormalization<axis=1>(x)  y = GroupNormalization<num_groups=1>(n, s, b)",
         opset=21, s=normal(3), b=normal(3, seed=1),
@@ -650,6 +671,19 @@ def test_float_weights_between_quantized_tensors_are_not_rounded(tmp_path, fault
     assert "depends-on-values" in [each.code for each in plain.audit.warnings]
     result = mended(tmp_path, model, feed)
     assert result.passed and fault_of(result.model, model, feed) is None
+
+
+def test_an_infinite_scale_is_refused_and_no_rewrite_is_promised(tmp_path, fault_of):
+    model, feed = graph(
+        MATRIX,
+        "e = Exp(x)  q = QuantizeLinear(e, s, z)  y = Cast<to=1>(q)",
+        scale=1, offset=200, s=np.inf, z=np.int8(5),
+    )  # fmt: skip
+    assert fault_of(model, model, feed).step == "values"
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    (warning,) = audit.warnings
+    assert not audit.passed and "not a finite number" in warning.detail and "optimize" not in warning.fix
+    assert not mended(tmp_path, model, feed).passed
 
 
 def test_a_rewrite_leaves_no_omitted_output_to_be_misread(tmp_path, fault_of):

@@ -109,6 +109,8 @@ def clamped_quantize(site: Site) -> list[Expr]:
     zero = site[2] if site.has_input(2) else site.constant(np.zeros(scale.shape), np.uint8)
     if scale.size > 1 or zero.dtype not in (np.int8, np.uint8):
         raise NotRewritableError("only 8 bits with one scale have another form")
+    if (known := site.known(scale)) is not None and not np.isfinite(known).all():
+        raise NotRewritableError("its scale is not a finite number")
     steps, limits = zero.cast(x.dtype).reshape(), np.iinfo(zero.dtype)
     low, high = ((limit - steps) * scale.reshape() for limit in (limits.min, limits.max))
     return [_quantized(x.apply("Max", low).apply("Min", high), scale, zero)]

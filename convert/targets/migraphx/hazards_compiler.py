@@ -3,7 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from convert.graph.flow import Node
-from convert.targets.migraphx.compiler import broadcasts, concats, products, reductions, unknown_shapes, views
+from convert.targets.migraphx.compiler import (
+    broadcasts,
+    concats,
+    products,
+    reductions,
+    splits,
+    unknown_shapes,
+    views,
+)
 from convert.targets.migraphx.fusion import BLOCKS, BROADCASTING, POOLS, REDUCING
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
@@ -33,6 +41,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     views.reflected_view: ["Pad"],
     views.reversed_view: ["ReverseSequence"],
     views.sliced_blocks: ["SpaceToDepth"],
+    splits.misread_split: ["Reshape", "SpaceToDepth"],
     views.staggered_axes: ["Reshape"],
     views.thin_blocks: BLOCKS,
     views.thin_input: ["Conv", "ConvInteger", "ConvTranspose", *POOLS],

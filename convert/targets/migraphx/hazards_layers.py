@@ -1,5 +1,6 @@
 """What MIGraphX gets wrong in convolutions, pools, normalisations, RNNs and quantized operators."""
 
+import math
 from collections.abc import Callable
 
 from convert.graph.element_types import element_count
@@ -141,6 +142,8 @@ def _integer_product(node: Node, view: ParserView) -> Finding | None:
 def _quantized(node: Node, view: ParserView) -> Finding | None:
     if node.op == "QLinearConv" and view.version < (2, 16) and node.input(8):
         return differs("MIGraphX does not scale its bias", _AS_QDQ)
+    if node.op == "QuantizeLinear" and (finding := _infinite_scale(node, view)):
+        return finding
     source = node.operand(0)
     turned = source.producer if node.op == "QuantizeLinear" and node.operand(1).size == 1 else None
     if turned and turned.op == "Transpose" and turned.operand(0).is_output:
@@ -165,6 +168,17 @@ def _quantized(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def _infinite_scale(node: Node, view: ParserView) -> Finding | None:
+    """A calibration that overflowed leaves one. It makes NaN, whose integer differs between runtimes."""
+    if has_finite_scale(node):
+        return None
+    return differs("its scale is not a finite number", "Calibrate again, on inputs that do not overflow.")
+
+
+def has_finite_scale(node: Node) -> bool:
+    return all(map(math.isfinite, node.operand(1).numbers() or ()))
+
+
 def _dynamic_quantize(node: Node, view: ParserView) -> Finding | None:
     """It gives the scale and the zero point as many axes as the input has."""
     rank, pending = node.operand(0).rank or 0, [each for each in node.outputs[1:] if each]
@@ -187,6 +201,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["LogSoftmax", "Softmax"], _old_softmax),
     **dict.fromkeys(_ZERO_POINTS, _quantized),
     "ConvTranspose": _conv_transpose,
+    "DequantizeLinear": _infinite_scale,
     "DynamicQuantizeLinear": _dynamic_quantize,
     "LayerNormalization": _layer_norm,
     "LRN": _lrn,

@@ -12,7 +12,6 @@ from convert.targets.migraphx.fusion import (
     LAYERS,
     NORMALISING,
     NOT_ELEMENTWISE,
-    REDUCING,
     WITH_A_REDUCTION,
     adds_a_bias,
     is_pooled_head,
@@ -27,7 +26,10 @@ from convert.targets.reasons import Finding
 _TAKE_ANY_STRIDES = {"Conv", "Flatten", "Gemm", "Reshape", "Squeeze"}
 _HOLD_PRODUCTS = ("Einsum", "GRU", "LSTM", "MatMulInteger", "QLinearMatMul", "RNN")
 _LEAVES_ODD_STRIDES = (*BLOCKS, "Einsum", "Expand", "Slice", "Split", "Transpose")
-_KEEP_STRIDES = (*REDUCING, "AveragePool", "Concat", "GatherElements", "MaxPool", "Pad", "Slice", "Split")
+_KEEP_STRIDES = (
+    *(*WITH_A_REDUCTION, "ArgMax", "ArgMin", "AveragePool", "Concat", "CumSum", "GatherElements", "MaxPool"),
+    *("Pad", "ScatterElements", "Slice", "Split"),
+)
 _MOST_SEQUENCES = 16  # compiling 540 takes minutes
 
 
