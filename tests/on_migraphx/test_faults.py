@@ -93,7 +93,8 @@ DO_NOT_COMPILE = {
         c=255.0,
     ),
     "windows of a slice": graph(
-        "float[1,2,8,9] x", "t = Slice(x, a, b, c)  y = Reshape(t, s)", a=[0], b=[8], c=[3], s=[1, 2, 4, 2, 4, 2],
+        "float[1,2,8,9] x", "t = Slice(x, a, b, c)  y = Reshape(t, s)",
+        a=[0], b=[8], c=[3], s=[1, 2, 4, 2, 4, 2],
     ),
     "two axes that are split and two that are merged before a Transpose": graph(
         "float[2,6,8,6] x",
