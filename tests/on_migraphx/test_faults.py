@@ -87,6 +87,11 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "an Einsum of one number that a Where chose": graph(
+        "float a, float b, bool[1] c",
+        'w = Where(c, a, b)  s = Add(k, w)  y = Einsum<equation="a,az->az">(s, m)',
+        k=0.4, m=normal(1, 3),
+    ),
     "blocks of a transposed image that was scaled": graph(
         "float[1,8,8,3] x",
         "t = Transpose<perm=[0,3,1,2]>(x)  d = Div(t, c)  y = SpaceToDepth<blocksize=2>(d)",

@@ -14,9 +14,13 @@ from convert.targets.migraphx.fusion import (
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
+_OF_A_SCALAR = "a product of a vector that it holds as a scalar"
+
 
 def reducing_einsum(node: Node, view: ParserView) -> Finding | None:
     """A label that only one operand has is summed by a reduction, among new axes of size 1."""
+    if any(_is_held_as_scalar(each, view) for each in node.reads()):
+        return fails(_OF_A_SCALAR, COPY_INPUT)
     terms, arrow, result = node.attribute("equation", "").replace(" ", "").partition("->")
     has_own_sum = arrow and any(it.isalpha() and terms.count(it) == 1 and it not in result for it in terms)
     sizes = [size for value in (*node.reads(), node.output) for size in (value.shape or ())[1:]]
@@ -30,8 +34,8 @@ def reducing_einsum(node: Node, view: ParserView) -> Finding | None:
 def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     """It moves a reshape from before a product to behind it, and takes the tensor before it for a matrix."""
     left, right = node.operand(0), before_expand(node.operand(1))
-    if left.shape == (1,) and (layout := view.layouts[left]) and layout.is_scalar:
-        return fails("a product of a vector that it holds as a scalar", COPY_INPUT)
+    if _is_held_as_scalar(left, view):
+        return fails(_OF_A_SCALAR, COPY_INPUT)
     is_outer = (node.op == "MatMul" and (left.shape or ())[-1:] == (1,)) or 1 in (left.size, right.size)
     is_doubted = (
         view.version >= (2, 10) and is_outer and not all(_is_copy(node.operand(at), view) for at in (0, 1))
@@ -85,6 +89,10 @@ def quantized_number(node: Node, view: ParserView) -> Finding | None:
     sides = node.operand(0), node.operand(3 if node.op == "QLinearMatMul" else 1)
     is_doubted = any(each.shape == (1,) and not _is_copy(each, view) for each in sides)
     return may_fail("a product of a vector of one number") if is_doubted else None
+
+
+def _is_held_as_scalar(value: Value, view: ParserView) -> bool:
+    return value.shape == (1,) and (layout := view.layouts[value]) is not None and layout.is_scalar
 
 
 def _is_copy(value: Value, view: ParserView) -> bool:
