@@ -87,6 +87,14 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "a Conv of an Einsum that moved a batch of 1": graph(
+        "float[1,2,5,8] x",
+        't = Einsum<equation="abcd,dcb->abc">(x, k)  y = Conv(t, w)',
+        k=normal(8, 5, 2), w=normal(3, 2, 2),
+    ),
+    "negative indices into the only row of a slice": graph(
+        "float[1,5] x", "t = Slice(x, a, b, c)  y = GatherElements(t, i)", a=[3], b=[5], c=[1], i=[[-1, -1]]
+    ),
     "an Einsum of one number that a Where chose": graph(
         "float a, float b, bool[1] c",
         'w = Where(c, a, b)  s = Add(k, w)  y = Einsum<equation="a,az->az">(s, m)',

@@ -195,7 +195,9 @@ def _unsqueeze(node: Node, view: ParserView) -> Finding | None:
 
 def _negative_indices(node: Node, view: ParserView) -> Finding | None:
     indices, fix = node.operand(1), "Add the axis's size to negative indices."
-    if node.op == "GatherElements" and not node.attribute("axis"):  # there, it wraps round to the right row
+    # Along the first axis it wraps round to the right row, unless that has size 1, and so any stride.
+    is_first = node.op == "GatherElements" and not node.attribute("axis")
+    if is_first and (node.operand(0).shape or ())[:1] != (1,):
         return None
     if any(index < 0 for index in indices.numbers() or ()):
         return differs("MIGraphX reads a negative index as a place outside its row", fix)

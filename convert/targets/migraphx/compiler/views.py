@@ -113,15 +113,16 @@ def thin_blocks(node: Node, view: ParserView) -> Finding | None:
 def thin_input(node: Node, view: ParserView) -> Finding | None:
     """An axis of size 1 can have any stride in a standard tensor, but the kernel checks that stride too."""
     source, layout = node.operand(0), view.layouts[node.operand(0)]
-    if 1 not in (sizes := (source.shape or ())[1:]):
+    if 1 not in (shape := source.shape or ()):
         return None
     is_view = (
-        sizes[0] == 1
+        shape[1:2] == (1,)
         and node.op in ("ConvInteger", "ConvTranspose")
         and not (layout and layout == Layout.packed(layout.sizes))
     )
-    makers = upstream(source, _KEEP_STRIDES)
-    if not is_view and not any(each.op in _LEAVES_ODD_STRIDES for each in makers):
+    # Only the Transposes within an Einsum move a first axis of size 1 unseen.
+    odd = _LEAVES_ODD_STRIDES if 1 in shape[1:] else ("Einsum",)
+    if not is_view and not any(each.op in odd for each in upstream(source, _KEEP_STRIDES)):
         return None
     return may_fail("a view that has an axis of size 1")
 
