@@ -87,6 +87,10 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "a tensor broadcast twice, beside another kernel on the same input": graph(
+        "float[2,5] x, float[2,1] a",
+        "m = Mul(x, a)  r = Relu(a)  u = Add(m, r)  v = Tanh(x)  y = Concat<axis=0>(u, v)",
+    ),
     "a Conv of an Einsum that moved a batch of 1": graph(
         "float[1,2,5,8] x",
         't = Einsum<equation="abcd,dcb->abc">(x, k)  y = Conv(t, w)',
@@ -503,9 +507,10 @@ REFUSED_OR_DECLINED = {
         "float[8,3] x, float[4] z",
         "a = ArgMax(z)  b = Add(a, n)  y = Slice(x, a, b, axes)", n=[3], axes=[0],
     ),
-    "RoiAlign on a square": graph(
-        "float[1,3,4,4] x, float[2,4] z",
-        "b = Add(z, box)  y = RoiAlign<output_height=2, output_width=2>(x, b, i)",
+    "two RoiAligns on a square": graph(
+        "float[1,3,4,4] x, float[2,4] z, float[2,4] other",
+        "b = Add(z, box)  p = RoiAlign<output_height=2, output_width=2>(x, b, i)  c = Add(other, box)"
+        "  q = RoiAlign<output_height=2, output_width=2>(x, c, i)  y = Sub(p, q)",
         18, scale=0.3, box=np.float32([0, 0, 3, 3]), i=[0, 0],
     ),
 }  # fmt: skip

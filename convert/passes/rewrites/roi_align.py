@@ -27,16 +27,18 @@ class _Bins:
     starts: Expr
     length: Expr
     samples: Expr  # in each bin; below 1 for a box of no size, which gives zeros
+    divisor: Expr  # the same, but at least 1
+    last: Expr  # the number of the last sample, but at least 0
 
     def position(self, sample: Expr) -> tuple[Expr, Expr]:
         """Where that sample reads, and 1 if it exists and is near enough to the image to count."""
-        position = self.starts + (sample + 0.5) * self.length / self.samples.apply("Max", 1)
+        position = self.starts + (sample + 0.5) * self.length / self.divisor
         counts = (sample < self.samples) & ~(position < -1) & ~(position > self.size)
         return position.clamp(0, self.size - 1), counts.cast(position.dtype)
 
     def sample_before(self, position: np.ndarray) -> Expr:
         sample = ((position - self.starts) * self.samples / self.length - 0.5).apply("Floor")
-        return sample.clamp(0, (self.samples - 1).apply("Max", 0))
+        return _apart(sample.clamp(0, self.last))
 
 
 def roi_align(site: Site) -> list[Expr]:
@@ -70,8 +72,18 @@ def _bins(site: Site, column: int, attribute: str) -> _Bins:
     boxes = site[1].widened() * site.attribute("spatial_scale") - (0.5 if half_pixel else 0)
     start, end = (boxes.slice(1, at, at + 1).reshape(-1, 1, 1, 1) for at in (column, column + 2))
     length = (end - start if half_pixel else (end - start).apply("Max", 1)) / count
-    samples = length.like(ratio) if ratio > 0 else length.apply("Ceil")
-    return _Bins(site[0].shape[3 - column], start + length * np.arange(count)[:, None, None], length, samples)
+    size, bins = site[0].shape[3 - column], np.arange(count)[:, None, None]
+    if ratio > 0:
+        return _Bins(size, start + length * bins, length, *map(length.like, (ratio, ratio, ratio - 1)))
+    length = _apart(length)
+    samples = length.apply("Ceil")
+    counts = samples, samples.apply("Max", 1), (samples - 1).apply("Max", 0)
+    return _Bins(size, _apart(start + length * bins), length, *map(_apart, counts))
+
+
+def _apart(x: Expr) -> Expr:
+    """A copy. MIGraphX's GPU compiler would fuse what made it, and abort on a kernel with one input twice."""
+    return x.take(3, x.site.constant([0], np.int32))
 
 
 def _by_gathers(site: Site, ratio: int, *, is_average: bool) -> Expr:
@@ -107,7 +119,7 @@ def _taps(bins: _Bins, ratio: int) -> tuple[Expr, Expr]:
     else:
         # For a maximum: all that can lie on the image and one beyond each side; the last is repeated.
         sample = bins.sample_before(np.array(-2.0)) + np.arange(2 * bins.size + 8)[:, None]
-        sample = sample.apply("Min", (bins.samples - 1).apply("Max", 0))
+        sample = sample.apply("Min", bins.last)
     position, counts = bins.position(sample)
     low = position.apply("Floor")
     fraction = position - low
@@ -124,9 +136,7 @@ def _by_matrices(site: Site) -> Expr:
         if ratio > 0:
             down, across = _summed_matrix(rows, ratio, (1, 0, 2)), _summed_matrix(columns, ratio, (0, 1, 2))
         else:
-            # One more, of no weight: MIGraphX's GPU compiler aborts on fusing two such chains of one shape.
-            down = _matrix(rows, _SAMPLES_NEAR_A_PIXEL).transpose(1, 0, 2)
-            across = _matrix(columns, _SAMPLES_NEAR_A_PIXEL + 1)
+            down, across = _matrix(rows).transpose(1, 0, 2), _matrix(columns)
         down, across = down.cast(x.dtype), across.cast(x.dtype).transpose(0, 2, 1)
     bins, boxes, _ = down.shape
     if batch > 1:
@@ -155,10 +165,10 @@ def _summed_matrix(bins: _Bins, ratio: int, order: tuple[int, ...]) -> Expr:
     return functools.reduce(operator.add, terms) / ratio
 
 
-def _matrix(bins: _Bins, near: int) -> Expr:
+def _matrix(bins: _Bins) -> Expr:
     """The weight of each pixel in each bin: boxes x bins x pixels."""
-    pixels = np.arange(bins.size)[:, None]
+    pixels, near = np.arange(bins.size)[:, None], _SAMPLES_NEAR_A_PIXEL
     position, counts = bins.position(bins.sample_before(pixels - 1) + np.arange(near))
-    weights = (1 - (position - pixels).apply("Abs")).apply("Relu") * counts / bins.samples.apply("Max", 1)
+    weights = (1 - (position - pixels).apply("Abs")).apply("Relu") * counts / bins.divisor
     # Not a ReduceSum: MIGraphX's GPU compiler fails when one is reshaped and then broadcast.
     return weights.apply("MatMul", np.ones(near))

@@ -45,7 +45,7 @@ def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
     if gains_an_axis and len(result) > 2 and node.output.uses:
         return may_fail("a tensor that gained an axis by broadcasting", _SAME_RANK)
     if is_broadcast_twice(node, view):
-        return may_fail("a tensor that is broadcast twice for a result with several readers")
+        return may_fail("a tensor that is broadcast twice for a kernel that is fused with another")
     return merged_constants(node, view)
 
 

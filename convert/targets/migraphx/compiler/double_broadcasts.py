@@ -1,7 +1,8 @@
 """A tensor that reaches one elementwise kernel of MIGraphX through two broadcasts.
 
 The GPU compiler moves a broadcast in front of the step that feeds it, and later merges the two that have
-become equal. The kernel then has one input twice, and fusing it with one of several readers fails.
+become equal. The kernel then has one input twice, and fusing it with one of several readers fails. Before 2.15,
+so does fusing it with another kernel that reads the same tensor.
 """
 
 from convert.graph.flow import Node, Value
@@ -15,15 +16,27 @@ def is_broadcast_twice(node: Node, view: ParserView) -> bool:
     if view.version < (2, 14) or shape is None or not own:
         return False
     result = _kernel_result(node)
-    if _is_private(result) or not any(it.op in FUSED for _, it, _ in past_reshapes(result)):
+    kernel = _fused_into(result)
+    has_readers = not _is_private(result) and any(it.op in FUSED for _, it, _ in past_reshapes(result))
+    if not has_readers and not (view.version < (2, 15) and _has_a_sibling(kernel, view)):
         return False
-    others = [each for each in _fused_into(result) if each.shape != shape and not view.knows(each)]
+    others = [each for each in kernel if each.shape != shape and not view.knows(each)]
     return any(
         not view.knows(source)
         for one in own
         for other in others
         if other is not one
         for source in set(_sources(one)).intersection(_sources(other))
+    )
+
+
+def _has_a_sibling(kernel: list[Value], view: ParserView) -> bool:
+    """Equal constants are merged, so any constant but a single number may be shared."""
+    return any(view.knows(each) and each.size != 1 for each in kernel) or any(
+        reader.op in ELEMENTWISE and reader.output.shape == kernel[0].shape and reader.output not in kernel
+        for each in kernel[1:]
+        if not view.knows(each)
+        for reader in each.uses
     )
 
 
