@@ -1,8 +1,8 @@
 """A tensor that reaches one elementwise kernel of MIGraphX through two broadcasts.
 
 The GPU compiler moves a broadcast in front of the step that feeds it, and later merges the two that have
-become equal. The kernel then has one input twice, and fusing it with one of several readers fails. Before 2.15,
-so does fusing it with another kernel that reads the same tensor.
+become equal. The kernel then has one input twice, and fusing it with one of several readers fails.
+Before 2.15, so does fusing it with another kernel that reads the same tensor.
 """
 
 from convert.graph.flow import Node, Value
