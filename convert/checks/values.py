@@ -1,7 +1,7 @@
 """What the audit cannot see: whether the samples reach the values that MIGraphX gets wrong."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
 from convert.parity.integers import bounded_integers, peak_of
+from convert.parity.zeros import DIVISORS, divisor_of, sign_matters, sources_of_zeros
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.evaluate import evaluate
@@ -53,9 +54,10 @@ def _value_warnings(
     has_integers = any(array.dtype.kind in "iu" for array in samples[0].feed.values()) or any(
         node.op_type in _MAKES_INTEGERS for node in model.proto.graph.node
     )
-    if not target.migraphx or not (doubts or has_integers):
+    divides = formulas and any(node.op_type in DIVISORS for node in model.proto.graph.node)
+    if not target.migraphx or not (doubts or has_integers or divides):
         return []
-    editable = to_editable(with_types(model))
+    editable = to_editable(typed := with_types(model))
     # A warning names a node by its name or, without one, by its first output.
     on_gpu = {
         next(filter(None, proto.output), ""): proto.name
@@ -100,7 +102,31 @@ def _value_warnings(
             )
             fix = "Keep them below 2^31, so that they fit int32, or compute them outside the model."
             found.append(AuditWarning(code, label, detail, fix, True, node.op_type))
-    return found
+    return [*found, *(_signed_zeros(editable, typed, nodes, samples) if divides else ())]
+
+
+def _signed_zeros(
+    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+) -> Iterator[AuditWarning]:
+    """The runtime drops the sum in x + 0. The GPU compiler also makes 0 of x * 0, and -x of 0 - x."""
+    watched = {
+        label: (divisor, sources)
+        for label, node in nodes.items()
+        if (divisor := divisor_of(node, model.folder))
+        and (sources := list(sources_of_zeros(divisor, model.folder)))
+    }
+    wanted = list(dict.fromkeys(it for divisor, sources in watched.values() for it in (divisor, *sources)))
+    for sample, arrays in zip(samples, _measured(editable, model, wanted, samples), strict=False):
+        for label, (divisor, sources) in list(watched.items()):
+            has_zeros = not arrays[divisor].all() and not all(arrays[each].all() for each in sources)
+            if has_zeros and sign_matters(model, (node := nodes[label]).outputs[0].name or "", sample):
+                del watched[label]
+                detail = (
+                    f"{node.op_type}: on the samples it divides by zero, and the outputs depend on the sign "
+                    "of that zero, which the target does not keep"
+                )
+                fix = "Keep the divisor away from zero in the source model, as by adding an epsilon."
+                yield AuditWarning(Hazard.VALUE_OUT_OF_RANGE.value, label, detail, fix, True, node.op_type)
 
 
 def _watched(node: ir.Node) -> list[ir.Value]:

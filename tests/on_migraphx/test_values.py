@@ -20,6 +20,60 @@ def test_integers_that_float32_cannot_hold_fail(tmp_path, largest, passes):
     assert (result.passed, codes) == (passes, [] if passes else ["value-out-of-range"])
 
 
+ZEROS = {"zero": 0.0, "one": 1.0, "odd": -3.0, "even": -2.0}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_seen"),
+    [
+        ("n = Neg(x)  d = Add(n, zero)  q = Div(one, d)", True),
+        ("n = Neg(x)  d = Add(n, zero)  q = Pow(d, odd)", True),
+        # Only the GPU compiler simplifies these two, and its programs do not run here.
+        ("d = Sub(zero, x)  q = Reciprocal(d)", False),
+        ("d = Mul(x, zero)  q = Div(one, d)", False),
+    ],
+)
+def test_a_result_that_depends_on_the_sign_of_a_zero_fails(tmp_path, fault_of, nodes, is_seen):
+    model = build(f"g (float[4] x) => (float[4] y) {{ {nodes}  y = Atan(q) }}", **ZEROS)
+    feed = {"x": np.float32([0, 1, -2, 3])}
+    assert bool(fault_of(model, model, feed)) == is_seen
+    result = optimize(tmp_path, model, feed, rewrite=True, **CHECKED)
+    assert not result.passed and "the sign of that zero" in result.audit.failures[0]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [
+        ("d = Sub(zero, x)  y = Reciprocal(d)", 4),
+        ("d = Sub(zero, x)  y = Pow(d, even)", 0),
+        ("d = Sub(zero, x)  q = Reciprocal(d)  c = Equal(d, zero)  y = Where(c, one, q)", 0),
+        ("d = Abs(x)  y = Reciprocal(d)", 0),
+        ("d = Relu(x)  y = Div(one, d)", 4),
+        ("d = Sub(x, one)  y = Div(one, d)", 4),
+        ("y = Div(one, x)", 0),
+    ],
+)
+def test_a_division_passes_if_no_doubtful_zero_shows_in_the_outputs(tmp_path, fault_of, nodes, first):
+    model = build(f"g (float[4] x) => (float[4] y) {{ {nodes} }}", **ZEROS)
+    result = optimize(tmp_path, model, feed := {"x": np.float32([first, 1, -2, 3])}, rewrite=True, **CHECKED)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
+@pytest.mark.parametrize("side", [64, 300])
+def test_a_constant_node_that_migraphx_refuses_does_not_stay_in_the_file(tmp_path, fault_of, side):
+    model = build(
+        f"""g (float[1,2,{side},{side}] x) => (float[1,2,{side},{side}] y) {{
+        t = Tile(c, repeats)  u = ConvTranspose<auto_pad="SAME_UPPER">(t, w)  y = Add(x, u) }}""",
+        c=normal(1, 3, 1, 1), repeats=[1, 1, side, side], w=normal(3, 2, 3, 3),
+    )  # fmt: skip
+    feed = {"x": normal(1, 2, side, side)}
+    assert fault_of(model, model, feed).step == "compiler"
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert audit.passed and [each.op for each in audit.nodes if each.fix] == ["ConvTranspose"]
+    result = optimize(tmp_path, model, feed, rewrite=True, **CHECKED)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
 def test_a_variance_stays_in_fp32(tmp_path):
     text = """g (float[2,64] x) => (float[2,1] y) {
         m = ReduceMean<axes=[1]>(x)  d = Sub(x, m)  q = Mul(d, d)  y = ReduceMean<axes=[1]>(q) }"""

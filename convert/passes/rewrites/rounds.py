@@ -136,7 +136,7 @@ def _constants(rewritten: Rewritten) -> dict[str, str]:
     return {
         node.name: CONSTANT
         for node in rewritten.after.nodes
-        if node.placement == "folded" and (node.op in INTEGER_PRODUCTS or node.name in computed)
+        if node.placement == "folded" and (node.fix or node.op in INTEGER_PRODUCTS or node.name in computed)
     }
 
 

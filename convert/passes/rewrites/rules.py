@@ -163,6 +163,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     op, is_missing = node.op_type, reason in _MISSING_OPERATOR
     if reason == CONSTANT:
         yield static.folded
+        if op in RULES and node.domain in STANDARD_DOMAINS:  # for a result that is too large to store
+            yield RULES[op]
     elif node.domain not in STANDARD_DOMAINS:
         if node.domain == "com.microsoft" and op in QUANTIZED_EXTRAS:
             yield quantized.qgemm if op == "QGemm" else quantized.dequantized

@@ -14,9 +14,19 @@ from convert.placement.optimise.edits import remove_unused
 from convert.placement.session import Session
 from convert.targets.kernels import cpu_kernel
 from convert.targets.migraphx.fusion import picks_one_number, upstream
-from convert.targets.reasons import Finding, Reason
+from convert.targets.migraphx.hazards import hazard
+from convert.targets.migraphx.layout import Layouts
+from convert.targets.migraphx.parser import refusal
+from convert.targets.migraphx.provenance import is_float
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import WASTE, Finding, Reason
 
 _FOLDED = Finding(Reason.CONSTANT_FOLDED, "is computed once, as the model loads")
+_FOLDED_FAULT = Finding(
+    Reason.CONSTANT_FOLDED,
+    f"{_FOLDED.detail}, but MIGraphX's own tools would refuse or misread it",
+    "Before you give the file to those tools, replace the node with its result.",
+)
 _BRANCH_DECIDED = Finding(Reason.CONSTANT_FOLDED, "is decided by a constant condition")
 _MOST_ELEMENTS_COMPUTED = 4096
 _FOLDS_IF_FROM = (1, 17)
@@ -50,13 +60,23 @@ def _fold(session: Session, node: Node) -> bool:
     else:
         return False
     before = node.predecessors()
-    session.drop(node, _FOLDED)
+    session.drop(node, _why_folded(session, node))
     for position, value in enumerate(node.outputs):
         if value:
             _make_constant(value, results[position] if results and position < len(results) else None)
     for source in before:
         remove_unused(session, source)
     return True
+
+
+def _why_folded(session: Session, node: Node) -> Finding:
+    """The provider never meets the node, but MIGraphX's own tools read the file as it is."""
+    # Shape arithmetic is most of what is folded, and too much to ask the parser about.
+    if not session.target.migraphx or node.op == "Shape" or not any(map(is_float, node.reads())):
+        return _FOLDED
+    view = ParserView(session.target.migraphx, (), (), Layouts([node]), ())
+    found = refusal(session.target, node, view) or hazard(node, view)
+    return _FOLDED_FAULT if found and found.code not in WASTE else _FOLDED
 
 
 def _is_foldable(session: Session, node: Node) -> bool:
