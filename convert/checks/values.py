@@ -1,24 +1,24 @@
 """What the audit cannot see: whether the samples reach the values that MIGraphX gets wrong."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
+from convert.checks.special_values import SUBTRACTS_INFINITIES, has_infinity, infinities, signed_zeros
 from convert.data.samples import Sample
-from convert.graph.editable import from_editable, present, to_editable
+from convert.graph.editable import present, to_editable
 from convert.graph.signature import inputs_of
 from convert.graph.store import StoredModel
 from convert.graph.walk import all_nodes
+from convert.parity.inner_values import values_on_samples
 from convert.parity.integers import bounded_integers, peak_of
-from convert.parity.zeros import DIVISORS, divisor_of, sign_matters, sources_of_zeros
+from convert.parity.zeros import DIVISORS
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
-from convert.runtime.evaluate import evaluate
 from convert.runtime.type_inference import with_types
 from convert.targets.migraphx.hazards_numbers import EXACT_IN_FLOAT32, computes_in_float32
 from convert.targets.reasons import Hazard
@@ -49,13 +49,19 @@ def audit_with_values(
 def _value_warnings(
     model: StoredModel, prediction: Prediction, target: Target, samples: Sequence[Sample], formulas: bool
 ) -> list[AuditWarning]:
-    """`prediction` is the model's. Without `formulas`, only the integers are checked."""
+    """`prediction` is the model's. Without `formulas`, only what a rewrite can mend is checked."""
     doubts = [each for each in prediction.warnings if formulas and each.code == Hazard.DEPENDS_ON_VALUES]
     has_integers = any(array.dtype.kind in "iu" for array in samples[0].feed.values()) or any(
         node.op_type in _MAKES_INTEGERS for node in model.proto.graph.node
     )
-    divides = formulas and any(node.op_type in DIVISORS for node in model.proto.graph.node)
-    if not target.migraphx or not (doubts or has_integers or divides):
+    operators = {node.op_type for node in model.proto.graph.node}
+    checks = [signed_zeros] if formulas and operators.intersection(DIVISORS) else []
+    # Between stages, only infinities in the inputs are worth a run: a Resize can then be rewritten.
+    if operators.intersection(SUBTRACTS_INFINITIES) and (
+        formulas or any(has_infinity(array) for each in samples for array in each.feed.values())
+    ):
+        checks.append(infinities)
+    if not target.migraphx or not (doubts or has_integers or checks):
         return []
     editable = to_editable(typed := with_types(model))
     # A warning names a node by its name or, without one, by its first output.
@@ -80,7 +86,7 @@ def _value_warnings(
     wanted = list(dict.fromkeys([*large, *(value for _, node in doubted for value in _watched(node))]))
     peaks = dict.fromkeys(large, 0.0)
     harmed: dict[AuditWarning, None] = {}
-    for arrays in _measured(editable, model, wanted, samples):
+    for arrays in values_on_samples(editable, model, wanted, samples):
         peaks = {value: max(peak, peak_of(arrays[value])) for value, peak in peaks.items()}
         harmed |= {
             each: None for each, node in doubted if _is_harmed(node, *map(arrays.__getitem__, _watched(node)))
@@ -102,31 +108,9 @@ def _value_warnings(
             )
             fix = "Keep them below 2^31, so that they fit int32, or compute them outside the model."
             found.append(AuditWarning(code, label, detail, fix, True, node.op_type))
-    return [*found, *(_signed_zeros(editable, typed, nodes, samples) if divides else ())]
-
-
-def _signed_zeros(
-    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
-) -> Iterator[AuditWarning]:
-    """The runtime drops the sum in x + 0. The GPU compiler also makes 0 of x * 0, and -x of 0 - x."""
-    watched = {
-        label: (divisor, sources)
-        for label, node in nodes.items()
-        if (divisor := divisor_of(node, model.folder))
-        and (sources := list(sources_of_zeros(divisor, model.folder)))
-    }
-    wanted = list(dict.fromkeys(it for divisor, sources in watched.values() for it in (divisor, *sources)))
-    for sample, arrays in zip(samples, _measured(editable, model, wanted, samples), strict=False):
-        for label, (divisor, sources) in list(watched.items()):
-            has_zeros = not arrays[divisor].all() and not all(arrays[each].all() for each in sources)
-            if has_zeros and sign_matters(model, (node := nodes[label]).outputs[0].name or "", sample):
-                del watched[label]
-                detail = (
-                    f"{node.op_type}: on the samples it divides by zero, and the outputs depend on the sign "
-                    "of that zero, which the target does not keep"
-                )
-                fix = "Keep the divisor away from zero in the source model, as by adding an epsilon."
-                yield AuditWarning(Hazard.VALUE_OUT_OF_RANGE.value, label, detail, fix, True, node.op_type)
+    named = {each.node for each in found}
+    special = (each for check in checks for each in check(editable, typed, nodes, samples))
+    return [*found, *(each for each in special if each.node not in named)]
 
 
 def _watched(node: ir.Node) -> list[ir.Value]:
@@ -162,17 +146,3 @@ def _is_harmed(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None)
         **dict.fromkeys(("GatherElements", "ScatterND"), lambda: x < 0),
     }
     return node.op_type in tests and bool(tests[node.op_type]().any())
-
-
-def _measured(
-    editable: ir.Model, model: StoredModel, values: list[ir.Value], samples: Sequence[Sample]
-) -> Iterator[dict[ir.Value, np.ndarray]]:
-    """Runs only the nodes behind these values."""
-    if not values:
-        return
-    copy = to_editable(from_editable(editable, model.folder))
-    by_name = ir.convenience.create_value_mapping(copy.graph)
-    copy.graph.outputs[:] = [by_name[value.name or ""] for value in values]
-    RemoveUnusedNodesPass()(copy)
-    for outputs in evaluate(from_editable(copy, model.folder), samples):
-        yield {value: outputs[value.name or ""] for value in values}

@@ -87,6 +87,16 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    **{
+        f"constants of different ranks in {name}": graph(
+            "float[2,3,4,5] x", nodes, a=normal(2, 1, 1, 5), b=normal(3, 1, 1), v=np.float32([1, 2, 3]), k=1.7
+        )
+        for name, nodes in {
+            "a Mean and a BatchNormalization": "t = Mean(x, a)  y = BatchNormalization(t, v, v, v, v)",
+            "two sums, the lower rank first": "t = Add(x, b)  y = Add(t, a)",
+            "steps with a third between them": "t = Add(x, a)  u = Mul(t, k)  y = Add(u, b)",
+        }.items()
+    },
     "a tensor broadcast twice, beside another kernel on the same input": graph(
         "float[2,5] x, float[2,1] a",
         "m = Mul(x, a)  r = Relu(a)  u = Add(m, r)  v = Tanh(x)  y = Concat<axis=0>(u, v)",
@@ -684,6 +694,20 @@ def test_float_weights_between_quantized_tensors_are_not_rounded(tmp_path, fault
         f"""f = DequantizeLinear(x, s, z)  d = Reshape(f, shape)  {layer}
         q = QuantizeLinear(r, so, z)  y = Cast<to=1>(q)""",
         scale=25, offset=120, w=weights, shape=shape, s=0.05, so=0.07, z=np.uint8(120),
+    )  # fmt: skip
+    assert fault_of(model, model, feed).step == "values"
+    plain = mended(tmp_path, model, feed, rewrite=False)
+    assert "depends-on-values" in [each.code for each in plain.audit.warnings]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
+def test_two_quantizations_in_a_row_are_not_merged(tmp_path, fault_of):
+    model, feed = graph(
+        MATRIX,
+        """q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        r = QuantizeLinear(d, t, u)  y = DequantizeLinear(r, t, u)""",
+        s=0.05, z=np.int8(0), t=0.07, u=np.int8(5),
     )  # fmt: skip
     assert fault_of(model, model, feed).step == "values"
     plain = mended(tmp_path, model, feed, rewrite=False)

@@ -71,7 +71,8 @@ def _run(node: ir.Node, feed: dict[str | None, np.ndarray], opset: int) -> list[
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed after onnxsim
 
     try:
-        results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset}).run(None, feed)  # type: ignore[arg-type]
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset}).run(None, feed)  # type: ignore[arg-type]
     except Exception:  # the evaluator raises anything for what it does not implement
         return [None] * len(node.outputs)
     return [None if isinstance(result, list) else np.asarray(result) for result in results]

@@ -175,7 +175,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         if op not in _CHEAP:
             yield biases.shielded_bias
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
-        yield element_types.in_int32
+        if op not in ("GRU", "LSTM", "RNN"):
+            yield RULES[op] if op == "Resize" else element_types.in_int32
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:
         yield _FOR_THE_COMPILER[op]
     elif reason == Hazard.GPU_COMPILE_MAY_FAIL and op in POOLS:

@@ -154,6 +154,22 @@ def _rounded_weights(node: Node, view: ParserView) -> Finding | None:
     return _for_some_values(detail, "Quantize its weights yourself, and check the result.")
 
 
+def _merged_pairs(node: Node, view: ParserView) -> Finding | None:
+    """Of QuantizeLinear, DequantizeLinear and both again, the runtime keeps one pair, with a new scale."""
+    undone = node.operand(0).producer
+    first = undone.operand(0).producer if undone and undone.op == "DequantizeLinear" else None
+    if not first or first.op != "QuantizeLinear" or first.output.type != node.output.type:
+        return None
+    steps = [[each.operand(at).numbers() for at in (1, 2)] for each in (first, node)]
+    is_merged = all(len(each or ()) == 1 for pair in steps for each in pair) and any(
+        reader.op == "DequantizeLinear" for reader in node.consumers()
+    )
+    if not is_merged or steps[0] == steps[1]:
+        return None
+    detail = "the runtime merges it with the quantization before it, and then rounds to other steps"
+    return _for_some_values(detail, "Quantize the tensor once, or put a Clip between the two.")
+
+
 def _for_some_values(detail: str, fix: str) -> Finding:
     return Finding(Hazard.DEPENDS_ON_VALUES, detail, fix)
 
@@ -166,6 +182,7 @@ RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(LAYERS, _rounded_weights),
     "Div": _integer_division,
     "LogSoftmax": _log_softmax,
+    "QuantizeLinear": _merged_pairs,
     "ReduceLogSumExp": _log_sum_exp,
     "Round": _round,
     "Selu": _selu,

@@ -1,5 +1,7 @@
 """Broadcasts that MIGraphX's GPU compiler fails to move: of an operand, an Expand or a Resize."""
 
+from itertools import combinations_with_replacement
+
 from convert.graph.element_types import Shape, element_count
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice
@@ -8,6 +10,7 @@ from convert.targets.migraphx.fusion import (
     BROADCASTING,
     ELEMENTWISE,
     FUSED,
+    MOST_STEPS,
     NORMALISING,
     REDUCING,
     RESHAPING,
@@ -22,8 +25,7 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
 _SAME_RANK = "Give the operands the same rank."
-_LINEAR = ("Add", "Div", "Mul", "Sub")
-_SUMMING = (*_LINEAR, "BatchNormalization", "Mean", "Sum")
+_SUMMING = ("Add", "BatchNormalization", "Div", "Mean", "Mul", "Sub", "Sum")
 
 
 def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
@@ -62,18 +64,33 @@ def _loses_an_axis(shapes: list[Shape], result: Shape) -> bool:
 
 
 def merged_constants(node: Node, view: ParserView) -> Finding | None:
-    """It first combines the constants of two steps in a row, which then are two such operands."""
-    result, steps = node.output.shape, [each.producer for each in node.reads() if each.producer]
-    if view.version < (2, 10) or not result or node.op not in (*_LINEAR, "BatchNormalization"):
+    """It first combines the constants of a run of sums and products, which then are such operands."""
+    result = node.output.shape
+    if view.version < (2, 10) or not result or node.op not in _SUMMING:
         return None
-    earlier = [it.shape for step in steps if step.op in _LINEAR for it in step.reads() if view.knows(it)]
-    own = [it.shape for it in node.reads() if view.knows(it)]
-    own = [result[1:2] + (1,) * (len(result) - 2)] if node.op == "BatchNormalization" else own
-    if any(
-        a and b and _loses_an_axis([a, b], result) for a in earlier for b in own if len(b or ()) < len(result)
-    ):
-        return may_fail("two steps in a row whose constants are broadcast from different ranks")
+    own = [shape for shape in _constant_shapes(node, view) if len(shape) < len(result) and 1 in shape]
+    run = _run_of_sums(node) if own else ()
+    others = {shape for step in run for shape in _constant_shapes(step, view)}
+    groups = list(combinations_with_replacement(others, 2))
+    if any(_loses_an_axis([shape, *group], result) for shape in own for group in groups):
+        return may_fail("several steps in a row whose constants are broadcast from different ranks")
     return None
+
+
+def _constant_shapes(node: Node, view: ParserView) -> list[Shape]:
+    if node.op == "BatchNormalization" and (result := node.output.shape):
+        return [result[1:2] + (1,) * (len(result) - 2)]
+    return [each.shape for each in node.reads() if each.shape and view.knows(each)]
+
+
+def _run_of_sums(node: Node) -> list[Node]:
+    """Its neighbours in such a run. A BatchNormalization's constants come to no harm from later steps."""
+    earlier, later = [node], [node] if node.op != "BatchNormalization" else []
+    for steps, neighbours in ((earlier, Node.predecessors), (later, Node.consumers)):
+        for step in steps:
+            if len(steps) < MOST_STEPS:
+                steps += [each for each in neighbours(step) if each.op in _SUMMING and each not in steps]
+    return [*earlier[1:], *later[1:]]
 
 
 def one_hot_offset(node: Node, view: ParserView) -> Finding | None:

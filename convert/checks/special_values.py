@@ -1,0 +1,66 @@
+"""Whether the samples bring an infinity or a zero to a node at which MIGraphX then gives other results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from convert.data.samples import Sample
+from convert.graph.editable import present
+from convert.graph.store import StoredModel
+from convert.parity.inner_values import values_on_samples
+from convert.parity.zeros import divisor_of, sign_matters, sources_of_zeros
+from convert.results.placement import AuditWarning
+from convert.targets.reasons import Hazard
+
+SUBTRACTS_INFINITIES = ("GRU", "LSTM", "Resize", "RNN")
+
+
+def has_infinity(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and bool(np.isinf(array).any())
+
+
+def infinities(
+    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+) -> Iterator[AuditWarning]:
+    """MIGraphX interpolates by differences. The CPU's recurrent kernels clamp a NaN away, so parity holds."""
+    watched = {
+        label: present(node.inputs)[0]
+        for label, node in nodes.items()
+        if node.op_type in SUBTRACTS_INFINITIES
+        and (node.op_type != "Resize" or node.attributes.get_string("mode") == "linear")
+    }
+    measured = values_on_samples(editable, model, list(dict.fromkeys(watched.values())), samples)
+    infinite = {value for arrays in measured for value, array in arrays.items() if has_infinity(array)}
+    for label in (label for label, value in watched.items() if value in infinite):
+        detail = "on the samples its input holds infinities, of which MIGraphX makes NaN"
+        yield _warning(label, nodes[label], detail, "Clip that input to finite values in the source model.")
+
+
+def signed_zeros(
+    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+) -> Iterator[AuditWarning]:
+    """The runtime drops the sum in x + 0. The GPU compiler also makes 0 of x * 0, and -x of 0 - x."""
+    watched = {
+        label: (divisor, sources)
+        for label, node in nodes.items()
+        if (divisor := divisor_of(node, model.folder))
+        and (sources := list(sources_of_zeros(divisor, model.folder)))
+    }
+    wanted = list(dict.fromkeys(it for divisor, sources in watched.values() for it in (divisor, *sources)))
+    for sample, arrays in zip(samples, values_on_samples(editable, model, wanted, samples), strict=False):
+        for label, (divisor, sources) in list(watched.items()):
+            has_zeros = not arrays[divisor].all() and not all(arrays[each].all() for each in sources)
+            if has_zeros and sign_matters(model, (node := nodes[label]).outputs[0].name or "", sample):
+                del watched[label]
+                detail = (
+                    "on the samples it divides by zero, and the outputs depend on the sign of that zero, "
+                    "which the target does not keep"
+                )
+                fix = "Keep the divisor away from zero in the source model, as by adding an epsilon."
+                yield _warning(label, node, detail, fix)
+
+
+def _warning(label: str, node: ir.Node, detail: str, fix: str) -> AuditWarning:
+    code, op = Hazard.VALUE_OUT_OF_RANGE.value, node.op_type
+    return AuditWarning(code, label, f"{op}: {detail}", fix, True, op)
