@@ -8,6 +8,7 @@ import convert
 from tests.amd.oracle import Oracle
 from tests.amd.real_migraphx import TARGET, computing_python
 from tests.models import build, kept, normal, optimize, run_plainly, save
+from tests.on_migraphx.test_faults import graph
 
 CHECKED = {"placement_gate": True, "target": TARGET}
 
@@ -18,6 +19,27 @@ def test_integers_that_float32_cannot_hold_fail(tmp_path, largest, passes):
     result = optimize(tmp_path, model, {"x": np.arange(4) + largest}, **CHECKED)
     codes = [each.code for each in result.audit.warnings if each.changes_results]
     assert (result.passed, codes) == (passes, [] if passes else ["value-out-of-range"])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_mended"),
+    [
+        ('y = Resize<mode="linear">(x, , s)', True),
+        ('a = Abs(x)  m = Min(a, large)  e = Exp(m)  y = Resize<mode="linear">(e, , s)', False),
+        ('t = Squeeze(x)  "", y = LSTM<hidden_size=2>(t, w, r, b)', False),
+    ],
+)
+def test_infinities_that_migraphx_turns_into_nan_do_not_pass(tmp_path, fault_of, nodes, is_mended):
+    model, finite = graph(
+        "float[1,2,4,6] x", nodes,
+        s=np.float32([1, 1, 0.5, 0.5]), large=99.0, w=normal(1, 8, 6), r=normal(1, 8, 2), b=normal(1, 16),
+    )  # fmt: skip
+    feed = {"x": np.where(np.arange(6) < 4, 200 if "Exp" in nodes else np.inf, finite["x"])}
+    assert fault_of(model, model, feed).step == "values"
+    assert "holds infinities" in optimize(tmp_path, model, feed, **CHECKED).audit.failures[0]
+    assert optimize(tmp_path, model, finite, **CHECKED).passed
+    result = optimize(tmp_path, model, feed, rewrite=True, **CHECKED)
+    assert result.passed == is_mended == (fault_of(result.model, model, feed) is None)
 
 
 ZEROS = {"zero": 0.0, "one": 1.0, "odd": -3.0, "even": -2.0}
