@@ -702,6 +702,17 @@ def test_float_weights_between_quantized_tensors_are_not_rounded(tmp_path, fault
     assert result.passed and fault_of(result.model, model, feed) is None
 
 
+@pytest.mark.parametrize("test", ["c = Cast<to=9>(r)", "t = Transpose(r)  c = Greater(t, zero)"])
+def test_a_resized_mask_keeps_its_zeros(tmp_path, fault_of, test):
+    model, _ = graph(
+        IMAGE, f'r = Resize<mode="linear">(x, , , s)  {test}  y = Cast<to=1>(c)', s=[1, 2, 2, 2], zero=0.0
+    )
+    feed = {"x": np.float32(normal(1, 2, 6, 6) > 0)}
+    assert fault_of(model, model, feed).step == "values"
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
 def test_two_quantizations_in_a_row_are_not_merged(tmp_path, fault_of):
     model, feed = graph(
         MATRIX,

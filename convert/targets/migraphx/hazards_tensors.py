@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from convert.graph.flow import Node
-from convert.graph.resizing import ResizedAxis
 from convert.targets.advice import EVALUATION_MODE
 from convert.targets.migraphx.fusion import ABSORB_PADDING, MAY_BE_DROPPED, MOST_STEPS
+from convert.targets.migraphx.hazards_resize import resize
 from convert.targets.migraphx.provenance import (
-    follows_an_infinity,
     has_infinite_constant,
     is_float,
     is_never_negative,
@@ -18,7 +17,6 @@ from convert.targets.migraphx.view import ParserView, differs, ignored
 from convert.targets.reasons import Finding, Hazard
 
 _INT64_MAX = 2**63 - 1
-_LONGEST_AXIS_COMPARED = 1 << 20
 _AS_CONCAT = "Concatenate the padding instead."
 
 
@@ -34,57 +32,6 @@ def _non_zero(node: Node, view: ParserView) -> Finding | None:
         return None
     detail = "MIGraphX pads its output with zeros, which read as the first element's index"
     return Finding(Hazard.NONZERO_PADDED_OUTPUT, detail, "Select with Where and a mask instead.")
-
-
-def _resize(node: Node, view: ParserView) -> Finding | None:
-    before, after, mode = node.operand(0).dims, node.output.dims, node.attribute("mode")
-    only_grows = before and after and all(new >= old for old, new in zip(before, after, strict=False))
-    if node.attribute("antialias") and mode != "nearest" and not only_grows:
-        fix = "Resize before the model, or set antialias=False in the source model."
-        return Finding(Hazard.RESIZE_ANTIALIAS_IGNORED, "MIGraphX ignores antialias", fix)
-    scales = node.attribute("scales") or node.operand(1).numbers() or ()
-    if node.version <= 10 and (mode == "linear" or any(scale % 1 for scale in scales)):
-        detail = (
-            "MIGraphX interpolates with half-pixel coordinates, where opset 10 and before use asymmetric ones"
-        )
-        return differs(detail, "Add --opset 17 to convert export or convert optimize.")
-    if node.attribute("axes", []) != sorted(node.attribute("axes", [])):
-        return ignored("the order of axes", "Give a scale for every axis, in order.")
-    is_idle = mode == "linear" and before is not None and before == after
-    if not is_idle and (view.version < (2, 16) or mode == "linear"):
-        layout = view.layouts[node.operand(0)]
-        if not (layout and layout.is_standard):
-            detail = "MIGraphX reads the wrong elements of its transposed, sliced or broadcast input"
-            fix = "Make the model channels-first from its input on, or resize with Gather."
-            return Finding(Hazard.NON_STANDARD_LAYOUT, detail, fix)
-    if node.version > 10 and before and after and not is_idle and _reads_other_pixels(node, before, after):
-        return differs("at this scale, MIGraphX reads other pixels", "Resize by a whole factor.")
-    if mode == "linear" and not is_idle and follows_an_infinity(node.operand(0)):
-        detail = "MIGraphX subtracts neighbours to interpolate, so two infinities give NaN"
-        return Finding(Hazard.DEPENDS_ON_VALUES, detail, "Mask with a finite number.")
-    return None
-
-
-def _reads_other_pixels(node: Node, before: tuple[int, ...], after: tuple[int, ...]) -> bool:
-    """It breaks ties in float64, and has its own idea of an axis that is scaled but keeps its size."""
-    scales = node.operand(2).numbers() or [
-        np.float32(new / max(old, 1)) for old, new in zip(before, after, strict=False)
-    ]
-    transform, rounding = map(node.attribute, ("coordinate_transformation_mode", "nearest_mode"))
-    for at, (size, new_size, scale) in enumerate(zip(before, after, scales, strict=False)):
-        if scale == 1 or size < 2 or not 0 < new_size < _LONGEST_AXIS_COMPARED:
-            continue
-        axis = ResizedAxis(at, size, new_size, np.float32(scale))
-        ours, theirs = axis.centres(transform), axis.centres(transform, np.float64)
-        if ours is None or theirs is None:
-            continue
-        if node.attribute("mode") == "nearest":
-            wanted = np.arange(size) if before == after else axis.nearest(ours, rounding)
-            if (axis.nearest(theirs, rounding, tie=0) != wanted).any():
-                return True
-        elif size == new_size and transform != "align_corners":
-            return True
-    return False
 
 
 def _pad(node: Node, view: ParserView) -> Finding | None:
@@ -231,7 +178,7 @@ def _loop(node: Node, view: ParserView) -> Finding | None:
 
 RULES: dict[str, Callable[[Node, ParserView], Finding | None]] = {
     **dict.fromkeys(["GatherElements", "ScatterND"], _negative_indices),
-    **dict.fromkeys(["Resize", "Upsample"], _resize),
+    **dict.fromkeys(["Resize", "Upsample"], resize),
     "Concat": _concat,
     "Dropout": _dropout,
     "Gather": _gather,
