@@ -42,6 +42,17 @@ WRONG_VALUES = {
     "Resize behind a Slice": graph(
         IMAGE, 't = Slice(x, a, b, c)  y = Resize<mode="linear">(t, , s)', a=[1], b=[4], c=[3], s=TWICE
     ),
+    **{
+        f"Resize behind {op} of a broadcast tensor": graph(
+            "float[2,1,6,6] x", f"e = Expand(x, n)  t = {node}  y = Resize(t, , s)",
+            n=[2, 2, 6, 6], s=TWICE, w=KERNEL,
+        )
+        for op, node in {
+            "MaxPool": "MaxPool<kernel_shape=[2,2]>(e)",
+            "Conv": "Conv(e, w)",
+            "LRN": "LRN<size=3>(e)",
+        }.items()
+    },
     "ConvTranspose with output padding": graph(
         IMAGE, "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w)", w=KERNEL
     ),

@@ -105,11 +105,20 @@ def _standard(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list
     return Layout.packed(sizes)
 
 
-def _like_the_first(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list[Layout]) -> Layout:
+def _like_the_first(
+    layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list[Layout]
+) -> Layout | None:
     first = inputs[0]
     if first.is_scalar and first.sizes == sizes:
         return first
-    return Layout.packed(sizes, () if first.is_broadcast and len(inputs) == 1 else first.order)
+    result = Layout.packed(sizes, () if first.is_broadcast and len(inputs) == 1 else first.order)
+    # Some such operators keep a broadcast input's order, and some do not.
+    return None if first.is_broadcast and not result.is_standard else result
+
+
+def _in_order(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list[Layout]) -> Layout:
+    """A broadcast axis has the stride 0, and so becomes the fastest one."""
+    return Layout.packed(sizes, inputs[0].order)
 
 
 def _same(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list[Layout]) -> Layout | None:
@@ -199,6 +208,11 @@ def _unchanged_if_idle(layouts: Layouts, node: Node, sizes: tuple[int, ...], inp
     return Layout.packed(sizes, () if node.op in ("Resize", "Upsample") else inputs[0].order)
 
 
+def _reversed(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list[Layout]) -> Layout | None:
+    """Slices are reversed and joined, but a single sequence of length 1 stays a view."""
+    return Layout.packed(sizes) if inputs[0] == Layout.packed(sizes) else None
+
+
 def _einsum(layouts: Layouts, node: Node, sizes: tuple[int, ...], inputs: list[Layout]) -> Layout | None:
     return _fresh(node.output) if sum(size != 1 for size in sizes) < 2 else None
 
@@ -221,7 +235,8 @@ _RULES: dict[str, LayoutRule] = {
     **_for("ArgMax ArgMin GridSample If Loop NonMaxSuppression NonZero RoiAlign Size TopK", _standard),
     **_for("Add And BitwiseAnd Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min", _elementwise),
     **_for("Mod Mul Or Pow PRelu Sub Sum Where Xor", _elementwise),
-    **_for("Cast CastLike Dropout Identity Split", _same),
+    **_for("Cast CastLike Dropout Identity LRN Split", _same),
+    **_for("Conv DynamicQuantizeLinear GlobalAveragePool GlobalLpPool GlobalMaxPool MaxPool", _in_order),
     **_for("Reshape Squeeze Unsqueeze", _reshaped),
     **_for("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin", _reduced),
     **_for("ReduceProd ReduceSum ReduceSumSquare", _reduced),
@@ -232,6 +247,7 @@ _RULES: dict[str, LayoutRule] = {
     "Concat": _by_majority,
     "Einsum": _einsum,
     "Expand": _expand,
+    "ReverseSequence": _reversed,
     "Slice": _slice,
     "Transpose": _transpose,
 }
