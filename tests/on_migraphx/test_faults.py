@@ -395,6 +395,17 @@ DO_NOT_COMPILE = {
     "part of an axis merged with another": graph(
         "float[1,3,2] x, float[3] z", "a = Relu(x)  r = Reshape(a, s)  y = Add(r, z)", s=[2, 1, 1, 3]
     ),
+    "part of an axis merged with another in two steps": graph(
+        "float[2,5,5] x, float[30] z",
+        "a, b = Split<axis=2>(x, n)  r = Reshape(a, f)  t = Add(r, z)  y = Reshape(t, s)",
+        n=[3, 2], f=[30], s=[6, 1, 1, 5],
+    ),
+    "axes of size 1 between two staggered shapes": graph(
+        "float[1,4,3,2] x, float[1,1,1] z, float[1,8,3] w",
+        """t = Transpose<perm=[0,2,3,1]>(x)  r = Reshape(t, f)  a = Add(r, z)  q = Reshape(a, s)
+        m = Mul(q, w)  y = Reshape(m, c)""",
+        f=[24, 1, 1], s=[1, 8, 3], c=[24, 1],
+    ),
     "a pattern behind a comparison without a shape": graph(
         "float[1] x, float[4,1] z",
         "k = LessOrEqual(x, c)  w = Where(k, x, c)  f = Flatten(w)  y = Gemm<transB=1>(f, z)",
@@ -453,6 +464,15 @@ DO_NOT_COMPILE = {
         "e = Expand(x, s)  a = Mean(e, c)  b = Tanh(a)  d = Mul(b, e)  f = Relu(d)  y = Concat<axis=0>(d, f)",
         s=[4, 8, 4], c=normal(4, 1, 4),
     ),
+    **{
+        f"an expanded tensor that meets {what}": graph(
+            "float[3,1] x, float[3,4] z",
+            f"""e = Expand(x, s)  a = Relu({name})  b = Mul(e, z)  d = Add(a, b)  f = Neg(d)
+            y = Concat<axis=0>(d, f)""",
+            s=[3, 4],
+        )
+        for what, name in {"itself after two steps": "e", "a function of its source": "x"}.items()
+    },
     "an expanded number and a row": graph(
         "float[1,1] x, float[2] z", "e = Expand(x, s)  r = Reshape(z, q)  y = Add(e, r)", s=[4, 2], q=[1, 2]
     ),

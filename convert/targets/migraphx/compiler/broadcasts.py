@@ -4,7 +4,7 @@ from itertools import combinations_with_replacement
 
 from convert.graph.element_types import Shape, element_count
 from convert.graph.flow import Node
-from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice
+from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice, is_expanded_twice
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
     BROADCASTING,
@@ -132,6 +132,8 @@ def moved_expansion(node: Node, view: ParserView) -> Finding | None:
             return may_fail("a single number that is expanded for an elementwise step", COPY)
         if reader.op in ELEMENTWISE and reader in node.output.uses and steps & ELEMENTWISE:
             return may_fail("an expanded tensor that one kernel reads twice", COPY)
+    if made and is_expanded_twice(node, view):
+        return may_fail("an expanded tensor that one kernel reads twice", COPY)
     if element_count(small) == 1 and sum(reader.op in FUSED for reader in node.output.uses) > 1:
         return may_fail("a single number that is expanded for several steps", COPY)
     reshape = before_expand(node.output).producer

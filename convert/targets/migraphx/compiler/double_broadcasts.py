@@ -6,7 +6,7 @@ Before 2.15, so does fusing it with another kernel that reads the same tensor.
 """
 
 from convert.graph.flow import Node, Value
-from convert.targets.migraphx.fusion import ELEMENTWISE, FUSED, MOST_STEPS, past_reshapes
+from convert.targets.migraphx.fusion import ELEMENTWISE, FUSED, MOST_STEPS, before_expand, past_reshapes
 from convert.targets.migraphx.view import ParserView
 
 
@@ -15,10 +15,8 @@ def is_broadcast_twice(node: Node, view: ParserView) -> bool:
     own = [each for each in node.reads() if each.shape != shape and not view.knows(each)]
     if view.version < (2, 14) or shape is None or not own:
         return False
-    result = _kernel_result(node)
-    kernel = _fused_into(result)
-    has_readers = not _is_private(result) and any(it.op in FUSED for _, it, _ in past_reshapes(result))
-    if not has_readers and not (view.version < (2, 15) and _has_a_sibling(kernel, view)):
+    kernel = _fused_into(_kernel_result(node))
+    if not _meets_another(kernel, view):
         return False
     others = [each for each in kernel if each.shape != shape and not view.knows(each)]
     return any(
@@ -28,6 +26,40 @@ def is_broadcast_twice(node: Node, view: ParserView) -> bool:
         if other is not one
         for source in set(_sources(one)).intersection(_sources(other))
     )
+
+
+def is_expanded_twice(expand: Node, view: ParserView) -> bool:
+    """Two steps of one kernel read the expanded tensor, or what it was made from."""
+    if view.version < (2, 14):
+        return False
+    spread, origins = _still_broadcast(expand), set(_sources(expand.operand(0)))
+    for reader in (each for value in spread for each in value.uses if each.op in ELEMENTWISE):
+        kernel = _fused_into(_kernel_result(reader))
+        steps = [each.producer for each in kernel if each.producer and _is_fused(each, kernel[0])]
+        inputs = [each for step in steps for each in set(step.reads()) if not _is_fused(each, kernel[0])]
+        thin = [small for each in inputs if (small := before_expand(each)).shape != kernel[0].shape]
+        related = {each for each in thin if not all(map(view.knows, origins.intersection(_sources(each))))}
+        reads = sum(each in spread or before_expand(each) in related for each in inputs)
+        if reads > 1 and _meets_another(kernel, view):
+            return True
+    return False
+
+
+def _still_broadcast(expand: Node) -> list[Value]:
+    """Its result, and what is computed from that without a tensor of the full size."""
+    values = [expand.output]
+    for value in values:
+        for step in value.uses:
+            is_thin = all(each in values or before_expand(each).shape != value.shape for each in step.reads())
+            if step.op in ELEMENTWISE and is_thin and step.output not in values and len(values) < MOST_STEPS:
+                values.append(step.output)
+    return values
+
+
+def _meets_another(kernel: list[Value], view: ParserView) -> bool:
+    result = kernel[0]
+    has_readers = not _is_private(result) and any(it.op in FUSED for _, it, _ in past_reshapes(result))
+    return has_readers or (view.version < (2, 15) and _has_a_sibling(kernel, view))
 
 
 def _has_a_sibling(kernel: list[Value], view: ParserView) -> bool:
@@ -53,11 +85,14 @@ def _fused_into(result: Value) -> list[Value]:
     """What the steps of its shape read, as far back as each has no other reader."""
     values = [result]
     for value in values:
-        step = value.producer
-        is_fused = value is result or (_is_private(value) and value.shape == result.shape)
-        if step and step.op in ELEMENTWISE and is_fused and len(values) < MOST_STEPS:
-            values += [each for each in step.reads() if each not in values]
+        if value.producer and _is_fused(value, result) and len(values) < MOST_STEPS:
+            values += [each for each in value.producer.reads() if each not in values]
     return values
+
+
+def _is_fused(value: Value, result: Value) -> bool:
+    is_elementwise = value.producer is not None and value.producer.op in ELEMENTWISE
+    return is_elementwise and (value is result or (_is_private(value) and value.shape == result.shape))
 
 
 def _sources(operand: Value) -> list[Value]:

@@ -12,6 +12,7 @@ from convert.targets.migraphx.fusion import (
     LAYERS,
     NORMALISING,
     NOT_ELEMENTWISE,
+    RESHAPING,
     WITH_A_REDUCTION,
     adds_a_bias,
     is_pooled_head,
@@ -88,15 +89,24 @@ def dropped_batch(node: Node, view: ParserView) -> Finding | None:
 
 def staggered_axes(node: Node, view: ParserView) -> Finding | None:
     """An axis of size 1 puts its search for shared axes out of step, and it counts a part twice."""
-    before, after = node.operand(0).dims, node.output.dims
-    if view.version < (2, 10) or not before or not after or not staggers_axes(before, after):
+    after = node.output.dims
+    if view.version < (2, 10) or not after or view.knows(node.output):
         return None
-    alike = len(list(itertools.takewhile(bool, map(operator.eq, before, after))))
-    if 1 not in (*before[alike:], *after[alike:]) or view.knows(node.output):
+    # It treats a row of reshapes as one, even past elementwise steps.
+    earlier = (each for each in upstream(node.operand(0)) if each.op in RESHAPING)
+    shapes = [each.operand(0).dims or () for each in (node, *earlier) if each.output.size == node.output.size]
+    if not any(staggers_axes(each, after) for each in shapes) or not any(
+        _moves_a_one(each, after) for each in shapes
+    ):
         return None
     return may_fail(
         "a reshape that merges part of an axis with another", "Flatten it, and copy it with a Gather."
     )
+
+
+def _moves_a_one(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    alike = len(list(itertools.takewhile(bool, map(operator.eq, before, after))))
+    return 1 in (*before[alike:], *after[alike:])
 
 
 def thin_blocks(node: Node, view: ParserView) -> Finding | None:
