@@ -72,7 +72,7 @@ class _Steps:
 
 def _sigmoid(op, x):
     """The kernel gives 0 from -18 on, which a Log turns into an infinity."""
-    return op("Exp", op("Neg", op("Softplus", op("Neg", x))))
+    return op("Reciprocal", op("Add", op("Exp", op("Neg", x)), np.array(1, np.float32)))
 
 
 def _instance_norm(op, x, scale, bias):
