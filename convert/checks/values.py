@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
-from convert.checks.special_values import SUBTRACTS_INFINITIES, has_infinity, infinities, signed_zeros
+from convert.checks.special_values import LOSES_INFINITIES, has_infinity, infinities, lost_norms, signed_zeros
 from convert.data.samples import Sample
 from convert.graph.editable import present, to_editable
 from convert.graph.signature import inputs_of
@@ -17,6 +17,7 @@ from convert.graph.walk import all_nodes
 from convert.parity.inner_values import values_on_samples
 from convert.parity.integers import bounded_integers, peak_of
 from convert.parity.zeros import DIVISORS
+from convert.passes.fp16.range_rules import NORMS
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.type_inference import with_types
@@ -56,8 +57,9 @@ def _value_warnings(
     )
     operators = {node.op_type for node in model.proto.graph.node}
     checks = [signed_zeros] if formulas and operators.intersection(DIVISORS) else []
+    checks += [lost_norms] if formulas and operators.intersection(NORMS) else []
     # Between stages, only infinities in the inputs are worth a run: a Resize can then be rewritten.
-    if operators.intersection(SUBTRACTS_INFINITIES) and (
+    if operators.intersection(LOSES_INFINITIES) and (
         formulas or any(has_infinity(array) for each in samples for array in each.feed.values())
     ):
         checks.append(infinities)

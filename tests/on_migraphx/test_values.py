@@ -42,6 +42,14 @@ def test_infinities_that_migraphx_turns_into_nan_do_not_pass(tmp_path, fault_of,
     assert result.passed == is_mended == (fault_of(result.model, model, feed) is None)
 
 
+def test_an_infinity_that_a_cast_would_clamp_does_not_pass(tmp_path, fault_of):
+    model, feed = graph("double[2,3] x", "c = Cast<to=1>(x)  y = Mul(c, tenth)", tenth=0.1)
+    large = {"x": feed["x"] * [1, 1e300, 1]}
+    assert fault_of(model, model, large).step == "values"
+    assert "largest float32" in optimize(tmp_path, model, large, **CHECKED).audit.failures[0]
+    assert optimize(tmp_path, model, feed, **CHECKED).passed
+
+
 ZEROS = {"zero": 0.0, "one": 1.0, "odd": -3.0, "even": -2.0}
 
 
@@ -105,6 +113,19 @@ def test_a_variance_stays_in_fp32(tmp_path):
     fault = oracle.fault(result.model, [feed], [run_plainly(model, feed)], 2e-2)
     oracle.close()
     assert (result.passed, kept(result)["y"], fault) == (True, "variance", None)
+
+
+@pytest.mark.parametrize("nodes", ["y = LpNormalization(x)", "n = ReduceL2<axes=[1]>(x)  y = Div(x, n)"])
+def test_a_small_row_is_not_normalised_in_fp16(tmp_path, nodes):
+    model, feed = graph("float[2,8] x", nodes)
+    feed = {"x": feed["x"] * np.float32([[1], [1e-4]])}
+    plain = optimize(tmp_path, model, feed, fp16_mode="plain", output=tmp_path / "plain", **CHECKED)
+    safe = optimize(tmp_path, model, feed, fp16=True, **CHECKED)
+    oracle, expected = Oracle(), [run_plainly(model, feed)]
+    faults = [oracle.fault(each.model, [feed], expected, 2e-2) for each in (plain, safe)]
+    oracle.close()
+    assert faults[0].step == "values" and (safe.passed, faults[1]) == (True, None)
+    assert not plain.passed and "row's squares" in plain.audit.failures[0]
 
 
 def test_a_scalar_that_comes_back_with_one_axis_passes(tmp_path):

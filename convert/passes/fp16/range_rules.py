@@ -22,7 +22,10 @@ _BEFORE_EPSILON = MOVES_VALUES | {
 }
 _AFTER_EPSILON = MOVES_VALUES | {"Pow", "Reciprocal", "Sqrt"}
 _SQUARES_INSIDE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
-_SUMS_SQUARES_INSIDE = ("GlobalLpPool", "LpNormalization", "LpPool", "LRN", "ReduceL2")
+NORMS = ("GlobalLpPool", "LpNormalization", "LpPool", "ReduceL2")
+_SUMS_SQUARES_INSIDE = (*NORMS, "LRN")
+_KEEPS_A_NORM = MOVES_VALUES | {"Add", "Clip", "Max", "Mul"}
+_MAGNIFY_A_NORM = ("Div", "Log", "Pow", "Reciprocal")
 _EXP_INSIDE = ("Mish", "ReduceLogSumExp", "Softplus")
 
 
@@ -104,6 +107,8 @@ def inner_overflow(analysis: Analysis) -> Kept:
         peak = analysis.peak(first) if first is not None else None
         if node.op_type == "MeanVarianceNormalization" and analysis.half is FP16:
             yield node, "its built-in epsilon vanishes in FP16"
+        elif analysis.half is FP16 and divides_by_a_norm(node):
+            yield node, "the squares of a small row would vanish in FP16, and its norm is a divisor"
         elif peak is None:
             continue
         elif node.op_type in (*_SQUARES_INSIDE, *_SUMS_SQUARES_INSIDE):
@@ -155,6 +160,14 @@ def _survives(epsilon: float, analysis: Analysis) -> bool:
         epsilon < analysis.largest
         and abs(float(np.array(epsilon, analysis.dtype.numpy())) - epsilon) <= 0.1 * epsilon
     )
+
+
+def divides_by_a_norm(node: ir.Node) -> bool:
+    """The peak says nothing of the smallest row, and a division gives every row the same weight."""
+    if node.op_type not in NORMS or node.attributes.get_int("p", 2) == 1:
+        return False
+    readers = downstream(node.outputs[0], lambda each: each.op_type in _KEEPS_A_NORM)
+    return node.op_type == "LpNormalization" or any(each.op_type in _MAGNIFY_A_NORM for each in readers)
 
 
 def _is_square(node: ir.Node) -> bool:
