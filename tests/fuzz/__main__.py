@@ -29,7 +29,7 @@ def arguments():
         "--hard",
         nargs="*",
         metavar="OPERATOR",
-        help=f"draw long, thin graphs, of any or of: {', '.join(BY_NAME)}",
+        help=f"draw long, thin graphs with joins, of any or of: {', '.join(BY_NAME)}",
     )
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--cost", action="store_true", help="apply the rewrites for cost, which skip such small graphs")

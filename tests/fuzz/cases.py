@@ -30,7 +30,7 @@ class Case:
 
 
 def random_case(seed, hard=None):
-    """`hard` asks for a long graph with many axes of size 1, and of these operators, or else of any."""
+    """`hard` asks for a long graph with joins and many axes of size 1, of these operators, or else of any."""
     random = np.random.default_rng(seed)
     while True:
         with contextlib.suppress(UnfitError):
@@ -70,6 +70,8 @@ def _grown(b, hard):
             if result := _attempt(b, operator, source):
                 tensors.append(result)
                 break
+        if is_hard and b.chance(0.4) and (joined := _attempt(b, tensor_operators.join, tensors)):
+            tensors.append(joined)
     if len(tensors) == 1:
         raise UnfitError
     outputs = dict.fromkeys([tensors[-1], *([b.pick(*tensors[1:])] if b.chance(0.15) else [])])

@@ -231,6 +231,16 @@ def where(b, x):
     return b.op("Where", mask, *[x, companion(b, x)][:: b.pick(1, -1)])
 
 
+def join(b, tensors):
+    """Of the latest tensor with an earlier one, as in a skip connection or a gate."""
+    require(len(tensors) > 1)
+    pair = [tensors[-1], b.pick(*tensors[:-1])][:: b.pick(1, -1)]
+    op = b.pick("Add", "Add", "Mul", "Sub", "Max", "Where", "Concat")
+    if op == "Concat":
+        return b.op(op, *pair, axis=b.axis(pair[0]))
+    return b.op(op, condition(b, b.pick(*pair)), *pair) if op == "Where" else b.op(op, *pair)
+
+
 def masked(b, x):
     """As attention hides positions."""
     require(x.rank and x.shape[-1] > 1)
