@@ -473,6 +473,11 @@ DO_NOT_COMPILE = {
         )
         for what, name in {"itself after two steps": "e", "a function of its source": "x"}.items()
     },
+    "a kernel that reads a column twice, and is broadcast two ways": graph(
+        "float[1,3,1] x, float[1,3] z, float[3] w",
+        """m = Max(z, x)  t = Tanh(m)  a = Add(x, t)  u = Unsqueeze(a, n)  p = Mul(u, w)  y = Sub(p, a)""",
+        n=[-2],
+    ),
     "an expanded number and a row": graph(
         "float[1,1] x, float[2] z", "e = Expand(x, s)  r = Reshape(z, q)  y = Add(e, r)", s=[4, 2], q=[1, 2]
     ),
@@ -769,6 +774,15 @@ def test_an_infinite_scale_is_refused_and_no_rewrite_is_promised(tmp_path, fault
     (warning,) = audit.warnings
     assert not audit.passed and "not a finite number" in warning.detail and "optimize" not in warning.fix
     assert not mended(tmp_path, model, feed).passed
+
+
+@pytest.mark.parametrize("shape", ["1", "3", "2,1"])
+@pytest.mark.parametrize("idle", ["Identity(r)", "Dropout(r)", "Cast<to=1>(r)", "Slice(r, a, b, a)"])
+def test_a_part_that_is_repeated_behind_an_idle_step_is_copied(tmp_path, fault_of, shape, idle):
+    nodes = f"r = Tanh(x)  t = {idle}  y = Concat<axis=0>(r, t)"
+    model, feed = graph(f"float[{shape}] x", nodes, a=[0], b=[2**63 - 1])
+    result = mended(tmp_path, model, feed)
+    assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
 
 
 def test_a_rewrite_leaves_no_omitted_output_to_be_misread(tmp_path, fault_of):

@@ -10,7 +10,15 @@ from convert.graph.editable import present
 from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.fusion import BLOCKS, CONVERTING, ELEMENTWISE, MOST_STEPS, MOVED_BEHIND_CONCAT
+from convert.targets.migraphx.fusion import (
+    BLOCKS,
+    CONVERTING,
+    ELEMENTWISE,
+    MAY_BE_DROPPED,
+    MOST_STEPS,
+    MOVED_BEHIND_CONCAT,
+    RESHAPING,
+)
 
 _OR_EQUAL_INFERRED_FROM = 16
 
@@ -97,12 +105,16 @@ def gathered_repeats(site: Site) -> list[Expr]:
         for axis, count in enumerate(site.required(site[1], "list of repeats")):
             x = x.take(axis, np.tile(np.arange(x.shape[axis]), count))
         return [x]
-    axis, parts = site.attribute("axis") % x.rank, [site[at] for at in range(len(site.node.inputs))]
+    axis = site.attribute("axis") % x.rank
+    parts = [_same_number(site[at]) for at in range(len(site.node.inputs))]
     distinct = [each for each in dict.fromkeys(parts) if each.size]
     starts = dict(
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
-    copies = [_copy(each).reshape(*each.shape) if _follows_a_conversion(each) else each for each in distinct]
+    copies = [
+        _copy(each).reshape(*each.shape) if _follows_a_conversion(each) or _may_be_an_alias(each) else each
+        for each in distinct
+    ]
     if copies[1:] and all(
         (maker := each.value.producer()) and maker.op_type == "Transpose" for each in copies
     ):
@@ -127,6 +139,24 @@ def _has_a_shared_source(tensor: Expr) -> bool:
 
 def _follows_a_conversion(tensor: Expr) -> bool:
     return any(op in CONVERTING for _, op in _upstream(tensor, MOVED_BEHIND_CONCAT))
+
+
+def _may_be_an_alias(tensor: Expr) -> bool:
+    """Once an idle step is dropped, two parts can turn out to be the same tensor."""
+    node = tensor.value.producer()
+    return bool(
+        node and node.op_type in MAY_BE_DROPPED and present(node.inputs)[0].shape == tensor.value.shape
+    )
+
+
+def _same_number(tensor: Expr) -> Expr:
+    """A copy of a single number is only a view, so an alias of one has to be seen through."""
+    while tensor.size == 1 and _may_be_an_alias(tensor) and (node := tensor.value.producer()):
+        source = present(node.inputs)[0]
+        if node.op_type not in (*RESHAPING, "Cast", "Dropout", "Slice") or source.dtype != tensor.value.dtype:
+            break
+        tensor = Expr(tensor.site, source)
+    return tensor
 
 
 def _upstream(tensor: Expr, past: Container[str]) -> Iterator[tuple[ir.Value, str | None]]:

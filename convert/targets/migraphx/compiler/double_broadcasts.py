@@ -18,6 +18,10 @@ def is_broadcast_twice(node: Node, view: ParserView) -> bool:
     kernel = _fused_into(_kernel_result(node))
     if not _meets_another(kernel, view):
         return False
+    # Only the later step is reported: equal copies for both would be merged again.
+    earlier = {each.producer for each in _fused_into(node.output)[1:] if _is_fused(each, kernel[0])}
+    if _is_widened(kernel[0]) and any(earlier.intersection(each.uses) for each in own):
+        return True
     others = [each for each in kernel if each.shape != shape and not view.knows(each)]
     return any(
         not view.knows(source)
@@ -54,6 +58,14 @@ def _still_broadcast(expand: Node) -> list[Value]:
             if step.op in ELEMENTWISE and is_thin and step.output not in values and len(values) < MOST_STEPS:
                 values.append(step.output)
     return values
+
+
+def _is_widened(result: Value) -> bool:
+    """That broadcast is moved in front of the kernel, and so gives each of its operands another."""
+    return any(
+        reader.op in ELEMENTWISE and reader.output.size != value.size
+        for value, reader, _ in past_reshapes(result)
+    )
 
 
 def _meets_another(kernel: list[Value], view: ParserView) -> bool:
