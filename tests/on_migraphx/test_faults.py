@@ -478,6 +478,16 @@ DO_NOT_COMPILE = {
         """m = Max(z, x)  t = Tanh(m)  a = Add(x, t)  u = Unsqueeze(a, n)  p = Mul(u, w)  y = Sub(p, a)""",
         n=[-2],
     ),
+    "merged axes along which another operand is reduced": graph(
+        "float[4,4,6,4] x, float[16,6,4] z",
+        "t = Tanh(x)  r = Reshape(t, s)  m = ReduceMax<axes=[0,2]>(z)  y = Mul(r, m)",
+        s=[16, 6, 4],
+    ),
+    "merged and transposed axes along which another operand is reduced": graph(
+        "float[6,2,2,3] x, float[6,2,6] z",
+        "r = Reshape(x, s)  t = Transpose<perm=[2,1,0]>(r)  m = Softmax<axis=0>(z)  y = Mul(t, m)",
+        s=[6, 2, 6],
+    ),
     "an expanded number and a row": graph(
         "float[1,1] x, float[2] z", "e = Expand(x, s)  r = Reshape(z, q)  y = Add(e, r)", s=[4, 2], q=[1, 2]
     ),

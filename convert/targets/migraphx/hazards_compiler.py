@@ -48,6 +48,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     views.thin_view: ["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"],
     views.dropped_batch: ["Flatten", "Reshape", "Squeeze"],
     reductions.regrouped_axes: [*BLOCKS, "Flatten", "Reshape"],
+    reductions.transposed_regrouping: ["Transpose"],
     reductions.regrouped_norm: ["GroupNormalization"],
     reductions.spread_reduction: REDUCING,
     reductions.squeezed_position: ["ArgMax", "ArgMin"],

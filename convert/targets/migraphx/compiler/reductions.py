@@ -3,7 +3,7 @@
 from convert.graph.element_types import element_count
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
-from convert.targets.migraphx.compiler.regrouping import loses_reduced_axes
+from convert.targets.migraphx.compiler.regrouping import loses_reduced_axes, meets_a_reduction
 from convert.targets.migraphx.fusion import (
     BROADCASTING,
     ELEMENTWISE,
@@ -76,6 +76,13 @@ def squeezed_position(node: Node, view: ParserView) -> Finding | None:
 def regrouped_axes(node: Node, view: ParserView) -> Finding | None:
     is_lost = loses_reduced_axes(node, view)
     return may_fail("splitting or merging axes that a step beside it reduces") if is_lost else None
+
+
+def transposed_regrouping(node: Node, view: ParserView) -> Finding | None:
+    is_lost = meets_a_reduction(node, view)
+    return (
+        may_fail("regrouped and transposed axes along which another operand is reduced") if is_lost else None
+    )
 
 
 def regrouped_norm(node: Node, view: ParserView) -> Finding | None:

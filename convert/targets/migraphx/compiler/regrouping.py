@@ -21,6 +21,7 @@ from convert.targets.migraphx.fusion import (
     is_idle,
     is_pooled_head,
     reduced_axes,
+    upstream,
 )
 from convert.targets.migraphx.view import ParserView
 
@@ -46,7 +47,24 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
         both_reduce = first.op in WITH_A_REDUCTION and last.op in WITH_A_REDUCTION
         if any(_is_lost(*side, is_transposed, both_reduce) for side in ((first, to_first), (last, to_last))):
             return True
+        beside = _reductions_beside(last, to_last.value)
+        if any(_is_lost(each, to_last, is_transposed, both_reduce=True) for each in beside):
+            return True
     return False
+
+
+def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
+    """It needs no step before the reshape to lose the axes along which another operand is reduced."""
+    source, reshape = transpose.operand(0), transpose.operand(0).producer
+    if view.version < (2, 14) or not reshape or reshape.op not in RESHAPING or view.knows(source):
+        return False
+    start = _start(reshape, source, reshape.operand(0))
+    return reshape.op != "Transpose" and any(
+        _is_lost(each, path, is_transposed=True, both_reduce=True)
+        for step, path in _steps_after(start)
+        if path.is_transposed
+        for each in _reductions_beside(step, path.value)
+    )
 
 
 def _start(node: Node, own: Value, other: Value) -> _Path:
@@ -85,6 +103,14 @@ def _steps_after(start: _Path) -> Iterator[tuple[Node, _Path]]:
             if step.op in FUSED:
                 yield step, path
             paths += _across(step, path, step.output, paths)
+
+
+def _reductions_beside(step: Node, value: Value) -> Iterator[Node]:
+    """An elementwise step joins the kernel of a reduction that gives it another operand."""
+    others = [each for each in step.reads() if each is not value] if step.op in ELEMENTWISE else []
+    for node in itertools.chain.from_iterable(map(upstream, others)):
+        if node.op in WITH_A_REDUCTION and node.operand(0).dims == value.dims:
+            yield node
 
 
 def _across(step: Node, path: _Path, value: Value, seen: list[_Path]) -> list[_Path]:
