@@ -15,7 +15,7 @@ from convert.results.placement import AuditWarning
 from convert.targets.reasons import Hazard
 
 LOSES_INFINITIES = ("Cast", "GRU", "LSTM", "Resize", "RNN")
-_SQUARES_HELD_IN_FP16 = (6e-6, 65504)  # below the first, a sum is off by a hundredth
+_SQUARES_HELD_IN_FP16 = (6e-6, float(np.finfo(np.float16).max))  # below that, a sum is off by a hundredth
 
 
 def has_infinity(array: np.ndarray) -> bool:

@@ -34,6 +34,7 @@ def rules(target: Target, keep: Keep) -> dict[str, Callable[[Analysis], Kept]]:
         "coordinates": structure_rules.coordinates_of_rewrite,
         "long-sum": range_rules.long_sum,
         "not-measured": range_rules.not_measured,
+        "threshold": structure_rules.decides_an_output,
     }
 
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.walk import RANDOM_OPERATORS
+from convert.parity.choices import THRESHOLDS, choices_in
 from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_heavy, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
@@ -132,6 +133,13 @@ def becomes_index(analysis: Analysis) -> Kept:
             yield node, f"{node.op_type} turns floats into indices, coordinates or sizes"
             for feeder in upstream(deciding, lambda node: not is_heavy(node)):
                 yield feeder, f"feeds {node.name} ({node.op_type})"
+
+
+def decides_an_output(analysis: Analysis) -> Kept:
+    """Parity allows for near-ties at such a threshold, so it would not show the tiny scores that become 0."""
+    for node in (each for each in choices_in(analysis.model.graph) if each.op_type in THRESHOLDS):
+        for member in (node, *upstream(floats(node.inputs), lambda each: not is_heavy(each))):
+            yield member, f"the comparison {node.name} decides an output"
 
 
 def coordinates_of_rewrite(analysis: Analysis) -> Kept:

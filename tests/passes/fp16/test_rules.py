@@ -177,6 +177,15 @@ def test_long_sums_are_kept(tmp_path):
     assert kept(convert_and_check(tmp_path, model, {"x": np.abs(normal(4096))})) == {"y": "long-sum"}
 
 
+def test_a_tiny_score_stays_on_its_side_of_a_threshold(tmp_path):
+    model = build(
+        "g (float[1,4] x) => (bool[1,4] y) { h = MatMul(x, w)  e = Exp(h)  y = Greater(e, zero) }",
+        w=np.eye(4, dtype=np.float32), zero=np.float32(0),
+    )  # fmt: skip
+    result = convert_and_check(tmp_path, model, {"x": np.float32([[1, 0, -20, -200]])})
+    assert (kept(result), result.parity.near_ties) == ({"e": "threshold", "y": "threshold"}, [])
+
+
 def test_an_operator_that_has_no_fp16_form_is_kept(tmp_path):
     model = build("g (float[2,8] x) => (float[2,8] y) { m = MatMul(x, w)  y = Celu(m) }", w=W)
     assert kept(optimize(tmp_path, model, fp16=True)) == {"y": "schema"}
