@@ -89,7 +89,7 @@ def _on_migraphx(case, model, oracle, failure, *, fp16):
     outputs, fault = oracle.run(model, [case.feed])
     if fault:
         return Verdict(failure, f"{fault.step}: {fault.detail}")
-    case = replace(case, model=written_out(case.model))
+    case = replace(case, model=written_out(case))
     expected = run_plainly(case.model, case.feed)
     if (error := error_of(outputs[0], expected)) <= _LIMITS[fp16]:
         return Verdict(SOUND)

@@ -33,13 +33,14 @@ def with_wide_sums(model):
     return model
 
 
-def written_out(original):
+def written_out(case):
     """With the standard's formula for each operator whose CPU kernel is too inexact to be a reference."""
     model = onnx.ModelProto()
-    model.CopyFrom(original)
+    model.CopyFrom(case.model)
     inferred = onnx.shape_inference.infer_shapes(model).graph
     ports = (*inferred.input, *inferred.value_info, *inferred.output)
     ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in ports}
+    ranks |= {name: array.ndim for name, array in values_of(case).items()}  # none is inferred behind a Loop
     for graph in _graphs(model.graph):
         nodes = []
         for node in graph.node:

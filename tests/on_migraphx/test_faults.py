@@ -795,6 +795,15 @@ def test_a_part_that_is_repeated_behind_an_idle_step_is_copied(tmp_path, fault_o
     assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
 
 
+def test_an_idle_slice_that_only_the_runtime_takes_does_not_stay_in_the_file(tmp_path, fault_of):
+    model, feed = graph(MATRIX, "r = Tanh(x)  t = Slice(r, a, b)  y = Neg(t)", a=[0], b=[2**63 - 1])
+    assert fault_of(model, model, feed).step == "compiler"
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert audit.passed and [each.op for each in audit.nodes if each.fix] == ["Slice"]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
 def test_a_rewrite_leaves_no_omitted_output_to_be_misread(tmp_path, fault_of):
     model, feed = graph(
         "float[6,4,2] x",

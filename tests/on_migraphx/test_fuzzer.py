@@ -7,7 +7,7 @@ import pytest
 
 from tests.amd.oracle import Oracle, error_of
 from tests.amd.real_migraphx import computing_python
-from tests.fuzz.cases import pruned
+from tests.fuzz.cases import Case, pruned
 from tests.fuzz.judge import is_rounding
 from tests.fuzz.rounding import with_noise, written_out
 from tests.fuzz.shrink import shrink
@@ -68,5 +68,5 @@ def test_the_cpus_closed_gate_excuses_no_more_than_its_own_error():
 def test_a_written_out_operator_gives_its_kernels_values(node, opset):
     text = f"g (float[2,3,4,5] x) => (float[2,3,4,5] y) {{ y = {node} }}"
     model, feed = build(text, opset, s=normal(3), b=normal(3, seed=1)), {"x": normal(2, 3, 4, 5)}
-    assert len((plain := written_out(model)).graph.node) > 1
+    assert len((plain := written_out(Case(model, feed))).graph.node) > 1
     assert error_of(run_plainly(plain, feed), run_plainly(model, feed)) < 1e-5

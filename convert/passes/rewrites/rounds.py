@@ -65,9 +65,7 @@ def rewrite_findings(model: StoredModel, opset: int, audit: Audit, mended: Conta
     barred: dict[str, tuple[str, str]] = {}
 
     def wanted(so_far: Rewritten) -> dict[str, str]:
-        found = (
-            _constants(so_far) | _loops(so_far.after) | _waste(so_far.after, mended) | findings(so_far.after)
-        )
+        found = _folded(so_far) | _loops(so_far.after) | _waste(so_far.after, mended) | findings(so_far.after)
         return {
             name: reason
             for name, reason in found.items()
@@ -130,11 +128,11 @@ def _loops(audit: AuditResult) -> dict[str, str]:
     return {it.name: it.reason for it in audit.nodes if it.op == "Loop" and it.reason in DRAGGED}
 
 
-def _constants(rewritten: Rewritten) -> dict[str, str]:
-    """The runtime folds these, so the audit sees no fault in them. MIGraphX's own tools would meet it."""
+def _folded(rewritten: Rewritten) -> dict[str, str]:
+    """The runtime folds or drops these, so only MIGraphX's own tools would meet their faults."""
     computed = {node.name for node in rewritten.before.nodes if node.placement != "folded"}
     return {
-        node.name: CONSTANT
+        node.name: Reason.PARSER_REJECTS if node.fix and node.reason == Reason.REMOVED else CONSTANT
         for node in rewritten.after.nodes
         if node.placement == "folded" and (node.fix or node.op in INTEGER_PRODUCTS or node.name in computed)
     }

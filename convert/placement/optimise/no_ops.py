@@ -4,7 +4,16 @@ from convert.graph.element_types import element_name
 from convert.graph.flow import Node
 from convert.placement.optimise.edits import NO_EFFECT, bypass, equals, is_constant, local_producer, matches
 from convert.placement.session import Session
+from convert.targets.migraphx.layout import Layouts
+from convert.targets.migraphx.parser import refusal
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding, Reason
 
+_REFUSED_SLICE = Finding(
+    Reason.REMOVED,
+    f"{NO_EFFECT.detail}, but MIGraphX's own tools would refuse it",
+    "Before you give the file to those tools, remove the node or name its axes.",
+)
 _INT64_MAX = 2**63 - 1
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _NEUTRAL_TYPES = ("float", "float16", "double", "int32", "int64")
@@ -34,7 +43,11 @@ def whole_slice(session: Session, node: Node) -> bool:
     else:
         return False
     is_whole = set(starts or ()) == {0} and set(ends or ()) == {_INT64_MAX} and set(steps or [1]) == {1}
-    return is_whole and bypass(session, node)
+    if not is_whole:
+        return False
+    version = session.target.migraphx
+    is_refused = version and refusal(session.target, node, ParserView(version, (), (), Layouts([node]), ()))
+    return bypass(session, node, _REFUSED_SLICE if is_refused else NO_EFFECT)
 
 
 def idle_expand(session: Session, node: Node) -> bool:

@@ -130,9 +130,11 @@ def moved_expansion(node: Node, view: ParserView) -> Finding | None:
             return may_fail("an expanded tensor that later meets an operand of lower rank", COPY)
         if reader.op in ELEMENTWISE and element_count(small) == 1:
             return may_fail("a single number that is expanded for an elementwise step", COPY)
-        if reader.op in ELEMENTWISE and reader in node.output.uses and steps & ELEMENTWISE:
-            return may_fail("an expanded tensor that one kernel reads twice", COPY)
-    if made and is_expanded_twice(node, view):
+    meets_itself = any(
+        reader.op in ELEMENTWISE and reader in node.output.uses and steps & ELEMENTWISE
+        for _, reader, steps in readers
+    )
+    if meets_itself or (made and is_expanded_twice(node, view)):
         return may_fail("an expanded tensor that one kernel reads twice", COPY)
     if element_count(small) == 1 and sum(reader.op in FUSED for reader in node.output.uses) > 1:
         return may_fail("a single number that is expanded for several steps", COPY)

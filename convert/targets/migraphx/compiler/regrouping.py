@@ -41,15 +41,16 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
     if view.version < (2, 14) or not source.dims or not result.dims or view.knows(source):
         return False
     before, after = _start(node, source, result), _start(node, result, source)
-    pairs = itertools.product(_steps_before(before), _steps_after(after)) if before.regrouped else ()
-    for (first, to_first), (last, to_last) in pairs:
-        is_transposed = to_first.is_transposed or to_last.is_transposed
-        both_reduce = first.op in WITH_A_REDUCTION and last.op in WITH_A_REDUCTION
-        if any(_is_lost(*side, is_transposed, both_reduce) for side in ((first, to_first), (last, to_last))):
-            return True
-        beside = _reductions_beside(last, to_last.value)
-        if any(_is_lost(each, to_last, is_transposed, both_reduce=True) for each in beside):
-            return True
+    earlier = list(_steps_before(before)) if before.regrouped else []
+    for last, to_last in _steps_after(after) if earlier else ():
+        beside = list(_reductions_beside(last, to_last.value))
+        for first, to_first in earlier:
+            is_transposed = to_first.is_transposed or to_last.is_transposed
+            both_reduce = first.op in WITH_A_REDUCTION and last.op in WITH_A_REDUCTION
+            sides = [(first, to_first, both_reduce), (last, to_last, both_reduce)]
+            sides += [(each, to_last, True) for each in beside]
+            if any(_is_lost(step, path, is_transposed, both) for step, path, both in sides):
+                return True
     return False
 
 
