@@ -42,6 +42,13 @@ def underflow(analysis: Analysis) -> Kept:
     for node, value, peak in _computed_tensors(analysis):
         if peak and peak < analysis.smallest_normal:
             yield node, f"{value.name} reaches only {peak:.3g}, where {analysis.half} loses its digits"
+    for node in analysis.nodes:
+        if _magnifies_a_subnormal(node, analysis):
+            for member in (node, *upstream(floats(node.inputs[:1]), lambda each: not is_heavy(each))):
+                yield (
+                    member,
+                    f"{node.name} magnifies numbers so small that {analysis.half} loses their digits",
+                )
 
 
 def not_measured(analysis: Analysis) -> Kept:
@@ -153,6 +160,16 @@ def _constants(analysis: Analysis) -> Iterator[tuple[ir.Value, float, list[ir.No
         if node.op_type == "ConstantOfShape" and "value" in node.attributes and floats(node.outputs):
             fill = read_array(node.attributes["value"].as_tensor(), analysis.folder)
             yield node.outputs[0], float(np.abs(fill).max()), [node, *node.outputs[0].consumers()]
+
+
+def _magnifies_a_subnormal(node: ir.Node, analysis: Analysis) -> bool:
+    """Only peaks are measured, but the peak of a logarithm or an inverse tells the smallest input."""
+    peak = analysis.peak(node.outputs[0]) or 0
+    if node.op_type in ("Log", "ReduceLogSum"):
+        return peak > -math.log(analysis.smallest_normal)
+    exponent = analysis.constant_range(present(node.inputs)[1]) if node.op_type == "Pow" else None
+    power = -1 if node.op_type == "Reciprocal" else exponent[0] if exponent else 0
+    return power < 0 < peak and math.log(peak) > power * math.log(analysis.smallest_normal)
 
 
 def _survives(epsilon: float, analysis: Analysis) -> bool:

@@ -177,6 +177,16 @@ def test_long_sums_are_kept(tmp_path):
     assert kept(convert_and_check(tmp_path, model, {"x": np.abs(normal(4096))})) == {"y": "long-sum"}
 
 
+@pytest.mark.parametrize("last", ["Log(e)", "ReduceLogSum<axes=[0]>(e)", "Pow(e, power)"])
+@pytest.mark.parametrize(("least", "reasons"), [(-12, {"e": "underflow", "y": "underflow"}), (-6, {})])
+def test_a_subnormal_that_is_magnified_keeps_its_digits(tmp_path, last, least, reasons):
+    model = build(
+        f"g (float[1,4] x) => (float[1,4] y) {{ h = MatMul(x, w)  e = Exp(h)  y = {last} }}",
+        w=np.eye(4, dtype=np.float32), power=np.float32(-0.5),
+    )  # fmt: skip
+    assert kept(convert_and_check(tmp_path, model, {"x": np.float32([[1, 0, -2, least]])})) == reasons
+
+
 def test_a_tiny_score_stays_on_its_side_of_a_threshold(tmp_path):
     model = build(
         "g (float[1,4] x) => (bool[1,4] y) { h = MatMul(x, w)  e = Exp(h)  y = Greater(e, zero) }",
