@@ -454,6 +454,9 @@ DO_NOT_COMPILE = {
         l = Log(s)  y = Sub(d, l)""",
         w=normal(1, 8), b=normal(1), n=[0],
     ),
+    "merged axes that are normalised once the batch is dropped": graph(
+        "float[1,3,4,5] x", "t = Tanh(x)  f = Flatten<axis=2>(t)  y = LayerNormalization(f, b)", b=normal(20)
+    ),
     "the variance of one channel that came from blocks": graph(
         "float[2,4,3,3] x",
         """t = DepthToSpace<blocksize=2>(x)  m = ReduceMean<axes=[1,2,3]>(t)  d = Sub(t, m)  p = Mul(d, d)

@@ -1,7 +1,8 @@
 """Reshapes across which MIGraphX's GPU compiler fails to fuse a reduction with the step on the other side.
 
 It looks for axes that both sides share. That works when the reduced axes pass the reshape whole, and when
-a plain reshape has a reduction on one side only, over the last of the axes that it regroups.
+a plain reshape has a reduction on one side only, over the last of the axes that it regroups, and drops no
+first axis of size 1.
 """
 
 import itertools
@@ -44,7 +45,10 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
     earlier = list(_steps_before(before)) if before.regrouped else []
     for last, to_last in _steps_after(after) if earlier else ():
         beside = list(_reductions_beside(last, to_last.value))
+        reduces_regrouped = last.op in WITH_A_REDUCTION and reduced_axes(last) & to_last.regrouped
         for first, to_first in earlier:
+            if reduces_regrouped and _drops_the_batch(to_first.value, to_last.value):
+                return True
             is_transposed = to_first.is_transposed or to_last.is_transposed
             both_reduce = first.op in WITH_A_REDUCTION and last.op in WITH_A_REDUCTION
             sides = [(first, to_first, both_reduce), (last, to_last, both_reduce)]
@@ -66,6 +70,10 @@ def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
         if path.is_transposed
         for each in _reductions_beside(step, path.value)
     )
+
+
+def _drops_the_batch(before: Value, after: Value) -> bool:
+    return (before.dims or ())[:1] == (1,) != (after.dims or ())[:1]
 
 
 def _start(node: Node, own: Value, other: Value) -> _Path:
