@@ -457,6 +457,17 @@ DO_NOT_COMPILE = {
     "merged axes that are normalised once the batch is dropped": graph(
         "float[1,3,4,5] x", "t = Tanh(x)  f = Flatten<axis=2>(t)  y = LayerNormalization(f, b)", b=normal(20)
     ),
+    **{
+        f"a number with four axes that scales {layer}": graph(
+            "float[2,2,6,6] x", f"t = {layer}  y = {op}(t, n)", w=KERNEL, b=normal(2), n=normal(1, 1, 1, 1)
+        )
+        for layer, op in (("Conv(x, w, b)", "Mul"), ("InstanceNormalization(x, b, b)", "Div"))
+    },
+    "a number with two axes that scales a flattened norm": graph(
+        "float[2,2,6,6] x",
+        "t = LayerNormalization(x, b, b)  f = Flatten<axis=3>(t)  y = Mul(f, n)",
+        b=normal(6), n=normal(1, 1),
+    ),
     "the variance of one channel that came from blocks": graph(
         "float[2,4,3,3] x",
         """t = DepthToSpace<blocksize=2>(x)  m = ReduceMean<axes=[1,2,3]>(t)  d = Sub(t, m)  p = Mul(d, d)

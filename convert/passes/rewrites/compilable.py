@@ -11,6 +11,7 @@ from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.fusion import (
+    ARITHMETIC,
     BLOCKS,
     CONVERTING,
     ELEMENTWISE,
@@ -24,14 +25,14 @@ _OR_EQUAL_INFERRED_FROM = 16
 
 
 def same_rank(site: Site) -> list[Expr]:
-    """An operator that broadcasts → the same on operands that all have its result's rank"""
+    """An operator that broadcasts → the same on operands that have its result's rank, or are scalars"""
     shape = Expr(site, site.node.outputs[0]).shape
     operands = [_before_expand(site[at]) for at in range(len(site.node.inputs))]
     operands = [
         _copy(each).reshape(*each.shape) if each.shape != shape and _has_a_shared_source(each) else each
         for each in operands
     ]
-    (result,) = site.again([each.reshape(*[1] * (len(shape) - each.rank), *each.shape) for each in operands])
+    (result,) = site.again([_with_rank(each, len(shape)) for each in operands])
     return [result if result.shape == shape else result.apply("Expand", site.integers(shape))]
 
 
@@ -127,6 +128,14 @@ def gathered_repeats(site: Site) -> list[Expr]:
             axis, np.concatenate([starts[each] + np.arange(each.shape[axis]) for each in parts if each.size])
         )
     ]
+
+
+def _with_rank(operand: Expr, rank: int) -> Expr:
+    """A number that the compiler may combine with a bias must have no axes."""
+    site = operand.site
+    if site.node.op_type in ARITHMETIC and operand.size == 1 and (number := site.known(operand)) is not None:
+        return operand.like(number.item())
+    return operand.reshape(*[1] * (rank - operand.rank), *operand.shape)
 
 
 def _has_a_shared_source(tensor: Expr) -> bool:

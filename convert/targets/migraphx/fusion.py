@@ -9,6 +9,8 @@ BROADCASTING = (
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min"),
     *("Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Xor"),
 )
+# The compiler reorders these, to combine their constants.
+ARITHMETIC = ("Add", "Div", "Mean", "Mul", "Sub", "Sum")
 ENDS_ELEMENTWISE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 REDUCING = (
     *("GlobalAveragePool", "GlobalMaxPool", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),

@@ -12,7 +12,7 @@ from convert.targets.migraphx.compiler import (
     unknown_shapes,
     views,
 )
-from convert.targets.migraphx.fusion import BLOCKS, BROADCASTING, POOLS, REDUCING
+from convert.targets.migraphx.fusion import ARITHMETIC, BLOCKS, BROADCASTING, POOLS, REDUCING
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
@@ -23,6 +23,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     unknown_shapes.picked_number: ["GatherND"],
     unknown_shapes.shapeless_comparison: ["GreaterOrEqual", "LessOrEqual"],
     unknown_shapes.shapeless_loop: ["Loop"],
+    broadcasts.ranked_number: ARITHMETIC,
     broadcasts.two_broadcasts: [*BROADCASTING, "Where"],
     broadcasts.merged_constants: ["BatchNormalization"],
     broadcasts.moved_expansion: ["Expand"],

@@ -7,6 +7,8 @@ from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice, is_expanded_twice
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
+    ARITHMETIC,
+    BLOCKS,
     BROADCASTING,
     ELEMENTWISE,
     FUSED,
@@ -15,6 +17,7 @@ from convert.targets.migraphx.fusion import (
     REDUCING,
     RESHAPING,
     WITH_A_REDUCTION,
+    adds_a_bias,
     before_expand,
     past_reshapes,
     reduced_axes,
@@ -25,7 +28,8 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
 _SAME_RANK = "Give the operands the same rank."
-_SUMMING = ("Add", "BatchNormalization", "Div", "Mean", "Mul", "Sub", "Sum")
+_SUMMING = (*ARITHMETIC, "BatchNormalization")
+_MOVED_PAST_A_SUM = (*BLOCKS, "Concat", "Slice", "Split")
 
 
 def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
@@ -75,6 +79,36 @@ def merged_constants(node: Node, view: ParserView) -> Finding | None:
     if any(_loses_an_axis([shape, *group], result) for shape in own for group in groups):
         return may_fail("several steps in a row whose constants are broadcast from different ranks")
     return None
+
+
+def ranked_number(node: Node, view: ParserView) -> Finding | None:
+    """It combines that number with a bias or a scale, which so gains axes that its broadcast cannot take."""
+    numbers = [each for each in node.reads() if each.size == 1 and (each.rank or 0) > 1 and view.knows(each)]
+    if view.version < (2, 10) or not numbers or view.knows(node.output) or node.output.size == 1:
+        return None
+    earlier = [step for each in node.reads() for step in upstream(each, _MOVED_PAST_A_SUM)]
+    later = [reader for _, reader, _ in past_reshapes(node.output)]
+    if not any(_has_a_constant_vector(each, view) for each in (*earlier, *later)):
+        return None
+    # A product is spread over the sum before it.
+    scaled = node.operand(node.op == "Mul" and node.operand(0) in numbers).producer
+    is_seen = (
+        view.version == (2, 14)
+        and node.op in ("Div", "Mul")
+        and scaled is not None
+        and scaled.op in ("BatchNormalization", "Conv", "InstanceNormalization", "LayerNormalization")
+        and scaled.input(2) is not None
+        and scaled.sole_consumer() is node
+        and numbers[0].rank == scaled.output.rank
+        and 1 not in (scaled.output.shape or ())
+    )
+    what = "a single number with several axes that meets a bias or a scale"
+    return fails(what, "Store that number as a scalar.", is_seen=is_seen)
+
+
+def _has_a_constant_vector(node: Node, view: ParserView) -> bool:
+    constants = [each for each in node.reads() if view.knows(each) and each.size != 1]
+    return bool(constants) and (node.op in (*_SUMMING, *NORMALISING, "DequantizeLinear") or adds_a_bias(node))
 
 
 def _constant_shapes(node: Node, view: ParserView) -> list[Shape]:
