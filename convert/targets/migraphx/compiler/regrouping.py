@@ -43,9 +43,13 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
         return False
     before, after = _start(node, source, result), _start(node, result, source)
     earlier = list(_steps_before(before)) if before.regrouped else []
-    for last, to_last in _steps_after(after) if earlier else ():
+    # To merge the axes of a slice it makes a copy, which then is the step on that side.
+    is_copied = len(before.regrouped) > 1 and any(it.op in ("Slice", "Split") for it in upstream(source))
+    for last, to_last in _steps_after(after) if earlier or is_copied else ():
         beside = list(_reductions_beside(last, to_last.value))
         reduces_regrouped = last.op in WITH_A_REDUCTION and reduced_axes(last) & to_last.regrouped
+        if reduces_regrouped and is_copied:
+            return True
         for first, to_first in earlier:
             if reduces_regrouped and _drops_the_batch(to_first.value, to_last.value):
                 return True
