@@ -468,12 +468,18 @@ DO_NOT_COMPILE = {
         "t = LayerNormalization(x, b, b)  f = Flatten<axis=3>(t)  y = Mul(f, n)",
         b=normal(6), n=normal(1, 1),
     ),
-    "merged axes of a slice that are standardised": graph(
-        "float[2,3,5,5] x",
-        """a, rest = Split<axis=2>(x, n)  f = Flatten<axis=3>(a)  m = ReduceMean<axes=[0]>(f)  d = Sub(f, m)
-        p = Mul(d, d)  v = ReduceMean<axes=[0]>(p)  e = Add(v, small)  q = Sqrt(e)  y = Div(d, q)""",
-        n=[2, 3], small=1e-3,
-    ),
+    **{
+        f"{what} of a slice that is standardised": graph(
+            f"float[{shape}] x",
+            f"""a, rest = Split<axis=2>(x, n)  f = Flatten<axis=-1>(a)  m = ReduceMean<axes={axes}>(f)
+            d = Sub(f, m)  p = Mul(d, d)  v = ReduceMean<axes={axes}>(p)  e = Add(v, small)  q = Sqrt(e)
+            y = Div(d, q)""",
+            n=parts, small=1e-3,
+        )
+        for what, shape, parts, axes in (
+            ("a merged axis", "2,3,5,5", [2, 3], [0]), ("a column", "1,5,2", [1, 1], [1, 0])
+        )
+    },
     "the variance of one channel that came from blocks": graph(
         "float[2,4,3,3] x",
         """t = DepthToSpace<blocksize=2>(x)  m = ReduceMean<axes=[1,2,3]>(t)  d = Sub(t, m)  p = Mul(d, d)

@@ -56,6 +56,9 @@ def thin_view(node: Node, view: ParserView) -> Finding | None:
     is_fused = before.difference(NOT_ELEMENTWISE, LAYERS)
     if after and is_fused and (is_single or (before | after).intersection(WITH_A_REDUCTION)):
         return may_fail("a thin or flat reshape next to a reduction, or one of a single number")
+    is_copied = before.intersection(("Slice", "Split")) and not (layout and layout.is_standard)
+    if is_copied and after.intersection(WITH_A_REDUCTION):
+        return may_fail("a thin or flat reshape of a slice that is then reduced")
     is_column = len(shape) == 1 or shape[-1:] == (1,)
     if is_column and after.intersection(WITH_A_REDUCTION) and any(map(adds_a_bias, upstream(source))):
         return may_fail("a layer with a bias whose result is flattened and then reduced")
