@@ -480,6 +480,9 @@ DO_NOT_COMPILE = {
             ("a merged axis", "2,3,5,5", [2, 3], [0]), ("a column", "1,5,2", [1, 1], [1, 0])
         )
     },
+    "a batch axis that is put before a normalised one": graph(
+        MATRIX, "t = Softmax<axis=0>(x)  r = Reshape(t, s)  y = Add(r, b)", s=[1, 4, 6], b=normal(6)
+    ),
     "the variance of one channel that came from blocks": graph(
         "float[2,4,3,3] x",
         """t = DepthToSpace<blocksize=2>(x)  m = ReduceMean<axes=[1,2,3]>(t)  d = Sub(t, m)  p = Mul(d, d)

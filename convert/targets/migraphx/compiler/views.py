@@ -90,6 +90,19 @@ def dropped_batch(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def gained_batch(node: Node, view: ParserView) -> Finding | None:
+    """It takes a new first axis of size 1 for part of the next one, and so for reduced if that one is."""
+    source, shape = node.operand(0), node.output.shape
+    if view.version < (2, 14) or not source.shape or not shape or view.knows(source):
+        return None
+    if shape[0] != 1 or source.shape[0] == 1:
+        return None
+    is_reduced = any(each.op in WITH_A_REDUCTION and 0 in reduced_axes(each) for each in upstream(source))
+    if is_reduced and any(reader.op in FUSED for _, reader, _ in past_reshapes(node.output)):
+        return may_fail("a tensor that is reduced along its first axis, and gains one of size 1 before that")
+    return None
+
+
 def staggered_axes(node: Node, view: ParserView) -> Finding | None:
     """An axis of size 1 puts its search for shared axes out of step, and it counts a part twice."""
     after = node.output.dims
