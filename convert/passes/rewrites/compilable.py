@@ -32,7 +32,7 @@ def same_rank(site: Site) -> list[Expr]:
         _copy(each).reshape(*each.shape) if each.shape != shape and _has_a_shared_source(each) else each
         for each in operands
     ]
-    (result,) = site.again([_with_rank(each, len(shape)) for each in operands])
+    (result,) = site.again([_with_rank(site, each, len(shape)) for each in operands])
     return [result if result.shape == shape else result.apply("Expand", site.integers(shape))]
 
 
@@ -130,9 +130,8 @@ def gathered_repeats(site: Site) -> list[Expr]:
     ]
 
 
-def _with_rank(operand: Expr, rank: int) -> Expr:
+def _with_rank(site: Site, operand: Expr, rank: int) -> Expr:
     """A number that the compiler may combine with a bias must have no axes."""
-    site = operand.site
     if site.node.op_type in ARITHMETIC and operand.size == 1 and (number := site.known(operand)) is not None:
         return operand.like(number.item())
     return operand.reshape(*[1] * (rank - operand.rank), *operand.shape)
