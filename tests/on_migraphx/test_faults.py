@@ -483,6 +483,14 @@ DO_NOT_COMPILE = {
     "a batch axis that is put before a normalised one": graph(
         MATRIX, "t = Softmax<axis=0>(x)  r = Reshape(t, s)  y = Add(r, b)", s=[1, 4, 6], b=normal(6)
     ),
+    **{
+        f"a {way} {op} that stops early for every sequence": graph(
+            "float[4,2,3] x",
+            f"""h, last = {op}<direction="{way}", hidden_size=2>(x, w, r, b, n)  y = Add(h, last)""",
+            w=normal(1, 2 * gates, 3), r=normal(1, 2 * gates, 2), b=normal(1, 4 * gates), n=np.int32([3, 3]),
+        )
+        for op, gates, way in (("GRU", 3, "reverse"), ("LSTM", 4, "forward"))
+    },
     "the variance of one channel that came from blocks": graph(
         "float[2,4,3,3] x",
         """t = DepthToSpace<blocksize=2>(x)  m = ReduceMean<axes=[1,2,3]>(t)  d = Sub(t, m)  p = Mul(d, d)

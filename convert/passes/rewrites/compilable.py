@@ -189,6 +189,15 @@ def gathered_sequences(site: Site) -> list[Expr]:
     return [x.reshape(-1, *x.shape[2:]).take(0, places[0] * x.shape[1] + places[1])]
 
 
+def cut_sequences(site: Site) -> list[Expr]:
+    """GRU, LSTM and RNN with one constant length → the same on that many steps, and a Pad"""
+    length = int(site.required(site[4], "list of lengths").min())
+    inputs = [Expr(site, value) if value else None for value in site.node.inputs]
+    inputs[0] = site[0].slice(0, 0, length)
+    states, *last = site.again(inputs)
+    return [states.pad([0] * 4, [site[0].shape[0] - length, 0, 0, 0]), *last]
+
+
 def _copy(x: Expr) -> Expr:
     """Along its shortest axis, and at least a matrix: MIGraphX turns the Gather of a vector into a view."""
     x = x if x.rank > 1 else x.reshape(1, -1)

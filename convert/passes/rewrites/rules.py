@@ -123,6 +123,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     "Expand": compilable.gathered_expansion,
     "GatherND": compilable.squeezed_pick,
     **dict.fromkeys(("ArgMax", "ArgMin", "OneHot"), compilable.copied_result),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), compilable.cut_sequences),
     "Pad": padding.pad_of_a_copy,
     "ReverseSequence": compilable.gathered_sequences,
 }
