@@ -119,8 +119,13 @@ def test_a_kill_leaves_no_bundle_no_worker_and_no_scratch_files(workdir, ending)
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
+    # Its launcher has the same arguments, and if stopped would never get to tie itself to its parent.
     (worker,) = wait_for(
-        lambda: [pid for pid, line in processes_naming(str(scratch)).items() if "simplify" in line]
+        lambda: [
+            pid
+            for pid, line in processes_naming(str(scratch)).items()
+            if "simplify" in line and "prctl" not in line
+        ]
     )
     os.kill(worker, signal.SIGSTOP)  # as if it hung, so it cannot end by itself
     run.send_signal(ending)
