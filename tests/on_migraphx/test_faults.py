@@ -832,6 +832,16 @@ def test_a_part_that_is_repeated_behind_an_idle_step_is_copied(tmp_path, fault_o
     assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
 
 
+def test_a_doubt_about_a_number_does_not_hide_a_certain_failure(tmp_path):
+    model, _ = graph(
+        "float[2,6,6] x",
+        "a = Add(x, b)  m = Mul(a, n)  y = ConvTranspose(m, w)",
+        b=normal(6), n=normal(1, 1, 1, 1), w=KERNEL,
+    )  # fmt: skip
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert not audit.passed and "gained an axis" in audit.failures[0]
+
+
 def test_an_idle_slice_that_only_the_runtime_takes_does_not_stay_in_the_file(tmp_path, fault_of):
     model, feed = graph(MATRIX, "r = Tanh(x)  t = Slice(r, a, b)  y = Neg(t)", a=[0], b=[2**63 - 1])
     assert fault_of(model, model, feed).step == "compiler"
