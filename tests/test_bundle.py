@@ -147,6 +147,20 @@ with staging_folder(pathlib.Path("artifacts/net")) as staged:
     wait_for(lambda: listing(workdir / "artifacts") == [])
 
 
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
+def test_a_kill_while_a_scratch_folder_is_made_leaves_none(workdir, ending):
+    script = f"""
+import pathlib, signal, sys
+from convert.system.processes import scratch_folder
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, _: event == "subprocess.Popen" and signal.raise_signal(signal.{ending}))
+with scratch_folder(pathlib.Path()):
+    pass
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.Signals[ending]
+    assert listing(workdir) == []
+
+
 def test_a_manifest_is_read_and_written_whole(tmp_path):
     result = optimize(tmp_path, half_declined(), rewrite=True, fp16=True)
     convert.validate(result.bundle)

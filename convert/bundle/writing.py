@@ -46,7 +46,7 @@ def staging_folder(folder: Path) -> Iterator[Path]:
     parent = folder.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
     with scratch_folder(parent, prefix=layout.SCRATCH_PREFIX) as scratch:
-        (scratch / "bundle").mkdir()  # mkdtemp's own mode would hide the bundle from other users
+        (scratch / "bundle").mkdir()  # the scratch folder's mode would hide the bundle from other users
         yield scratch / "bundle"
 
 

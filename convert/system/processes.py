@@ -4,6 +4,7 @@ import ctypes
 import gc
 import logging
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -58,7 +59,7 @@ def die_with_parent(parent: int) -> None:
 
 @contextmanager
 def scratch_folder(parent: Path | None = None, prefix: str = "convert-") -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
+    folder = Path(parent or tempfile.gettempdir(), prefix + secrets.token_hex(8)).absolute()
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         [*_BARE_PYTHON, _JANITOR, folder],
@@ -68,6 +69,7 @@ def scratch_folder(parent: Path | None = None, prefix: str = "convert-") -> Iter
         start_new_session=True,
     ) as janitor:
         try:
+            folder.mkdir(mode=0o700)  # only now, so that it never exists without its janitor
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
