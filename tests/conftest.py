@@ -1,10 +1,13 @@
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
+import zlib
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -20,6 +23,26 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def seed_by_name(name):
+    """A new layer draws its weights from a global generator. Keras takes its seeds from Python's."""
+    seed = zlib.crc32(name.encode())
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+# Both, so that no draw depends on which tests a process has run before.
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    seed_by_name(fixturedef.argname)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    seed_by_name(item.originalname)
 
 
 @dataclass
