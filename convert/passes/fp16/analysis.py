@@ -131,6 +131,11 @@ def upstream(values: Iterable[ir.Value], through: Callable[[ir.Node], bool]) -> 
                 yield node
 
 
+def light_feeders(values: Iterable[ir.Value]) -> Iterator[ir.Node]:
+    """The nodes behind float values, back to the heavy ones, which would cost too much in FP32."""
+    return upstream(values, lambda node: not is_heavy(node))
+
+
 def downstream(value: ir.Value, through: Callable[[ir.Node], bool]) -> Iterator[ir.Node]:
     """The readers of a value and, for each one for which `through` holds, its readers too."""
     pending, seen = [value], set()

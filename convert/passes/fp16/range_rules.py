@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import MOVES_VALUES, present, read_array
-from convert.passes.fp16.analysis import Analysis, downstream, floats, is_heavy, upstream
+from convert.passes.fp16.analysis import Analysis, downstream, floats, is_heavy, light_feeders, upstream
 from convert.passes.fp16.structure_rules import Kept
 from convert.precision import FP16
 
@@ -44,7 +44,7 @@ def underflow(analysis: Analysis) -> Kept:
             yield node, f"{value.name} reaches only {peak:.3g}, where {analysis.half} loses its digits"
     for node in analysis.nodes:
         if _magnifies_a_subnormal(node, analysis):
-            for member in (node, *upstream(floats(node.inputs[:1]), lambda each: not is_heavy(each))):
+            for member in (node, *light_feeders(floats(node.inputs[:1]))):
                 yield (
                     member,
                     f"{node.name} magnifies numbers so small that {analysis.half} loses their digits",

@@ -11,7 +11,7 @@ from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.walk import RANDOM_OPERATORS
 from convert.parity.choices import THRESHOLDS, choices_in
-from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_heavy, upstream
+from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, light_feeders
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
@@ -112,7 +112,7 @@ def fixed_by_schema(analysis: Analysis) -> Kept:
         ):
             yield node, f"{node.op_type} draws, scales or makes values in the type that the model chose"
         for value in (value for value, allowed in inputs if not allowed):
-            for feeder in upstream([value], lambda node: not is_heavy(node)):
+            for feeder in light_feeders([value]):
                 yield feeder, f"computes an input of {node.name} that must be FP32"
 
 
@@ -131,22 +131,20 @@ def becomes_index(analysis: Analysis) -> Kept:
             ]
         if deciding:
             yield node, f"{node.op_type} turns floats into indices, coordinates or sizes"
-            for feeder in upstream(deciding, lambda node: not is_heavy(node)):
+            for feeder in light_feeders(deciding):
                 yield feeder, f"feeds {node.name} ({node.op_type})"
 
 
 def decides_an_output(analysis: Analysis) -> Kept:
     """Parity allows for near-ties at such a threshold, so it would not show the tiny scores that become 0."""
     for node in (each for each in choices_in(analysis.model.graph) if each.op_type in THRESHOLDS):
-        for member in (node, *upstream(floats(node.inputs), lambda each: not is_heavy(each))):
+        for member in (node, *light_feeders(floats(node.inputs))):
             yield member, f"the comparison {node.name} decides an output"
 
 
 def coordinates_of_rewrite(analysis: Analysis) -> Kept:
     marked = [node for node in analysis.nodes if COORDINATES_MARK in (node.name or "")]
-    feeders = upstream(
-        [value for node in marked for value in floats(node.inputs)], lambda node: not is_heavy(node)
-    )
+    feeders = light_feeders(value for node in marked for value in floats(node.inputs))
     for node in (*marked, *feeders):
         yield node, "it computes or feeds the coordinates of a rewritten operator"
 

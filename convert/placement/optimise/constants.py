@@ -15,7 +15,6 @@ from convert.placement.session import Session
 from convert.targets.kernels import cpu_kernel
 from convert.targets.migraphx.fusion import picks_one_number, upstream
 from convert.targets.migraphx.hazards import hazard
-from convert.targets.migraphx.layout import Layouts
 from convert.targets.migraphx.parser import refusal
 from convert.targets.migraphx.provenance import is_float
 from convert.targets.migraphx.view import ParserView
@@ -74,7 +73,7 @@ def _why_folded(session: Session, node: Node) -> Finding:
     # Shape arithmetic is most of what is folded, and too much to ask the parser about.
     if not session.target.migraphx or node.op == "Shape" or not any(map(is_float, node.reads())):
         return _FOLDED
-    view = ParserView(session.target.migraphx, (), (), Layouts([node]), ())
+    view = ParserView.of_one(node, session.target.migraphx)
     found = refusal(session.target, node, view) or hazard(node, view)
     return _FOLDED_FAULT if found and found.code not in WASTE else _FOLDED
 

@@ -4,7 +4,6 @@ from convert.graph.element_types import element_name
 from convert.graph.flow import Node
 from convert.placement.optimise.edits import NO_EFFECT, bypass, equals, is_constant, local_producer, matches
 from convert.placement.session import Session
-from convert.targets.migraphx.layout import Layouts
 from convert.targets.migraphx.parser import refusal
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, Reason
@@ -46,7 +45,7 @@ def whole_slice(session: Session, node: Node) -> bool:
     if not is_whole:
         return False
     version = session.target.migraphx
-    is_refused = version and refusal(session.target, node, ParserView(version, (), (), Layouts([node]), ()))
+    is_refused = version and refusal(session.target, node, ParserView.of_one(node, version))
     return bypass(session, node, _REFUSED_SLICE if is_refused else NO_EFFECT)
 
 

@@ -22,6 +22,11 @@ class ParserView:
     layouts: Layouts
     misread: Container[Node]  # see `misread_omissions`
 
+    @classmethod
+    def of_one(cls, node: Node, version: Version) -> "ParserView":
+        """For a node that is judged apart from any partition."""
+        return cls(version, (), (), Layouts([node]), ())
+
     def knows(self, value: Value | None) -> bool:
         """Whether the parser can evaluate it. An omitted input needs no evaluating."""
         return value is None or value.stored or value in self.computed
