@@ -1,5 +1,6 @@
 """The reason and warning codes. Pipelines match on them: add to them, never rename one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -90,3 +91,8 @@ class Finding:
     code: Reason | Hazard
     detail: str
     fix: str = ""
+
+
+def gravest(findings: Iterable[Finding | None]) -> Finding | None:
+    """The first that fails an audit, or else the first: a warning must not hide a failure."""
+    return min(filter(None, findings), key=lambda each: each.code in ADVISORY, default=None)

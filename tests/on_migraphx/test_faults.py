@@ -832,14 +832,29 @@ def test_a_part_that_is_repeated_behind_an_idle_step_is_copied(tmp_path, fault_o
     assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
 
 
-def test_a_doubt_about_a_number_does_not_hide_a_certain_failure(tmp_path):
-    model, _ = graph(
-        "float[2,6,6] x",
-        "a = Add(x, b)  m = Mul(a, n)  y = ConvTranspose(m, w)",
+DOUBTED_TOO = {
+    "gained an axis": graph(
+        "float[2,6,6] x", "a = Add(x, b)  m = Mul(a, n)  y = ConvTranspose(m, w)",
         b=normal(6), n=normal(1, 1, 1, 1), w=KERNEL,
-    )  # fmt: skip
+    ),
+    "then reduced": graph(
+        "float[1,4,6,2] x", "t = Expand(x, s)  m = ReduceMean<axes=[0,2,3]>(t)  d = Sub(t, m)  y = Mul(d, k)",
+        s=[2, 1, 6, 2], k=normal(2),
+    ),
+    "reversed sequences": graph(
+        "float[3,17] x",
+        "t = Transpose(x)  r = ReverseSequence<batch_axis=0, time_axis=1>(t, n)  y = Reshape(r, s)",
+        n=np.arange(17) % 3 + 1, s=[51],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("cause", DOUBTED_TOO)
+def test_a_doubt_about_a_node_does_not_hide_a_certain_failure(tmp_path, fault_of, cause):
+    model, feed = DOUBTED_TOO[cause]
+    assert fault_of(model, model, feed).step == "compiler"
     audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
-    assert not audit.passed and "gained an axis" in audit.failures[0]
+    assert not audit.passed and cause in audit.failures[0]
 
 
 def test_an_idle_slice_that_only_the_runtime_takes_does_not_stay_in_the_file(tmp_path, fault_of):

@@ -3,7 +3,7 @@
 from convert.graph.flow import Node
 from convert.targets.migraphx import hazards_compiler, hazards_layers, hazards_numbers, hazards_tensors, waste
 from convert.targets.migraphx.view import ParserView, differs
-from convert.targets.reasons import ADVISORY, Finding
+from convert.targets.reasons import Finding, gravest
 
 _TABLES = (
     hazards_tensors.RULES,
@@ -15,9 +15,7 @@ _TABLES = (
 
 
 def hazard(node: Node, view: ParserView) -> Finding | None:
-    """A certain fault comes before one that depends on the values."""
     if any(value and value.type in ("int4", "uint4") and not value.stored for value in node.inputs):
         detail = "MIGraphX unpacks 4-bit integers only in weights, and reads these as 8-bit ones"
         return differs(detail, "Quantize activations to 8 bits.")
-    found = [each for table in _TABLES if node.op in table and (each := table[node.op](node, view))]
-    return min(found, key=lambda each: each.code in ADVISORY, default=None)
+    return gravest(table[node.op](node, view) for table in _TABLES if node.op in table)

@@ -15,11 +15,11 @@ from convert.targets.migraphx.compiler import (
 )
 from convert.targets.migraphx.fusion import ARITHMETIC, BLOCKS, BROADCASTING, POOLS, REDUCING
 from convert.targets.migraphx.view import ParserView
-from convert.targets.reasons import Finding
+from convert.targets.reasons import Finding, gravest
 
 Rule = Callable[[Node, ParserView], Finding | None]
 
-# Each pattern with its operators. The first that a node has is reported.
+# Each pattern with its operators.
 _PATTERNS: dict[Rule, Sequence[str]] = {
     unknown_shapes.picked_number: ["GatherND"],
     unknown_shapes.shapeless_comparison: ["GreaterOrEqual", "LessOrEqual"],
@@ -28,6 +28,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     broadcasts.ranked_number: ARITHMETIC,
     broadcasts.merged_constants: ["BatchNormalization"],
     broadcasts.moved_expansion: ["Expand"],
+    broadcasts.reduced_expansion: ["Expand"],
     broadcasts.one_hot_offset: ["OneHot"],
     broadcasts.repeating_resize: ["Resize", "Upsample"],
     concats.mixed_types: ["Concat"],
@@ -59,9 +60,9 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
 }
 
 
-def _first_pattern(op: str) -> Rule:
+def _gravest_pattern(op: str) -> Rule:
     rules = [rule for rule, operators in _PATTERNS.items() if op in operators]
-    return lambda node, view: next(filter(None, (rule(node, view) for rule in rules)), None)
+    return lambda node, view: gravest(rule(node, view) for rule in rules)
 
 
-RULES = {op: _first_pattern(op) for operators in _PATTERNS.values() for op in operators}
+RULES = {op: _gravest_pattern(op) for operators in _PATTERNS.values() for op in operators}

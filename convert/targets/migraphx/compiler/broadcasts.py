@@ -150,10 +150,9 @@ def repeating_resize(node: Node, view: ParserView) -> Finding | None:
 
 def moved_expansion(node: Node, view: ParserView) -> Finding | None:
     """It computes on the tensor before the Expand instead, and then spreads the result to the wrong shape."""
-    small, whole = before_expand(node.output).shape, node.output.shape
-    if view.version < (2, 10) or small is None or whole is None or view.knows(node.output):
+    if view.version < (2, 10) or not (expansion := _expansion(node, view)):
         return None
-    made = {axis for axis, size in enumerate(with_rank(small, len(whole))) if size != whole[axis]}
+    small, whole, made = expansion
     readers = list(past_reshapes(node.output)) if made else []
     for _, reader, steps in readers:
         parts = reader.outputs if reader.op in ("Slice", "Split") else ()
@@ -177,15 +176,37 @@ def moved_expansion(node: Node, view: ParserView) -> Finding | None:
         sides = [[size for size in each or () if size != 1] for each in (reshape.operand(0).shape, small)]
         if sides[0] != sides[1] and any(each.op in FUSED for each in upstream(reshape.operand(0))):
             return may_fail("a tensor that is regrouped and expanded between elementwise steps", COPY)
-    if view.version < (2, 14) or not any(
+    return None
+
+
+def reduced_expansion(node: Node, view: ParserView) -> Finding | None:
+    """It also moves an Expand past a reduction or a reshape."""
+    if view.version < (2, 14) or not (expansion := _expansion(node, view)):
+        return None
+    small, whole, made = expansion
+    readers = list(past_reshapes(node.output)) if made else []
+    if not any(
         reader.op in (*WITH_A_REDUCTION, "Einsum")
         or (reader.op in FUSED and (steps.intersection(RESHAPING) or reader.output.rank != len(whole)))
         for _, reader, steps in readers
     ):
         return None
-    is_seen = view.version == (2, 14) and any(
+    meets_its_source = any(
         any(each.op in BROADCASTING and value in each.reads() for each in reader.output.uses)
         for value, reader, _ in readers
         if reader.op in NORMALISING or (reader.op in REDUCING and made & reduced_axes(reader, len(whole)))
     )
+    is_seen = meets_its_source and view.version == (2, 14) and element_count(small) != 1
     return fails("an expanded tensor that is then reduced or reshaped", COPY, is_seen=is_seen)
+
+
+def _expansion(node: Node, view: ParserView) -> tuple[Shape, Shape, set[int]] | None:
+    """The shapes before and after an Expand of a computed tensor, and the axes that grow."""
+    small, whole = before_expand(node.output).shape, node.output.shape
+    if small is None or whole is None or view.knows(node.output):
+        return None
+    return (
+        small,
+        whole,
+        {axis for axis, size in enumerate(with_rank(small, len(whole))) if size != whole[axis]},
+    )

@@ -176,12 +176,12 @@ def padded_view(node: Node, view: ParserView) -> Finding | None:
 
 def reversed_view(node: Node, view: ParserView) -> Finding | None:
     layout, shape = view.layouts[node.operand(0)], node.output.shape
-    if shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
+    is_reshaped = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
+    is_seen = is_reshaped and not (layout and layout.is_standard)
+    if not is_seen and shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
         return may_fail("many sequences, since it unrolls each of them", "Reverse them with Gather.")
     if not node.output.uses:
         return None
-    is_reshaped = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
-    is_seen = is_reshaped and not (layout and layout.is_standard)
     return fails(
         "what follows reversed sequences, which it concatenates from slices",
         "Reverse them with Gather.",
