@@ -17,6 +17,13 @@ from tests.fuzz.cases import BY_NAME
 from tests.fuzz.judge import FAILURES, SOUND
 
 
+def link(text):
+    names = list(BY_NAME) if text == "any" else text.split(",")
+    if unknown := [name for name in names if name not in BY_NAME]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]} is none of the operators: {', '.join(BY_NAME)}")
+    return names
+
+
 def arguments():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     add = parser.add_argument
@@ -30,6 +37,13 @@ def arguments():
         nargs="*",
         metavar="OPERATOR",
         help=f"draw long, thin graphs with joins, of any or of: {', '.join(BY_NAME)}",
+    )
+    add(
+        "--chain",
+        nargs="+",
+        type=link,
+        metavar="OPERATORS",
+        help="draw these operators in this order; each is a name, several with commas between, or any",
     )
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--cost", action="store_true", help="apply the rewrites for cost, which skip such small graphs")
@@ -50,9 +64,8 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    judge = functools.partial(
-        judged, Campaign(given.output, given.audit, not given.no_shrink, given.hard, given.cost)
-    )
+    campaign = Campaign(given.output, given.audit, not given.no_shrink, given.hard, given.cost, given.chain)
+    judge = functools.partial(judged, campaign)
     print(f"The first seed is {given.seed}.", flush=True)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(given.jobs, None, start_worker) as pool:
         sources = [*given.files, *range(given.seed, given.seed + given.graphs)]

@@ -19,7 +19,7 @@ from convert.targets.migraphx import waste
 from tests.amd.oracle import Oracle
 from tests.fuzz import judge
 from tests.fuzz.builder import UnfitError
-from tests.fuzz.cases import pruned, random_case
+from tests.fuzz.cases import chained_case, pruned, random_case
 from tests.fuzz.shrink import shrink
 
 _FORK = multiprocessing.get_context("fork")
@@ -33,6 +33,7 @@ class Campaign:
     shrink: bool = True
     hard: list | None = None
     cost: bool = False  # apply the rewrites for cost to graphs of any size
+    chain: list | None = None
 
 
 def exported(framework, folder, first, count):
@@ -62,7 +63,7 @@ def judged(campaign, source):
     waste.LEAST_ELEMENTS = 0 if campaign.cost else waste.LEAST_ELEMENTS
     name = source.stem if isinstance(source, Path) else f"graph-{source}"
     try:
-        case = _in_a_fork(_case, source, campaign.hard)
+        case = _in_a_fork(_case, source, campaign)
     except ChildProcessError:  # ONNX Runtime's own kernels crash on some attributes
         case = None
     if case is None:
@@ -78,16 +79,19 @@ def judged(campaign, source):
     return name, verdict, case.operators
 
 
-def _case(source, hard):
-    if not isinstance(source, Path):
-        return random_case(source, hard)
+def _case(source, campaign):
+    with contextlib.suppress(UnfitError):
+        if isinstance(source, Path):
+            return _saved_case(source)
+        return chained_case(source, campaign.chain) if campaign.chain else random_case(source, campaign.hard)
+    return None
+
+
+def _saved_case(source):
     # A third of the networks are asked for in FP16, and a saved failure as its name says.
     is_network = source.stem.startswith(("torch-", "keras-")) and source.stem[6:].isdecimal()
     fp16 = int(source.stem[6:]) % 3 == 0 if is_network else source.stem.endswith("-fp16")
-    try:
-        return pruned(onnx.load(source), dict(np.load(source.with_suffix(".npz"))), fp16)
-    except UnfitError:
-        return None
+    return pruned(onnx.load(source), dict(np.load(source.with_suffix(".npz"))), fp16)
 
 
 def _verdict(campaign, case):

@@ -16,6 +16,7 @@ from tests.models import run_plainly
 
 OPERATORS = [*tensor_operators.OPERATORS, *layer_operators.OPERATORS]
 BY_NAME = {each.__name__.rstrip("_"): each for each in OPERATORS}
+_MOST_CHAINS = 200  # some operators never fit behind each other
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,16 @@ def random_case(seed, hard=None):
     random = np.random.default_rng(seed)
     while True:
         with contextlib.suppress(UnfitError):
-            return _grown(Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21]))), hard)
+            return _grown(_builder(random), hard)
+
+
+def chained_case(seed, chain):
+    """One operator from each list of names, in that order."""
+    random = np.random.default_rng(seed)
+    for _ in range(_MOST_CHAINS):
+        with contextlib.suppress(UnfitError):
+            return _chained(_builder(random), chain)
+    raise UnfitError
 
 
 def pruned(model, feed, fp16):
@@ -57,6 +67,18 @@ def pruned(model, feed, fp16):
     for value, output in zip(model.graph.output, outputs, strict=True):
         value.CopyFrom(port(value.name, output))
     return Case(model, feed, fp16)
+
+
+def _builder(random):
+    return Builder(random, int(random.choice([11, 13, 17, 17, 17, 17, 18, 19, 21])))
+
+
+def _chained(b, chain):
+    """Only the first axis may have size 1: `hard` covers thin tensors, and most of them are rewritten."""
+    x = b.input(b.normal(b.between(1, 3), *b.several(b.between(1, 3), 2, 6)))
+    for names in chain:
+        x = BY_NAME[b.pick(*names)](b, x)
+    return pruned(b.model([x]), b.feed, b.chance(0.3))
 
 
 def _grown(b, hard):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.amd.oracle import Oracle, error_of
 from tests.amd.real_migraphx import computing_python
-from tests.fuzz.cases import Case, pruned
+from tests.fuzz.cases import Case, chained_case, pruned
 from tests.fuzz.judge import is_rounding
 from tests.fuzz.rounding import with_noise, written_out
 from tests.fuzz.shrink import shrink
@@ -22,6 +22,12 @@ def test_a_short_run_finds_nothing(tmp_path):
     assert done.returncode == 0 and int(done.stdout.splitlines()[-1].split()[0]) > 40, (
         done.stdout + done.stderr
     )
+
+
+def test_a_chain_has_its_operators_in_order():
+    chain = [["transpose"], ["tile", "triangle"], ["pad"]]
+    drawn = {tuple(chained_case(seed, chain).operators) for seed in range(12)}
+    assert drawn == {("Transpose", "Tile", "Pad"), ("Transpose", "Trilu", "Pad")}
 
 
 def test_a_failure_shrinks_to_its_cause():
