@@ -525,6 +525,43 @@ DO_NOT_COMPILE = {
         "r = Reshape(x, s)  t = Transpose<perm=[2,1,0]>(r)  m = Softmax<axis=0>(z)  y = Mul(t, m)",
         s=[6, 2, 6],
     ),
+    "a transposed tensor that is normalised and gains an axis": graph(
+        "float[2,4,5] x", "t = Transpose<perm=[1,0,2]>(x)  n = LayerNormalization(t, g)  y = Unsqueeze(n, a)",
+        g=normal(5), a=[3],
+    ),
+    "a transposed tensor that is centred and gains a batch": graph(
+        "float[3,6,3] x",
+        "t = Transpose(x)  m = ReduceMean<axes=[2,0]>(t)  d = Sub(t, m)  y = Unsqueeze(d, a)", a=[0],
+    ),
+    "a normalised view that loses its batch and is split": graph(
+        "float[1,6,5,4] x",
+        "t = Transpose<perm=[0,2,1,3]>(x)  n = LayerNormalization(t, g)  y = Reshape(n, s)",
+        g=normal(4), s=[5, 2, 3, 2, 2],
+    ),
+    "a centred tensor that is transposed, clipped and gains an axis": graph(
+        "float[2,4,2] x",
+        """m = ReduceMean<axes=[2]>(x)  d = Sub(x, m)  t = Transpose<perm=[1,0,2]>(d)  c = Clip(t, l, h)
+        y = Unsqueeze(c, a)""",
+        l=-1.0, h=1.0, a=[2],
+    ),
+    **{
+        f"a norm that is written out behind {name}": graph(
+            f"float[{shape}] x",
+            f"""{nodes}  m = ReduceMean<axes={axes}>(t)  d = Sub(t, m)  p = Pow(d, k)
+            v = ReduceMean<axes={axes}>(p)  y = Div(d, v)""",
+            k=2.0,
+        )
+        for name, shape, axes, nodes in [
+            ("DepthToSpace", "1,8,4,6", [3, 2], "t = DepthToSpace<blocksize=2>(x)"),
+            ("a flat view", "3,4,3,5", [1, 0], "u = Transpose<perm=[0,2,3,1]>(x)  t = Flatten<axis=2>(u)"),
+            (
+                "a cropped pool that loses its batch",
+                "1,4,6,2", [0, 1, 2],
+                """a = AveragePool<kernel_shape=[3,3], pads=[2,1,1,0]>(x)  s = Constant<value_ints=[4,7,1]>()
+                t = Reshape(a, s)""",
+            ),
+        ]
+    },
     "an expanded number and a row": graph(
         "float[1,1] x, float[2] z", "e = Expand(x, s)  r = Reshape(z, q)  y = Add(e, r)", s=[4, 2], q=[1, 2]
     ),

@@ -52,6 +52,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     views.thin_view: ["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"],
     views.dropped_batch: ["Flatten", "Reshape", "Squeeze"],
     views.gained_batch: ["Flatten", "Reshape", "Unsqueeze"],
+    views.unsqueezed_norm: ["Unsqueeze"],
     reductions.regrouped_axes: [*BLOCKS, "Flatten", "Reshape"],
     reductions.transposed_regrouping: ["Transpose"],
     reductions.regrouped_norm: ["GroupNormalization"],

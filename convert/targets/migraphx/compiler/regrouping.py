@@ -17,6 +17,7 @@ from convert.targets.migraphx.fusion import (
     FUSED,
     MOST_STEPS,
     NOT_ELEMENTWISE,
+    REDUCING,
     RESHAPING,
     WITH_A_REDUCTION,
     is_idle,
@@ -44,11 +45,14 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
     before, after = _start(node, source, result), _start(node, result, source)
     earlier = list(_steps_before(before)) if before.regrouped else []
     # To merge the axes of a slice it makes a copy, which then is the step on that side.
-    is_copied = len(before.regrouped) > 1 and any(it.op in ("Slice", "Split") for it in upstream(source))
-    for last, to_last in _steps_after(after) if earlier or is_copied else ():
+    views = {each.op for each in upstream(source)} if len(before.regrouped) > 1 else set()
+    is_copied = not views.isdisjoint(("Slice", "Split"))
+    # The copy of a transposed tensor has done harm only before a written-out norm over several axes.
+    is_shuffled = node.op in BLOCKS or "Transpose" in views
+    for last, to_last in _steps_after(after) if earlier or is_copied or is_shuffled else ():
         beside = list(_reductions_beside(last, to_last.value))
         reduces_regrouped = last.op in WITH_A_REDUCTION and reduced_axes(last) & to_last.regrouped
-        if reduces_regrouped and is_copied:
+        if reduces_regrouped and (is_copied or (is_shuffled and _reduces_several_axes(last))):
             return True
         for first, to_first in earlier:
             if reduces_regrouped and _drops_the_batch(to_first.value, to_last.value):
@@ -74,6 +78,10 @@ def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
         if path.is_transposed
         for each in _reductions_beside(step, path.value)
     )
+
+
+def _reduces_several_axes(step: Node) -> bool:
+    return step.op in REDUCING and len(reduced_axes(step)) > 1 and not is_pooled_head(step)
 
 
 def _drops_the_batch(before: Value, after: Value) -> bool:

@@ -26,9 +26,12 @@ def misread_split(node: Node, view: ParserView) -> Finding | None:
     layout, after = view.layouts[start], _reshaped_to(node, source.dims)
     if layout and layout.is_standard:
         return None
-    is_wrong = _gets_wrong_strides((start is source and layout) or Layout.packed(source.dims), after)
+    packed = Layout.packed(source.dims)
+    is_wrong = _gets_wrong_strides((start is source and layout) or packed, after)
+    # A kernel may give an axis of size 1 any stride, such as one that lets it merge with its neighbour.
+    may_be_wrong = 1 in source.dims and _gets_wrong_strides(packed, after)
     is_in_a_row = start is not source or any(each.op in RESHAPING for each in node.output.uses)
-    if not is_wrong and not (is_in_a_row and _split_axes(source.dims, after) > 1):
+    if not (is_wrong or may_be_wrong or (is_in_a_row and _split_axes(source.dims, after) > 1)):
         return None
     is_cut = source.producer is not None and source.producer.op in ("Slice", "Split")
     is_seen = is_wrong and is_cut and layout is not None and 1 not in after[1:]

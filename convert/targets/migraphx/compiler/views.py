@@ -80,7 +80,7 @@ def dropped_batch(node: Node, view: ParserView) -> Finding | None:
         return None
     if source.shape[0] != 1 or shape[0] == 1:
         return None
-    if not any(each.op in FUSED or adds_a_bias(each) for each in upstream(source)):
+    if not any(each.op in FUSED or adds_a_bias(each) or _is_cropped(each, view) for each in upstream(source)):
         return None
     for _, reader, _ in past_reshapes(node.output):
         if reader.op in FUSED and shape[-1] == 1:
@@ -88,6 +88,11 @@ def dropped_batch(node: Node, view: ParserView) -> Finding | None:
         if reader.op in WITH_A_REDUCTION and 0 in reduced_axes(reader):
             return may_fail("a tensor that loses a first axis of size 1, and is reduced along the next")
     return None
+
+
+def _is_cropped(node: Node, view: ParserView) -> bool:
+    """With unequal padding its result is a slice, and the copy of that is an elementwise step."""
+    return node.op in ("AveragePool", "ConvTranspose", "LpPool") and view.layouts[node.output] is None
 
 
 def gained_batch(node: Node, view: ParserView) -> Finding | None:
@@ -100,6 +105,18 @@ def gained_batch(node: Node, view: ParserView) -> Finding | None:
     is_reduced = any(each.op in WITH_A_REDUCTION and 0 in reduced_axes(each) for each in upstream(source))
     if is_reduced and any(reader.op in FUSED for _, reader, _ in past_reshapes(node.output)):
         return may_fail("a tensor that is reduced along its first axis, and gains one of size 1 before that")
+    return None
+
+
+def unsqueezed_norm(node: Node, view: ParserView) -> Finding | None:
+    """The copy that puts the axes in order is fused with the reduction, across the new axis."""
+    source = node.operand(0)
+    if view.version < (2, 14) or view.knows(source):
+        return None
+    steps = [each for each in upstream(source) if each.op in FUSED]
+    earlier = (it.op for each in steps for it in upstream(each.output, WITH_A_REDUCTION))
+    if any(each.op in WITH_A_REDUCTION for each in steps) and "Transpose" in earlier:
+        return may_fail("a tensor that is transposed and reduced, and then gains an axis")
     return None
 
 
