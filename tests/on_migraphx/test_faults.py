@@ -562,6 +562,11 @@ DO_NOT_COMPILE = {
             ),
         ]
     },
+    "a product of an expanded tensor that is cut and padded": graph(
+        "float[2,6] x, float[7,5] z",
+        "e = Expand(x, s)  c = Slice(e, a, b, a)  p = Pad(c, n)  y = MatMul(p, z)",
+        s=[2, 1, 6], a=[0], b=[1], n=[2, 2, 0, 0, 2, 1],
+    ),
     "an expanded number and a row": graph(
         "float[1,1] x, float[2] z", "e = Expand(x, s)  r = Reshape(z, q)  y = Add(e, r)", s=[4, 2], q=[1, 2]
     ),

@@ -42,6 +42,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     sequences.short_sequences: ["GRU", "LSTM", "RNN"],
     views.needless_step: ["Slice"],
     views.padded_view: ["Pad"],
+    views.padded_broadcast: ["Pad"],
     views.reflected_view: ["Pad"],
     views.reversed_view: ["ReverseSequence"],
     views.sliced_blocks: ["SpaceToDepth"],

@@ -191,6 +191,16 @@ def padded_view(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def padded_broadcast(node: Node, view: ParserView) -> Finding | None:
+    """A broadcast axis has the stride 0, so in the padded tensor it becomes the fastest one."""
+    source = node.operand(0)
+    if (source.rank or 0) < 2 or not node.output.uses or view.knows(source):
+        return None
+    layout = view.layouts[source]
+    is_broadcast = layout.is_broadcast if layout else any(each.op == "Expand" for each in upstream(source))
+    return may_fail("padding an expanded tensor") if is_broadcast else None
+
+
 def reversed_view(node: Node, view: ParserView) -> Finding | None:
     layout, shape = view.layouts[node.operand(0)], node.output.shape
     is_reshaped = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
