@@ -123,7 +123,13 @@ def with_noise(case, size, seed):
             renamed[name] = f"{name}/noisy"
             tensor = numpy_helper.from_array(np.asarray(noise, np.float32))
             yield helper.make_node("Constant", [], [f"{name}/noise"], value=tensor)
-            yield helper.make_node(op, [name, f"{name}/noise"], [renamed[name]])
+            source = name
+            if len(shapes[name]) > 2 and all(shapes[name]):  # onnx can infer too few axes for a ConvTranspose
+                source = f"{name}/whole"
+                sizes = numpy_helper.from_array(np.int64(shapes[name]))
+                yield helper.make_node("Constant", [], [f"{name}/shape"], value=sizes)
+                yield helper.make_node("Reshape", [name, f"{name}/shape"], [source])
+            yield helper.make_node(op, [source, f"{name}/noise"], [renamed[name]])
 
     def disturb(graph, nodes):
         for node in graph.node:
