@@ -136,10 +136,17 @@ def _slice(node: Node) -> Applies:
         return "Identity" if is_integer_cast else producer.op, producer.reads()
 
     reader = OffsetReader[Value](lambda it: it.numbers() if it.constant else None, lambda it: it.size, source)
-    bounds = (
-        [reader.at(node.operand(side), at) for side in (1, 2)] for at in range(node.operand(1).size or 0)
-    )
-    return _constant(3, 4)(node) and all(start.base == end.base for start, end in bounds)
+    count, dims = node.operand(1).size or 0, node.operand(0).dims or ()
+    axes, steps = node.operand(3).numbers() or range(count), node.operand(4).numbers() or [1] * count
+    for at, axis, step in zip(range(count), axes, steps, strict=False):
+        (moving, first), (other, last) = (reader.at(node.operand(side), at) for side in (1, 2))
+        if moving != other:
+            return False
+        if moving is not None and step and -len(dims) <= axis < len(dims):
+            length = -((first - last) // int(step))
+            if not 0 < length <= dims[int(axis)]:
+                return False
+    return _constant(3, 4)(node)
 
 
 def _if(node: Node) -> Applies:

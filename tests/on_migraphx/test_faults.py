@@ -852,6 +852,17 @@ def test_two_quantizations_in_a_row_are_not_merged(tmp_path, fault_of):
     assert result.passed and fault_of(result.model, model, feed) is None
 
 
+@pytest.mark.parametrize(
+    ("length", "step", "fits"), [(4, 1, True), (5, 1, False), (4, 2, True), (0, 1, False)]
+)
+def test_only_a_window_that_fits_its_tensor_is_promised_a_rewrite(tmp_path, length, step, fits):
+    text = "g (float[2,4] x, int64[1] at) => (float[2,n] y) { e = Add(at, l)  y = Slice(x, at, e, a, s) }"
+    model, feed = build(text, l=[length], a=[-1], s=[step]), {"x": normal(2, 4), "at": np.int64([0])}
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert any("optimize rewrites it" in each for each in audit.failures) == fits
+    assert mended(tmp_path, model, feed).passed == fits
+
+
 def test_an_infinite_scale_is_refused_and_no_rewrite_is_promised(tmp_path, fault_of):
     model, feed = graph(
         MATRIX,
