@@ -17,6 +17,12 @@ class Offset(NamedTuple):
     shift: int
 
 
+def window(first: int, last: int, step: int, size: int) -> range:
+    """The distances of a slice's elements from its start. It is empty if the slice cannot fit `size`."""
+    length = -((first - last) // step)
+    return range(0, last - first, step) if length <= size else range(0)
+
+
 @dataclass(frozen=True)
 class OffsetReader(Generic[V]):
     """The callables read one kind of graph: the audit's, or one that is being rewritten."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from convert.graph.flow import Node, Value
-from convert.graph.offsets import OffsetReader
+from convert.graph.offsets import OffsetReader, window
 from convert.graph.windows import transposed_axes
 from convert.targets.migraphx.fusion import LAYERS
 from convert.targets.migraphx.hazards_layers import has_finite_scale
@@ -142,10 +142,9 @@ def _slice(node: Node) -> Applies:
         (moving, first), (other, last) = (reader.at(node.operand(side), at) for side in (1, 2))
         if moving != other:
             return False
-        if moving is not None and step and -len(dims) <= axis < len(dims):
-            length = -((first - last) // int(step))
-            if not 0 < length <= dims[int(axis)]:
-                return False
+        is_window = moving is not None and step and -len(dims) <= axis < len(dims)
+        if is_window and not window(first, last, int(step), dims[int(axis)]):
+            return False
     return _constant(3, 4)(node)
 
 

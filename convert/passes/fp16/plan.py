@@ -35,6 +35,7 @@ def rules(target: Target, keep: Keep) -> dict[str, Callable[[Analysis], Kept]]:
         "long-sum": range_rules.long_sum,
         "not-measured": range_rules.not_measured,
         "threshold": structure_rules.decides_an_output,
+        "jump": structure_rules.thresholds_an_input,
     }
 
 

@@ -11,7 +11,7 @@ from convert.graph.editable import constant_of, present, subgraphs_of
 from convert.graph.precision import TYPE_ATTRIBUTES
 from convert.graph.walk import RANDOM_OPERATORS
 from convert.parity.choices import THRESHOLDS, choices_in
-from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, light_feeders
+from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_heavy, light_feeders, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
@@ -32,6 +32,7 @@ _DECIDING_INPUTS = {
     "Resize": (1, 2),
     "Upsample": (1,),
 }
+_JUMPS = (*THRESHOLDS, "Equal", "Shrink", "Sign", "ThresholdedRelu")
 _STEPS_IN_A_RADIAN = 64  # with fewer, a sine has an error of 1.5%
 
 
@@ -140,6 +141,14 @@ def decides_an_output(analysis: Analysis) -> Kept:
     for node in (each for each in choices_in(analysis.model.graph) if each.op_type in THRESHOLDS):
         for member in (node, *light_feeders(floats(node.inputs))):
             yield member, f"the comparison {node.name} decides an output"
+
+
+def thresholds_an_input(analysis: Analysis) -> Kept:
+    """Few samples hold a value that rounding moves across. Behind a heavy node it is rounded anyway."""
+    for node in (each for each in analysis.nodes if each.op_type in _JUMPS):
+        if not any(map(is_heavy, upstream(floats(node.inputs), lambda _: True))):
+            for member in (node, *light_feeders(floats(node.inputs))):
+                yield member, f"the result of {node.name} jumps at a threshold on the model's input"
 
 
 def coordinates_of_rewrite(analysis: Analysis) -> Kept:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import present
-from convert.graph.offsets import Offset, OffsetReader
+from convert.graph.offsets import Offset, OffsetReader, window
 from convert.passes.rewrites.expression import Expr, NotRewritableError, along
 from convert.passes.rewrites.site import Site
 
@@ -28,11 +28,11 @@ def slice_(site: Site) -> list[Expr]:
         if moving is None:
             x = _fixed(site, x, axis, _positions(size, first, last, step))
             continue
-        if not 0 < len(offsets := np.arange(0, last - first, step)) <= size:
+        if not (offsets := window(first, last, step, size)):
             raise NotRewritableError("its window is empty, or longer than the tensor")
         offset = site[1].slice(0, at, at + 1).cast(np.int32)
         # Past the end the original returns fewer rows, which a fixed shape cannot: the last one repeats.
-        x = x.take(axis, (_from_the_start(offset, size) + offsets).clamp_index(0, size - 1))
+        x = x.take(axis, (_from_the_start(offset, size) + np.array(offsets)).clamp_index(0, size - 1))
     return [x]
 
 

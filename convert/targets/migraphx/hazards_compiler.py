@@ -28,7 +28,6 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     broadcasts.ranked_number: ARITHMETIC,
     broadcasts.merged_constants: ["BatchNormalization"],
     broadcasts.moved_expansion: ["Expand"],
-    broadcasts.reduced_expansion: ["Expand"],
     broadcasts.one_hot_offset: ["OneHot"],
     broadcasts.repeating_resize: ["Resize", "Upsample"],
     concats.mixed_types: ["Concat"],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convert
-from tests.models import build, error_in_real_fp16, kept, normal, optimize
+from tests.models import build, error_in_real_fp16, kept, normal, optimize, run_plainly
 
 W = normal(8, 8, seed=9, scale=0.3)
 
@@ -194,6 +194,34 @@ def test_a_tiny_score_stays_on_its_side_of_a_threshold(tmp_path):
     )  # fmt: skip
     result = convert_and_check(tmp_path, model, {"x": np.float32([[1, 0, -20, -200]])})
     assert (kept(result), result.parity.near_ties) == ({"e": "threshold", "y": "threshold"}, [])
+
+
+JUMPS = {
+    "Where": "m = Greater(s, half)  j = Where(m, s, zero)",
+    "Equal": "m = Equal(s, half)  j = Where(m, zero, s)",
+    "Shrink": "j = Shrink(s)",
+    "ThresholdedRelu": "j = ThresholdedRelu<alpha=0.5>(s)",
+    "Sign": "d = Sub(s, half)  j = Sign(d)",
+}
+
+
+def jumping(first, jump):
+    text = f"g (float[1,4] x) => (float[1,4] y) {{ s = {first}  {JUMPS[jump]}  y = MatMul(j, w) }}"
+    return build(text, w=np.eye(4, dtype=np.float32), half=np.float32(0.5), zero=np.float32(0))
+
+
+@pytest.mark.parametrize("jump", JUMPS)
+def test_an_input_that_no_sample_holds_stays_on_its_side_of_a_threshold(tmp_path, jump):
+    model, near = jumping("Abs(x)", jump), {"x": np.float32([[0.5001, 0.4999, 0.5, 1]])}
+    result = convert_and_check(tmp_path, model, {"x": np.float32([[1, 0.25, -2, 3]])})
+    assert kept(result)["s"] == "jump"
+    assert "y" not in kept(result)
+    np.testing.assert_allclose(run_plainly(result.model, near)[0], run_plainly(model, near)[0], atol=1e-3)
+
+
+def test_a_threshold_on_a_value_that_is_already_rounded_keeps_nothing(tmp_path):
+    model = jumping("MatMul(x, w)", "Where")
+    assert kept(convert_and_check(tmp_path, model, {"x": np.float32([[1, 0.25, -2, 3]])})) == {}
 
 
 def test_an_operator_that_has_no_fp16_form_is_kept(tmp_path):

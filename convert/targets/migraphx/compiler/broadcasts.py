@@ -1,9 +1,10 @@
 """Broadcasts that MIGraphX's GPU compiler fails to move: of an operand, an Expand or a Resize."""
 
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 from convert.graph.element_types import Shape, element_count
-from convert.graph.flow import Node
+from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice, is_expanded_twice
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
@@ -25,11 +26,18 @@ from convert.targets.migraphx.fusion import (
     with_rank,
 )
 from convert.targets.migraphx.view import ParserView
-from convert.targets.reasons import Finding
+from convert.targets.reasons import Finding, gravest
 
 _SAME_RANK = "Give the operands the same rank."
 _SUMMING = (*ARITHMETIC, "BatchNormalization")
 _MOVED_PAST_A_SUM = (*BLOCKS, "Concat", "Slice", "Split")
+
+
+class _Expansion(NamedTuple):
+    small: Shape
+    whole: Shape
+    made: set[int]  # the axes that grow
+    readers: list[tuple[Value, Node, frozenset[str]]]
 
 
 def two_broadcasts(node: Node, view: ParserView) -> Finding | None:
@@ -150,10 +158,16 @@ def repeating_resize(node: Node, view: ParserView) -> Finding | None:
 
 def moved_expansion(node: Node, view: ParserView) -> Finding | None:
     """It computes on the tensor before the Expand instead, and then spreads the result to the wrong shape."""
-    if view.version < (2, 10) or not (expansion := _expansion(node, view)):
+    small, whole = before_expand(node.output).shape, node.output.shape
+    if view.version < (2, 10) or small is None or whole is None or view.knows(node.output):
         return None
-    small, whole, made = expansion
-    readers = list(past_reshapes(node.output)) if made else []
+    made = {axis for axis, size in enumerate(with_rank(small, len(whole))) if size != whole[axis]}
+    expansion = _Expansion(small, whole, made, list(past_reshapes(node.output)) if made else [])
+    return gravest(rule(node, view, expansion) for rule in (_past_elementwise_steps, _past_a_reduction))
+
+
+def _past_elementwise_steps(node: Node, view: ParserView, expansion: _Expansion) -> Finding | None:
+    small, whole, made, readers = expansion
     for _, reader, steps in readers:
         parts = reader.outputs if reader.op in ("Slice", "Split") else ()
         if any(it.op in FUSED for part in parts if part for _, it, _ in past_reshapes(part)):
@@ -179,13 +193,9 @@ def moved_expansion(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
-def reduced_expansion(node: Node, view: ParserView) -> Finding | None:
-    """It also moves an Expand past a reduction or a reshape."""
-    if view.version < (2, 14) or not (expansion := _expansion(node, view)):
-        return None
-    small, whole, made = expansion
-    readers = list(past_reshapes(node.output)) if made else []
-    if not any(
+def _past_a_reduction(node: Node, view: ParserView, expansion: _Expansion) -> Finding | None:
+    small, whole, made, readers = expansion
+    if view.version < (2, 14) or not any(
         reader.op in (*WITH_A_REDUCTION, "Einsum")
         or (reader.op in FUSED and (steps.intersection(RESHAPING) or reader.output.rank != len(whole)))
         for _, reader, steps in readers
@@ -198,15 +208,3 @@ def reduced_expansion(node: Node, view: ParserView) -> Finding | None:
     )
     is_seen = meets_its_source and view.version == (2, 14) and element_count(small) != 1
     return fails("an expanded tensor that is then reduced or reshaped", COPY, is_seen=is_seen)
-
-
-def _expansion(node: Node, view: ParserView) -> tuple[Shape, Shape, set[int]] | None:
-    """The shapes before and after an Expand of a computed tensor, and the axes that grow."""
-    small, whole = before_expand(node.output).shape, node.output.shape
-    if small is None or whole is None or view.knows(node.output):
-        return None
-    return (
-        small,
-        whole,
-        {axis for axis, size in enumerate(with_rank(small, len(whole))) if size != whole[axis]},
-    )
