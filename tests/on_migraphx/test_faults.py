@@ -151,6 +151,12 @@ DO_NOT_COMPILE = {
         "float[1,3,4] x", "n = LpNormalization<axis=1>(x)  y = GroupNormalization<num_groups=1>(n, s, b)",
         opset=21, s=normal(3), b=normal(3, seed=1),
     ),
+    "groups whose channels are then reduced twice": graph(
+        "float[2,4,3,5] x",
+        """n = GroupNormalization<num_groups=2>(x, s, b)  m = ReduceMax(n, a)  r = Abs(m)  c = Sub(n, r)
+        e = Exp(c)  u = ReduceSum(e, a)  y = Sub(c, u)""",
+        opset=21, s=normal(4), b=normal(4, seed=1), a=[1],
+    ),
     "the variance of a transposed tensor with a new last axis": graph(
         "float[1,4,6] x",
         """t = Transpose<perm=[0,2,1]>(x)  r = Reshape(t, s)  m = ReduceMean(r)  d = Sub(r, m)

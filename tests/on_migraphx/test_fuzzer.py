@@ -67,6 +67,15 @@ def test_the_cpus_closed_gate_excuses_no_more_than_its_own_error():
     assert not is_rounding([exact + 2e-6], expected, noisy, 1e-4)
 
 
+def test_noise_reaches_a_tensor_for_which_onnx_infers_too_few_axes():
+    text = """g (float[1,3,2,2,5] x) => (float[1,3,4,4,4] y) {
+        t = ConvTranspose<auto_pad="SAME_UPPER", group=3, output_shape=[4,4,4], strides=[2,2,1]>(x, w)
+        a = Abs(t)  y = Gather<axis=2>(a, i) }"""
+    case = Case(build(text, w=normal(3, 1, 2, 2, 2), i=[3, 2, 1, 0]), {"x": normal(1, 3, 2, 2, 5)})
+    error = error_of(run_plainly(with_noise(case, 1e-3, 0), case.feed), run_plainly(case.model, case.feed))
+    assert 0 < error < 1e-2
+
+
 @pytest.mark.parametrize(
     "node", ["Sigmoid(x)", "InstanceNormalization<epsilon=0.1>(x, s, b)", "MeanVarianceNormalization(x)"]
 )

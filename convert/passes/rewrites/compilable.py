@@ -22,6 +22,7 @@ from convert.targets.migraphx.fusion import (
 )
 
 _OR_EQUAL_INFERRED_FROM = 16
+_END_IN_A_RESHAPE = (*BLOCKS, "Einsum", "GroupNormalization")
 
 
 def same_rank(site: Site) -> list[Expr]:
@@ -79,7 +80,7 @@ def copied_inputs(site: Site) -> list[Expr]:
         if site.known(site[at]) is None:
             inputs[at] = _copy(site[at]).reshape(*site[at].shape)
     results = site.again(inputs)
-    return [_copy(each).reshape(*each.shape) for each in results] if op in (*BLOCKS, "Einsum") else results
+    return [_copy(each).reshape(*each.shape) for each in results] if op in _END_IN_A_RESHAPE else results
 
 
 def copied_result(site: Site) -> list[Expr]:

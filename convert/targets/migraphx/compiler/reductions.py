@@ -2,7 +2,7 @@
 
 from convert.graph.element_types import element_count
 from convert.graph.flow import Node
-from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
+from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
 from convert.targets.migraphx.compiler.regrouping import loses_reduced_axes, meets_a_reduction
 from convert.targets.migraphx.fusion import (
     BROADCASTING,
@@ -86,10 +86,8 @@ def transposed_regrouping(node: Node, view: ParserView) -> Finding | None:
 
 
 def regrouped_norm(node: Node, view: ParserView) -> Finding | None:
-    """It reshapes its input into groups, and the compiler moves that reshape into the reduction before."""
-    follows = any(each.op in WITH_A_REDUCTION for each in upstream(node.operand(0)))
-    return (
-        may_fail("groups of a tensor that has just been normalised")
-        if follows and view.version >= (2, 14)
-        else None
-    )
+    """It reshapes its input into groups and back, and the compiler moves those reshapes into a reduction."""
+    beside = (*upstream(node.operand(0)), *(reader for _, reader, _ in past_reshapes(node.output)))
+    if view.version < (2, 14) or not any(each.op in WITH_A_REDUCTION for each in beside):
+        return None
+    return may_fail("normalising groups next to another reduction", f"{COPY_INPUT} {COPY}")
