@@ -606,6 +606,13 @@ DO_NOT_COMPILE = {
     "a repeated part": graph(f"{MATRIX}, float[4,6] z", "r = Relu(x)  y = Concat<axis=0>(r, z, r)"),
 }  # fmt: skip
 REFUSED_OR_DECLINED = {
+    **{
+        f"a GRU of constants with the outputs {outputs}": graph(
+            "float[1,1,2] x", f"{outputs} = GRU<hidden_size=2>(c, w, r)  y = Add(x, h)",
+            c=normal(3, 1, 1), w=normal(1, 6, 1), r=normal(1, 6, 2),
+        )
+        for outputs in ('"", h', 'h, ""')
+    },
     "an omitted input behind an omitted output": graph(
         "float[2,1,4] x", '"", h = GRU<hidden_size=2>(x, w, r)  y = Pad(h, pads, "", axes)',
         opset=19, w=normal(1, 6, 4), r=normal(1, 6, 2), pads=[1, 1], axes=[0],

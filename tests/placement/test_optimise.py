@@ -92,6 +92,12 @@ def test_declined_nodes_count_only_if_they_survive_folding():
     assert audit(parse(f"g (float[4] x0) => (float[4] x11) {{ {guards} }}", b=(4,))).outcome == "gpu"
 
 
+@pytest.mark.parametrize(("target", "outcome"), [("rocm-7.2", "fails"), ("ort-1.27-migraphx", "gpu")])
+def test_an_older_runtime_cannot_fold_a_node_that_omits_an_output(target, outcome):
+    text = 'g (float[1,1,2] x) => (float[1,1,2] y) { "", h = GRU<hidden_size=2>(c, w, r)\n y = Add(x, h) }'
+    assert audit(parse(text, c=(3, 1, 1), w=(1, 6, 1), r=(1, 6, 2)), target).outcome == outcome
+
+
 def test_a_cast_before_a_spelled_out_layer_norm_breaks_the_runtimes_own_fusion():
     result = audit("""g (float[2,4] x) => (float16[2,4] y) <float16 two = {16384}, float16[4] b = {1,1,1,1}> {
         r = Cast<to = 10>(x)\n u = ReduceMean<axes = [-1]>(r)\n d = Sub(r, u)\n p = Pow(d, two)

@@ -9,14 +9,15 @@ from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 
 
-def folded(site: Site) -> list[Expr]:
+def folded(site: Site) -> list[Expr | None]:
     """A node that reads only constants → its results"""
-    arrays = [site.known(Expr(site, value)) for value in site.node.outputs]
-    if any(each is None for each in arrays):
-        raise NotRewritableError("its results cannot be worked out ahead")
-    return [
-        site.op("Constant", value=ir.Tensor(np.array(each, order="C"))) for each in arrays if each is not None
-    ]
+
+    def stored(value: ir.Value) -> Expr:
+        if (array := site.known(Expr(site, value))) is None:
+            raise NotRewritableError("its results cannot be worked out ahead")
+        return site.op("Constant", value=ir.Tensor(np.array(array, order="C")))
+
+    return [stored(value) if value.name else None for value in site.node.outputs]
 
 
 def size(site: Site) -> list[Expr]:

@@ -27,6 +27,12 @@ _FOLDED_FAULT = Finding(
     "Before you give the file to those tools, replace the node with its result.",
 )
 _BRANCH_DECIDED = Finding(Reason.CONSTANT_FOLDED, "is decided by a constant condition")
+_OMITTED_OUTPUT = Finding(
+    Reason.RUNTIME_FAULT,
+    "reads only constants and omits an output, which ONNX Runtime before 1.26 fails to fold",
+    "Replace the node with its result, or give each of its outputs a name.",
+)
+_FOLDS_OMITTED_OUTPUTS_FROM = (1, 26)
 _MOST_ELEMENTS_COMPUTED = 4096
 _FOLDS_IF_FROM = (1, 17)
 # Their output's size is not inferred, but is bounded by their input's.
@@ -54,10 +60,13 @@ def _fold(session: Session, node: Node) -> bool:
         if dims is None or any(map(picks_one_number, upstream(node.operand(0)))):
             return False
         results = [np.array(dims[node.attribute("start", 0) : node.attribute("end")], np.int64)]
-    elif _is_foldable(session, node):
-        results = _evaluate(session, node)
-    else:
+    elif not _is_foldable(session, node):
         return False
+    elif None in node.outputs and session.target.runtime < _FOLDS_OMITTED_OUTPUTS_FROM:
+        session.fatal[node] = _OMITTED_OUTPUT
+        return False
+    else:
+        results = _evaluate(session, node)
     before = node.predecessors()
     session.drop(node, _why_folded(session, node))
     for position, value in enumerate(node.outputs):
