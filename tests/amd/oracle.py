@@ -14,20 +14,25 @@ from tests.amd.real_migraphx import TARGET, computing_python
 
 @dataclass(frozen=True)
 class Fault:
-    step: str  # provider, placement, compiler or values
+    step: str  # provider, placement, compiler, values or passes
     detail: str
 
 
 class Oracle:
-    def __init__(self, target=TARGET):
-        command = [computing_python(target), "-P", Path(__file__).with_name("oracle_server.py")]
+    def __init__(self, target=TARGET, skipped_passes=("simplify_qdq",)):
+        """That pass deletes pairs of quantizing nodes on purpose, so its results are not the model's."""
+        server = Path(__file__).with_name("oracle_server.py")
+        command = [computing_python(target), "-P", server, *skipped_passes]
         self._server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def close(self):
         self._server.communicate()
 
     def run(self, model, feeds):
-        """The outputs for each feed, and the fault if there is one. `model` is a proto or a path."""
+        """The outputs for each feed, and the fault if there is one. `model` is a proto or a path.
+
+        The outputs come twice: "values" from the provider, and "passes" after the GPU compiler's graph passes.
+        """
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             onnx.save(
@@ -37,7 +42,10 @@ class Oracle:
                 np.savez(folder / f"in-{at}.npz", **feed)
             print(folder, file=self._server.stdin, flush=True)
             fault = json.loads(self._server.stdout.readline())
-            outputs = [list(np.load(path).values()) for path in sorted(folder.glob("out-*.npz"))]
+            outputs = {
+                step: [list(np.load(path).values()) for path in sorted(folder.glob(f"{step}-*.npz"))]
+                for step in ("values", "passes")
+            }
         return outputs, fault and Fault(*fault)
 
     def fault(self, model, feeds, expected, limit=1e-4):
@@ -45,8 +53,10 @@ class Oracle:
         outputs, fault = self.run(model, feeds)
         if fault:
             return fault
-        worst = max(map(error_of, outputs, expected))
-        return Fault("values", f"the error is {worst:.2g}") if worst > limit else None
+        for step, results in outputs.items():
+            if (worst := max(map(error_of, results, expected))) > limit:
+                return Fault(step, f"the error is {worst:.2g}")
+        return None
 
 
 def error_of(outputs, expected):

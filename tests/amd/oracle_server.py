@@ -1,6 +1,7 @@
 """Runs under `computing_python`. For each folder named on its input, it tries FOLDER/model.onnx.
 
 Each step has a process of its own, since MIGraphX aborts on many graphs.
+Its arguments name further passes to leave out when it computes what the GPU compiler makes of a model.
 """
 
 import json
@@ -16,6 +17,11 @@ import onnxruntime as ort
 
 REFERENCE = Path(__file__).parents[2] / "convert/runtime/child/reference.py"
 SECONDS = 120
+# The GPU compiler's passes whose results only a GPU can run. The others rearrange the arithmetic.
+GPU_ONLY = """gpu::prefuse_ops fuse_attention fuse_reduce split_reduce gpu::fuse_mlir fuse_concat
+    gpu::lowering eliminate_concat gpu::compile_miopen gpu::fuse_ops gpu::compile_hipblaslt replace_allocate
+    adjust_allocation gpu::compile_ops promote_literals gpu::write_literals schedule memory_coloring
+    sync_device preallocate_param eliminate_allocation check_context"""
 
 
 def on_the_provider(folder, feeds):
@@ -26,7 +32,7 @@ def on_the_provider(folder, feeds):
         folder / "model.onnx", options, providers=["MIGraphXExecutionProvider"], enable_fallback=0
     )
     for at, feed in enumerate(feeds):
-        np.savez(folder / f"out-{at}.npz", *session.run(None, feed))
+        np.savez(folder / f"values-{at}.npz", *session.run(None, feed))
 
 
 def on_the_compiler(folder, feeds):
@@ -36,6 +42,22 @@ def on_the_compiler(folder, feeds):
     # Compiling takes most of the time, and the two are often the same program.
     for model in {listing(each, shapes, folder / "log"): each for each in models}.values():
         migraphx.compile(model, shapes, "gpu")
+
+
+def after_the_passes(folder, feeds):
+    """The program that the GPU compiler's graph passes leave, on the reference kernels."""
+    os.environ["MIGRAPHX_DISABLE_PASSES"] = ",".join([*GPU_ONLY.split(), *sys.argv[1:]])
+    shapes = {name: array.shape for name, array in feeds[0].items()}
+    file, options = folder / "passes.mxr", migraphx.get("file_options_create")
+    migraphx.call("save", migraphx.compile(str(folder / "model.onnx"), shapes, "gpu"), bytes(file), options)
+    # A program is compiled only once, so this one has to forget its target. The file is MessagePack.
+    forgotten = b"\xa7targets\x90\xa8contexts\x90\xa7modules"
+    file.write_bytes(re.sub(b"(?s)\xa7targets.*?\xa7modules", forgotten, file.read_bytes(), count=1))
+    program = migraphx.get("load", bytes(file), options)
+    settings = migraphx.get("compile_options_create")
+    migraphx.call("program_compile", program, migraphx.get("target_create", b"ref"), settings)
+    for at, feed in enumerate(feeds):
+        np.savez(folder / f"passes-{at}.npz", *migraphx.run(program, feed))
 
 
 def listing(model, shapes, log):
@@ -79,8 +101,10 @@ def verdict(folder):
         return "provider", error
     if "Node placements" not in log or re.search(r"placed on \[CPU\w+\]\. Number of nodes: [1-9]", log):
         return "placement", "a node is on the CPU"
-    _, error = attempt(on_the_compiler, folder, feeds)
-    return ("compiler", error) if error else None
+    for name, step in (("compiler", on_the_compiler), ("passes", after_the_passes)):
+        if error := attempt(step, folder, feeds)[1]:
+            return name, error
+    return None
 
 
 if __name__ == "__main__":

@@ -91,15 +91,17 @@ def _on_migraphx(case, model, oracle, failure, *, fp16):
         return Verdict(failure, f"{fault.step}: {fault.detail}")
     case = replace(case, model=written_out(case))
     expected = run_plainly(case.model, case.feed)
-    if (error := error_of(outputs[0], expected)) <= _LIMITS[fp16]:
+    errors = {step: error_of(results[0], expected) for step, results in outputs.items()}
+    if not (errors := {step: error for step, error in errors.items() if error > _LIMITS[fp16]}):
         return Verdict(SOUND)
     # Rounding alone can flip a comparison, or leave nothing of a difference. Such a case shows nothing.
     noisy = [run_plainly(with_noise(case, _ROUNDING[fp16], trial), case.feed) for trial in range(_TRIALS)]
-    is_noise = is_rounding(outputs[0], expected, noisy, _LIMITS[fp16])
-    if fp16 and not is_noise and (widened := with_wide_sums(onnx.load(model))):
+    wrong = [step for step in errors if not is_rounding(outputs[step][0], expected, noisy, _LIMITS[fp16])]
+    if fp16 and wrong and (widened := with_wide_sums(onnx.load(model))):
         outputs, fault = oracle.run(widened, [case.feed])
-        is_noise = not fault and error_of(outputs[0], expected) <= _LIMITS[fp16]
-    return Verdict(UNDECIDED if is_noise else failure, f"values: the error is {error:.2g}")
+        wrong = [step for step in wrong if fault or error_of(outputs[step][0], expected) > _LIMITS[fp16]]
+    step = next(iter(wrong or errors))
+    return Verdict(failure if wrong else UNDECIDED, f"{step}: the error is {errors[step]:.2g}")
 
 
 def is_rounding(outputs, expected, noisy, limit):

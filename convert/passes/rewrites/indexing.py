@@ -68,10 +68,22 @@ def _offsets(site: Site) -> OffsetReader[ir.Value]:
 
 
 def gather(site: Site) -> list[Expr]:
-    """Gather by a scalar → by a list of one; from a very long axis → by int32 indices"""
+    """Gather by a scalar → by a list of one; from a very long axis → by int32 indices; by a table → by a list"""
     x, indices = site[0], site[1].cast(np.int32)
     axis = site.attribute("axis") % x.rank
+    if indices.rank and (known := site.known(site[1])) is not None:
+        # Indices of another rank match none of the patterns that MIGraphX's GPU compiler mistakes.
+        table = site.constant(known.reshape(-1) if indices.rank > 1 else known[None], np.int32)
+        return [x.take(axis, table).reshape(*Expr(site, site.node.outputs[0]).shape)]
     return [x.take(axis, indices) if indices.rank else x.take(axis, indices.reshape(1)).squeeze(axis)]
+
+
+def gather_elements(site: Site) -> list[Expr]:
+    """GatherElements by constant indices → a Gather from the flattened tensor, by a list"""
+    x, places = site[0], list(np.indices(site[1].shape))
+    places[site.attribute("axis")] = site.required(site[1], "list of indices")
+    flat = np.ravel_multi_index(places, x.shape, mode="wrap").ravel()
+    return [x.reshape(-1).take(0, flat).reshape(*site[1].shape)]
 
 
 def from_the_start(site: Site) -> list[Expr]:

@@ -121,6 +121,8 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     ),
     "ConvInteger": compilable.copied_channel,
     "Expand": compilable.gathered_expansion,
+    "Gather": indexing.gather,
+    "GatherElements": indexing.gather_elements,
     "GatherND": compilable.squeezed_pick,
     **dict.fromkeys(("ArgMax", "ArgMin", "OneHot"), compilable.copied_result),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), compilable.cut_sequences),
@@ -193,6 +195,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:
         yield functions.without_empty_inputs
     else:
+        if op == "GatherElements":
+            yield indexing.gather_elements
         if op in RULES:
             yield RULES[op]
         if op == "If":

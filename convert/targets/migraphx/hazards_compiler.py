@@ -1,4 +1,4 @@
-"""Patterns on which MIGraphX's GPU compiler throws or aborts while it moves reshapes and broadcasts about."""
+"""Patterns on which MIGraphX's GPU compiler throws, aborts or errs while it rearranges a graph."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,6 +6,7 @@ from convert.graph.flow import Node
 from convert.targets.migraphx.compiler import (
     broadcasts,
     concats,
+    gathers,
     products,
     reductions,
     sequences,
@@ -34,6 +35,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     concats.repeats: ["Concat", "Tile"],
     concats.nested_concat: ["Concat"],
     concats.undone_transposes: ["Concat"],
+    gathers.mistaken_gather: ["Gather", "GatherElements"],
     products.quantized_number: ["MatMulInteger", "QLinearMatMul"],
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],

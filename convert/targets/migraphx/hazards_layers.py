@@ -151,7 +151,7 @@ def _quantized(node: Node, view: ParserView) -> Finding | None:
             "the runtime also quantizes the output before its Transpose, which only the GPU compiler undoes"
         )
         return Finding(Hazard.DEPENDS_ON_VALUES, detail, "Put a Clip between the two.")
-    if node.op == "QuantizeLinear" and (is_never_negative(source) or not _follows_a_layer(source)):
+    if node.op == "QuantizeLinear" and is_never_negative(source):
         return None
     lowest = -128 if node.output.type == "int8" else 0
     zero_point = node.input(_ZERO_POINTS[node.op])
@@ -164,7 +164,9 @@ def _quantized(node: Node, view: ParserView) -> Finding | None:
         detail = (
             "it serves as a ReLU too, which is lost when MIGraphX's GPU compiler removes the quantization"
         )
-        return differs(detail, "Quantize symmetrically, which keeps the ReLU as a node.")
+        fix = "Quantize symmetrically, which keeps the ReLU as a node."
+        is_likely = node.op != "QuantizeLinear" or _follows_a_layer(source)
+        return differs(detail, fix) if is_likely else Finding(Hazard.DEPENDS_ON_VALUES, detail, fix)
     return None
 
 
