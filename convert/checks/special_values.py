@@ -34,7 +34,9 @@ def infinities(
             if nodes[label].op_type == "Cast"
             else "on the samples its input holds infinities, of which MIGraphX makes NaN"
         )
-        yield _warning(label, nodes[label], detail, "Clip that input to finite values in the source model.")
+        yield out_of_range(
+            label, nodes[label], detail, "Clip that input to finite values in the source model."
+        )
 
 
 def signed_zeros(
@@ -58,7 +60,7 @@ def signed_zeros(
                     "which the target does not keep"
                 )
                 fix = "Keep the divisor away from zero in the source model, as by adding an epsilon."
-                yield _warning(label, node, detail, fix)
+                yield out_of_range(label, node, detail, fix)
 
 
 def lost_norms(
@@ -79,7 +81,7 @@ def lost_norms(
             if ((sums > 0) & ((sums < least) | (sums > most))).any():
                 del watched[label]
                 detail = "on the samples FP16 cannot hold the sum of a row's squares"
-                yield _warning(label, nodes[label], detail, "Keep it in FP32, as --fp16 does by default.")
+                yield out_of_range(label, nodes[label], detail, "Keep it in FP32, as --fp16 does by default.")
 
 
 def _must_be_finite(node: ir.Node) -> ir.Value | None:
@@ -92,6 +94,6 @@ def _must_be_finite(node: ir.Node) -> ir.Value | None:
     return source if node.op_type != "Resize" or node.attributes.get_string("mode") == "linear" else None
 
 
-def _warning(label: str, node: ir.Node, detail: str, fix: str) -> AuditWarning:
+def out_of_range(label: str, node: ir.Node, detail: str, fix: str) -> AuditWarning:
     code, op = Hazard.VALUE_OUT_OF_RANGE.value, node.op_type
     return AuditWarning(code, label, f"{op}: {detail}", fix, True, op)

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
+from convert.checks.shortcuts import BY_VARIANCE, large_means, wrapped_integers
 from convert.checks.special_values import LOSES_INFINITIES, has_infinity, infinities, lost_norms, signed_zeros
 from convert.data.samples import Sample
 from convert.graph.editable import present, to_editable
@@ -21,7 +22,12 @@ from convert.passes.fp16.range_rules import NORMS
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.type_inference import with_types
-from convert.targets.migraphx.hazards_numbers import EXACT_IN_FLOAT32, computes_in_float32
+from convert.targets.migraphx.hazards_numbers import (
+    EXACT_IN_FLOAT32,
+    MEANS,
+    computes_in_float32,
+    takes_variance_in_one_pass,
+)
 from convert.targets.reasons import Hazard
 from convert.targets.registry import Target
 from convert.targets.rewritable import VARIANCES
@@ -63,6 +69,12 @@ def _value_warnings(
         formulas or any(has_infinity(array) for each in samples for array in each.feed.values())
     ):
         checks.append(infinities)
+    has_variance = operators.intersection(BY_VARIANCE) or (
+        "Sub" in operators and operators.intersection(MEANS)
+    )
+    if target.migraphx and takes_variance_in_one_pass(target.migraphx):
+        checks += [large_means] if has_variance else []
+    checks += [wrapped_integers] if "Cast" in operators else []
     if not target.migraphx or not (doubts or has_integers or checks):
         return []
     editable = to_editable(typed := with_types(model))

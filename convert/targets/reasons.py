@@ -50,6 +50,7 @@ class Hazard(StrEnum):
     COMPUTED_DIFFERENTLY = "computed-differently"
     NON_STANDARD_LAYOUT = "non-standard-layout"
     GPU_COMPILE_FAILS = "gpu-compile-fails"
+    MISCOMPILED = "miscompiled"
     VALUE_OUT_OF_RANGE = "value-out-of-range"
     EXTERNAL_DATA_NOT_FOUND = "external-data-not-found"
     FROZEN_DATA = "frozen-data"  # only a conversion can see this and the next three
@@ -59,6 +60,7 @@ class Hazard(StrEnum):
 
     DEPENDS_ON_VALUES = "depends-on-values"
     GPU_COMPILE_MAY_FAIL = "gpu-compile-may-fail"
+    MAY_BE_MISCOMPILED = "may-be-miscompiled"
     QUANTIZATION_DROPPED = "quantization-dropped"
     SLOW_ON_GPU = "slow-on-gpu"
     SCALAR_OUTPUT_RESHAPED = "scalar-output-reshaped"
@@ -69,7 +71,7 @@ class Hazard(StrEnum):
 
 DRAGGED = frozenset({Reason.TOO_MANY_DECLINED, Reason.RUN_DROPPED})
 # These pass, since the model may well be right. A rewrite still replaces the node with a form that always is.
-DOUBTS = frozenset({Hazard.DEPENDS_ON_VALUES, Hazard.GPU_COMPILE_MAY_FAIL})
+DOUBTS = frozenset({Hazard.DEPENDS_ON_VALUES, Hazard.GPU_COMPILE_MAY_FAIL, Hazard.MAY_BE_MISCOMPILED})
 # These pass too: they cost only time or memory. A rewrite mends some of them.
 WASTE = frozenset({Hazard.QUANTIZATION_DROPPED, Hazard.SLOW_ON_GPU})
 ADVISORY = frozenset(

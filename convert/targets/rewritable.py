@@ -27,6 +27,7 @@ QUANTIZED_EXTRAS = (
     *("QLinearLeakyRelu", "QLinearMul", "QLinearSigmoid"),
 )
 COMPILER_FAULTS = (Hazard.GPU_COMPILE_FAILS, Hazard.GPU_COMPILE_MAY_FAIL)
+MISCOMPILATIONS = (Hazard.MISCOMPILED, Hazard.MAY_BE_MISCOMPILED)
 _SEQUENCES = (
     *("ConcatFromSequence", "SplitToSequence", "SequenceConstruct", "SequenceEmpty"),
     *("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"),
@@ -71,7 +72,7 @@ def _applies(node: Node, finding: Finding) -> Applies:
         return node.op in QUANTIZED_EXTRAS and not node.attribute("channels_last")
     if node.operator and not node.operator.schema:  # the runtime's own, under a standard operator's name
         return False
-    is_shielded = code in COMPILER_FAULTS and node.op != "Loop"
+    is_shielded = code in (*COMPILER_FAULTS, *MISCOMPILATIONS) and node.op != "Loop"
     if is_shielded or (code == Hazard.DEPENDS_ON_VALUES and node.op in (*VARIANCES, *LAYERS)):
         return True
     if code == Hazard.COMPUTED_DIFFERENTLY and node.op == "Transpose":

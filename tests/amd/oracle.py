@@ -31,7 +31,7 @@ class Oracle:
     def run(self, model, feeds):
         """The outputs for each feed, and the fault if there is one. `model` is a proto or a path.
 
-        The outputs come twice: "values" from the provider, and "passes" after the GPU compiler's graph passes.
+        The outputs come twice: "values" from the provider, and "passes" after the compiler's graph passes.
         """
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)

@@ -10,6 +10,7 @@ import re
 import runpy
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,9 +45,9 @@ def on_the_compiler(folder, feeds):
         migraphx.compile(model, shapes, "gpu")
 
 
-def after_the_passes(folder, feeds):
+def after_the_passes(folder, feeds, skipped=()):
     """The program that the GPU compiler's graph passes leave, on the reference kernels."""
-    os.environ["MIGRAPHX_DISABLE_PASSES"] = ",".join([*GPU_ONLY.split(), *sys.argv[1:]])
+    os.environ["MIGRAPHX_DISABLE_PASSES"] = ",".join([*GPU_ONLY.split(), *sys.argv[1:], *skipped])
     shapes = {name: array.shape for name, array in feeds[0].items()}
     file, options = folder / "passes.mxr", migraphx.get("file_options_create")
     migraphx.call("save", migraphx.compile(str(folder / "model.onnx"), shapes, "gpu"), bytes(file), options)
@@ -101,10 +102,12 @@ def verdict(folder):
         return "provider", error
     if "Node placements" not in log or re.search(r"placed on \[CPU\w+\]\. Number of nodes: [1-9]", log):
         return "placement", "a node is on the CPU"
-    for name, step in (("compiler", on_the_compiler), ("passes", after_the_passes)):
-        if error := attempt(step, folder, feeds)[1]:
-            return name, error
-    return None
+    if error := attempt(on_the_compiler, folder, feeds)[1]:
+        return "compiler", error
+    if error := attempt(after_the_passes, folder, feeds)[1]:
+        # With its reductions left unfused, this pass can meet a graph that it never meets for a GPU.
+        _, error = attempt(partial(after_the_passes, skipped=["fuse_pointwise"]), folder, feeds)
+    return ("passes", error) if error else None
 
 
 if __name__ == "__main__":

@@ -74,7 +74,8 @@ def judge_audit(case, oracle):
     if not audit.passed:
         return Verdict(FALSE_ALARM if seen.kind == SOUND else REFUSED, " ".join(audit.failures))
     doubt = "gpu-compile-may-fail" if seen.detail.startswith("compiler") else "depends-on-values"
-    is_warned = seen.kind == FALSE_ALL_CLEAR and any(warning.code == doubt for warning in audit.warnings)
+    doubts = {doubt} if seen.detail.startswith("values") else {doubt, "may-be-miscompiled"}
+    is_warned = seen.kind == FALSE_ALL_CLEAR and any(warning.code in doubts for warning in audit.warnings)
     return Verdict(REFUSED, seen.detail) if is_warned else seen
 
 

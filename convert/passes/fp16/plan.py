@@ -36,6 +36,7 @@ def rules(target: Target, keep: Keep) -> dict[str, Callable[[Analysis], Kept]]:
         "not-measured": range_rules.not_measured,
         "threshold": structure_rules.decides_an_output,
         "jump": structure_rules.thresholds_an_input,
+        "near-one": lambda analysis: structure_rules.factor_near_one(analysis, target),
     }
 
 

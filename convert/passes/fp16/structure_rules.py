@@ -5,6 +5,7 @@ A rule yields nodes, each with a detail for the manifest.
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from convert.graph.editable import constant_of, present, subgraphs_of
@@ -14,6 +15,7 @@ from convert.parity.choices import THRESHOLDS, choices_in
 from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_heavy, light_feeders, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
+from convert.targets.migraphx.compiler.narrow_floats import FACTORS, LOSES_FACTORS_FROM, how_lost
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
 
@@ -52,10 +54,10 @@ def one_pass_variance(analysis: Analysis, target: Target) -> Kept:
         if is_narrow or node.op_type == "GroupNormalization":
             yield node, detail
         elif node.op_type in MEANS:
-            yield from ((member, detail) for member in _variance_ending_in(node))
+            yield from ((member, detail) for member in variance_ending_in(node))
 
 
-def _variance_ending_in(last: ir.Node) -> list[ir.Node]:
+def variance_ending_in(last: ir.Node) -> list[ir.Node]:
     """The nodes of mean((x - mean(x))²), if that is what it computes."""
     nodes = [last]
     for position, operators in ((0, ("Mul", "Pow")), (0, ("Sub",)), (1, MEANS)):
@@ -64,6 +66,26 @@ def _variance_ending_in(last: ir.Node) -> list[ir.Node]:
             return []
         nodes.append(source)
     return nodes
+
+
+def factor_near_one(analysis: Analysis, target: Target) -> Kept:
+    if not target.migraphx or target.migraphx < LOSES_FACTORS_FROM:
+        return
+    for node in analysis.nodes:
+        for factors in _factors(analysis, node):
+            with np.errstate(over="ignore"):
+                narrow = factors.astype(analysis.dtype.numpy())
+            if how := how_lost(node.op_type, narrow):
+                yield node, f"MIGraphX {how}"
+
+
+def _factors(analysis: Analysis, node: ir.Node) -> list[np.ndarray]:
+    if node.op_type == "BatchNormalization":
+        scale, variance = (analysis.constant(node.inputs[at]) for at in (1, 4))
+        epsilon = node.attributes.get_float("epsilon", 1e-5)
+        return [] if scale is None or variance is None else [scale / np.sqrt(np.abs(variance) + epsilon)]
+    constants = (analysis.constant(node.inputs[at]) for at in FACTORS.get(node.op_type, ()))
+    return [each for each in constants if each is not None]
 
 
 def unknown_operator(analysis: Analysis) -> Kept:

@@ -30,7 +30,7 @@ def same_rank(site: Site) -> list[Expr]:
     shape = Expr(site, site.node.outputs[0]).shape
     operands = [_before_expand(site[at]) for at in range(len(site.node.inputs))]
     operands = [
-        _copy(each).reshape(*each.shape) if each.shape != shape and _has_a_shared_source(each) else each
+        copy_of(each).reshape(*each.shape) if each.shape != shape and _has_a_shared_source(each) else each
         for each in operands
     ]
     (result,) = site.again([_with_rank(site, each, len(shape)) for each in operands])
@@ -58,7 +58,7 @@ def shielded_reduction(site: Site) -> list[Expr]:
 def gathered_expansion(site: Site) -> list[Expr]:
     """Expand → a Gather, which makes a copy where MIGraphX would keep a view"""
     x, shape = _before_expand(site[0]), Expr(site, site.node.outputs[0]).shape
-    sizes = shape if shape[1:] else (1, *shape)  # a matrix, as in `_copy`
+    sizes = shape if shape[1:] else (1, *shape)  # a matrix, as in `copy_of`
     x = x.reshape(*[1] * (len(sizes) - x.rank), *x.shape)
     for axis, size in enumerate(sizes):
         x = x if x.shape[axis] == size else x.take(axis, np.zeros(size))
@@ -69,30 +69,34 @@ def copied_inputs(site: Site) -> list[Expr]:
     """An operator → the same, on copies that a Gather makes and across which nothing is moved"""
     op, inputs = site.node.op_type, [Expr(site, value) if value else None for value in site.node.inputs]
     if op in ("Flatten", "Reshape", "Squeeze", "Unsqueeze"):
-        shape, copied = Expr(site, site.node.outputs[0]).shape, _copy(site[0])
-        return [(_copy(copied.reshape(-1)) if staggers_axes(copied.shape, shape) else copied).reshape(*shape)]
+        shape, copied = Expr(site, site.node.outputs[0]).shape, copy_of(site[0])
+        return [
+            (copy_of(copied.reshape(-1)) if staggers_axes(copied.shape, shape) else copied).reshape(*shape)
+        ]
     if op == "Transpose":
         order = site.attribute("perm", range(site[0].rank)[::-1])
         # One that moves only axes of size 1 becomes a Reshape, which seldom needs the copy.
-        source = site[0] if moves_only_ones(site[0].shape, order) else _copy(site[0]).reshape(*site[0].shape)
+        source = (
+            site[0] if moves_only_ones(site[0].shape, order) else copy_of(site[0]).reshape(*site[0].shape)
+        )
         return [source.transpose(*order)]
     for at in range(len(inputs) if op == "Einsum" else 2 if op in ("Gemm", "MatMul", "MatMulInteger") else 1):
         if site.known(site[at]) is None:
-            inputs[at] = _copy(site[at]).reshape(*site[at].shape)
+            inputs[at] = copy_of(site[at]).reshape(*site[at].shape)
     results = site.again(inputs)
-    return [_copy(each).reshape(*each.shape) for each in results] if op in _END_IN_A_RESHAPE else results
+    return [copy_of(each).reshape(*each.shape) for each in results] if op in _END_IN_A_RESHAPE else results
 
 
 def copied_result(site: Site) -> list[Expr]:
     """An operator → the same, and a Gather that copies its result"""
     (result,) = site.again([Expr(site, value) for value in present(site.node.inputs)])
-    return [_copy(result).reshape(*result.shape)]
+    return [copy_of(result).reshape(*result.shape)]
 
 
 def copied_channel(site: Site) -> list[Expr]:
     """ConvInteger → the same, of a copy that a Gather makes"""
     zeros = [site[side + 2] if site.has_input(side + 2) else site[side].like(0) for side in (0, 1)]
-    return site.again([_copy(site[0]), site[1], *zeros])
+    return site.again([copy_of(site[0]), site[1], *zeros])
 
 
 def squeezed_pick(site: Site) -> list[Expr]:
@@ -114,16 +118,16 @@ def gathered_repeats(site: Site) -> list[Expr]:
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
     copies = [
-        _copy(each).reshape(*each.shape) if _follows_a_conversion(each) or _may_be_an_alias(each) else each
+        copy_of(each).reshape(*each.shape) if _follows_a_conversion(each) or _may_be_an_alias(each) else each
         for each in distinct
     ]
     if copies[1:] and all(
         (maker := each.value.producer()) and maker.op_type == "Transpose" for each in copies
     ):
-        copies[0] = _copy(copies[0])
+        copies[0] = copy_of(copies[0])
     joined = site.op("Concat", *copies, axis=axis) if distinct[1:] else distinct[0]
     if len(distinct) == len(parts):
-        return [_copy(joined).reshape(*joined.shape)]
+        return [copy_of(joined).reshape(*joined.shape)]
     return [
         joined.take(
             axis, np.concatenate([starts[each] + np.arange(each.shape[axis]) for each in parts if each.size])
@@ -199,7 +203,7 @@ def cut_sequences(site: Site) -> list[Expr]:
     return [states.pad([0] * 4, [site[0].shape[0] - length, 0, 0, 0]), *last]
 
 
-def _copy(x: Expr) -> Expr:
+def copy_of(x: Expr) -> Expr:
     """Along its shortest axis, and at least a matrix: MIGraphX turns the Gather of a vector into a view."""
     x = x if x.rank > 1 else x.reshape(1, -1)
     return x.take(int(np.argmin(x.shape)), x.site.constant(np.arange(min(x.shape)), np.int32))

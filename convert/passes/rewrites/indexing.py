@@ -68,7 +68,7 @@ def _offsets(site: Site) -> OffsetReader[ir.Value]:
 
 
 def gather(site: Site) -> list[Expr]:
-    """Gather by a scalar → by a list of one; from a very long axis → by int32 indices; by a table → by a list"""
+    """Gather by a scalar or a constant table → by a list; from a very long axis → by int32 indices"""
     x, indices = site[0], site[1].cast(np.int32)
     axis = site.attribute("axis") % x.rank
     if indices.rank and (known := site.known(site[1])) is not None:

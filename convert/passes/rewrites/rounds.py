@@ -18,7 +18,7 @@ from convert.recipe.types import DEFAULT_OPSET
 from convert.results.placement import AuditResult
 from convert.runtime.type_inference import with_types
 from convert.targets.reasons import DOUBTS, DRAGGED, Reason
-from convert.targets.rewritable import COMPILER_FAULTS
+from convert.targets.rewritable import COMPILER_FAULTS, MISCOMPILATIONS
 
 Audit = Callable[[StoredModel], AuditResult]
 # The reason for each node that is to be rewritten next.
@@ -91,10 +91,11 @@ def rewrite_findings(model: StoredModel, opset: int, audit: Audit, mended: Conta
 
 
 def rewrite_for_the_compiler(model: StoredModel, audit: Audit) -> Rewritten:
-    """Only the patterns on which the GPU compiler can fail. Those rules copy values, and change none."""
+    """Only the patterns on which the GPU compiler goes wrong. Those rules leave the arithmetic as it is."""
 
     def wanted(so_far: Rewritten) -> dict[str, str]:
-        return {name: code for name, code in findings(so_far.after).items() if code in COMPILER_FAULTS}
+        codes = (*COMPILER_FAULTS, *MISCOMPILATIONS)
+        return {name: code for name, code in findings(so_far.after).items() if code in codes}
 
     before = audit(model)
     return _in_rounds(Rewritten(model, before, before), opset_of(model.proto), audit, wanted, ())

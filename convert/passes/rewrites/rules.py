@@ -27,13 +27,21 @@ from convert.passes.rewrites import (
     selection,
     signed,
     static,
+    unmerged,
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.fusion import BROADCASTING, LAYERS, POOLS, REDUCING, RESHAPING
+from convert.targets.migraphx.compiler.narrow_floats import FACTORS
+from convert.targets.migraphx.fusion import ARITHMETIC, BROADCASTING, LAYERS, POOLS, REDUCING, RESHAPING
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.reasons import DOUBTS, WASTE, Hazard, Reason
-from convert.targets.rewritable import COMPILER_FAULTS, QUANTIZED_EXTRAS, VARIANCES, has_function_body
+from convert.targets.rewritable import (
+    COMPILER_FAULTS,
+    MISCOMPILATIONS,
+    QUANTIZED_EXTRAS,
+    VARIANCES,
+    has_function_body,
+)
 
 # Returns a tensor for each output, or raises NotRewritableError.
 Rule = Callable[[Site], Sequence[Expr | None]]
@@ -129,6 +137,14 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     "Pad": padding.pad_of_a_copy,
     "ReverseSequence": compilable.gathered_sequences,
 }
+_KEPT_APART: dict[str, Rule] = {
+    **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),
+    **dict.fromkeys(("Conv", "Gemm", "MatMul"), compilable.copied_inputs),
+    "Concat": unmerged.copied_parts,
+    "Expand": compilable.gathered_expansion,
+    "Gather": indexing.gather,
+    "GatherElements": indexing.gather_elements,
+}
 # Forms that move fewer bytes, and may spread a NaN further.
 _CHEAP: dict[str, Rule] = {
     **dict.fromkeys(("Resize", "Upsample"), resize.cheap_resize),
@@ -180,8 +196,17 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         if op not in _CHEAP:
             yield biases.shielded_bias
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
-        if op not in ("GRU", "LSTM", "RNN"):
+        if op in (*VARIANCES, "InstanceNormalization"):
+            yield unmerged.centred_variance
+        if op == "Cast" and (source := present(node.inputs)[0].dtype) and source.is_integer():
+            yield compilable.copied_result
+        elif op not in ("GRU", "LSTM", "RNN"):
             yield RULES[op] if op == "Resize" else element_types.in_int32
+    elif reason in MISCOMPILATIONS:
+        if op in FACTORS:
+            yield unmerged.wide_factor
+        if op in _KEPT_APART:
+            yield _KEPT_APART[op]
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:
         yield _FOR_THE_COMPILER[op]
     elif reason == Hazard.GPU_COMPILE_MAY_FAIL and op in POOLS:
@@ -195,8 +220,6 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:
         yield functions.without_empty_inputs
     else:
-        if op == "GatherElements":
-            yield indexing.gather_elements
         if op in RULES:
             yield RULES[op]
         if op == "If":

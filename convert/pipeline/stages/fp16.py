@@ -107,9 +107,7 @@ def _compilable(result: Fp16Result, context: Context) -> Fp16Result:
     if not done.rewrites or trouble(done.after) > trouble(done.before):
         return result
     nodes = _listed([each.node for each in done.rewrites])
-    note = (
-        f"The conversion also rewrote {nodes}, since MIGraphX's GPU compiler can fail beside the new Casts."
-    )
+    note = f"The conversion also rewrote {nodes}, since MIGraphX's GPU compiler can err beside the new Casts."
     return replace(result, model=done.model, notes=[*result.notes, note])
 
 

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler import (
+    broadcast_axes,
     broadcasts,
     concats,
     gathers,
+    narrow_floats,
     products,
     reductions,
     sequences,
+    siblings,
     splits,
     unknown_shapes,
     views,
@@ -60,6 +63,15 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     reductions.regrouped_norm: ["GroupNormalization"],
     reductions.spread_reduction: REDUCING,
     reductions.squeezed_position: ["ArgMax", "ArgMin"],
+    broadcast_axes.joined_expansion: ["Expand"],
+    broadcast_axes.merged_terms: [*ARITHMETIC, "BatchNormalization"],
+    broadcast_axes.misplaced_expansion: ["Expand"],
+    narrow_floats.hoisted_cast: ["Cast"],
+    narrow_floats.lost_factor: list(narrow_floats.FACTORS),
+    products.reshaped_columns: ["Gemm", "MatMul"],
+    siblings.interleaved_parts: ["Concat"],
+    siblings.product_beside_layers: ["Conv", "Gemm", "MatMul"],
+    siblings.summed_convolutions: ["Add", "Mean", "Sum"],
 }
 
 

@@ -6,10 +6,10 @@ Its parser makes a Gather of the flattened tensor out of GatherElements.
 import numpy as np
 
 from convert.graph.flow import Node, Value
-from convert.targets.migraphx.compiler.findings import may_fail
+from convert.targets.migraphx.compiler.findings import may_fail, miscompiled
 from convert.targets.migraphx.fusion import RESHAPING, upstream
-from convert.targets.migraphx.view import ParserView, differs
-from convert.targets.reasons import Finding, Hazard, gravest
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding, gravest
 
 _FIX = "Gather from the flattened tensor by a flat list of positions, and reshape the result."
 
@@ -47,7 +47,7 @@ def _as_a_resize(source: Value, node: Node, places: np.ndarray | None) -> Findin
     before, after = source.dims or (), node.operand(1).dims or ()
     if len(before) != len(after) or any(new % old for old, new in zip(before, after, strict=True)):
         return None
-    detail = "MIGraphX's GPU compiler takes it for a nearest Resize, and ignores its indices"
+    detail = "takes it for a nearest Resize, and ignores its indices"
     if places is not None:
         blocks = [np.arange(new) // (new // old) for old, new in zip(before, after, strict=True)]
         firsts = [block * (len(block) // old) for block, old in zip(blocks, before, strict=True)]
@@ -56,7 +56,7 @@ def _as_a_resize(source: Value, node: Node, places: np.ndarray | None) -> Findin
         if (places == np.ravel_multi_index(np.ix_(*blocks), before)).all():
             return may_fail("a Gather that only repeats elements, and so becomes a broadcast", _FIX)
     is_certain = source is _before_reshapes(node) and (places is not None or before == after)
-    return differs(detail, _FIX) if is_certain else Finding(Hazard.DEPENDS_ON_VALUES, detail, _FIX)
+    return miscompiled(detail, _FIX, is_seen=is_certain)
 
 
 def _as_a_choice(concat: Node, node: Node, places: np.ndarray | None) -> Finding | None:
@@ -67,9 +67,9 @@ def _as_a_choice(concat: Node, node: Node, places: np.ndarray | None) -> Finding
     is_reshaped = data.shape != concat.output.shape or (node.op == "GatherElements" and data.rank != 1)
     if not is_reshaped or (places is not None and places.any() != places.all()):
         return None
-    detail = "MIGraphX's GPU compiler takes it for a choice between the two parts of the Concat before it"
+    detail = "takes it for a choice between the two parts of the Concat before it"
     is_certain = places is not None and _before_reshapes(node) is concat.output
-    return differs(detail, _FIX) if is_certain else Finding(Hazard.DEPENDS_ON_VALUES, detail, _FIX)
+    return miscompiled(detail, _FIX, is_seen=is_certain)
 
 
 def _before_reshapes(gather: Node) -> Value:

@@ -1,7 +1,8 @@
-"""Matrix products of vectors and single numbers, on which MIGraphX's GPU compiler fails."""
+"""Matrix products of vectors, single numbers and reshaped tensors, which trip MIGraphX's GPU compiler."""
 
+from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
-from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
+from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail, miscompiled
 from convert.targets.migraphx.fusion import (
     ELEMENTWISE,
     MOST_STEPS,
@@ -10,6 +11,7 @@ from convert.targets.migraphx.fusion import (
     before_expand,
     past_reshapes,
     reduced_axes,
+    upstream,
 )
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
@@ -71,6 +73,35 @@ def reshaped_rows(node: Node, view: ParserView) -> Finding | None:
         if is_moved and any(axis in reduced and shape[axis] != 1 for axis in axes):
             return may_fail("a product of reshaped rows that are then reduced")
     return None
+
+
+def reshaped_columns(node: Node, view: ParserView) -> Finding | None:
+    """It moves reshapes behind the product if they keep the summed axis, even if they mix the other axes."""
+    left, right = node.operand(0), node.operand(1)
+    if view.version < (2, 10) or view.knows(right) or not left.shape or len(right.shape or ()) < 2:
+        return None
+    rows, columns = left.shape[-2:], (right.shape or ())[-2:]
+    lefts, rights = _earlier_shapes(left), _earlier_shapes(before_expand(right))
+    kept = [each for each in rights if each[-2] == columns[0]]
+    is_alone = (before_expand(left).rank or 3) <= 2 and any(each[-1] != columns[1] for each in kept)
+    is_paired = any(
+        one[-1] == rows[-1] and one[:-2] == other[:-2] and (one[-2:], other[-2:]) != (rows, columns)
+        for one in lefts
+        for other in kept
+    )
+    if not (is_alone or is_paired):
+        return None
+    is_seen = node.op == "MatMul" and len(rights) == 1 and len(lefts) == is_paired and left.rank != 1
+    return miscompiled("multiplies its operands as they were before a reshape", COPY_INPUT, is_seen=is_seen)
+
+
+def _earlier_shapes(value: Value) -> list[Shape]:
+    """The matrices that it was reshaped from, also past the steps that the compiler moves."""
+    steps = [each for each in upstream(value) if each.output.size == value.size]
+    if not any(each.op in ("Flatten", "Reshape") for each in steps):
+        return []
+    shapes = [each.operand(0).shape or () for each in steps]
+    return [each for each in shapes if len(each) > 1]
 
 
 def _is_reshaped(value: Value) -> bool:

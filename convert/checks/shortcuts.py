@@ -1,0 +1,84 @@
+"""Whether the samples reach values at which a shortcut of MIGraphX's GPU compiler gives other results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from convert.checks.special_values import out_of_range
+from convert.data.samples import Sample
+from convert.graph.editable import present
+from convert.graph.store import StoredModel
+from convert.parity.inner_values import values_on_samples
+from convert.passes.fp16.structure_rules import variance_ending_in
+from convert.results.placement import AuditWarning
+from convert.targets.migraphx.fusion import RESHAPING
+from convert.targets.migraphx.hazards_numbers import MEANS
+
+BY_VARIANCE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
+# In deviations, by the input's bytes. The error of a variance in FP32 grows with the square of this.
+_LARGEST_MEAN = {2: 100, 4: 10}
+
+
+def large_means(
+    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+) -> Iterator[AuditWarning]:
+    """It takes a variance as the mean of the squares less the square of the mean."""
+    watched = {label: values for label, node in nodes.items() if (values := _moments_from(node))}
+    wanted = list(dict.fromkeys(value for values in watched.values() for value in values))
+    for arrays in values_on_samples(editable, model, wanted, samples):
+        for label, values in list(watched.items()):
+            if _cancels(nodes[label], *map(arrays.__getitem__, values)):
+                del watched[label]
+                detail = (
+                    "on the samples its mean is large beside its deviation, "
+                    "and MIGraphX's GPU compiler takes the variance in one pass, which then cancels"
+                )
+                yield out_of_range(label, nodes[label], detail, "Subtract the mean from its input first.")
+
+
+def wrapped_integers(
+    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+) -> Iterator[AuditWarning]:
+    """It makes one conversion of two in a row, even if the first one wraps round."""
+    watched = {label: node for label, node in nodes.items() if _narrows_for_a_cast(node)}
+    wanted = [value for node in watched.values() for value in (present(node.inputs)[0], node.outputs[0])]
+    for arrays in values_on_samples(editable, model, list(dict.fromkeys(wanted)), samples):
+        for label, node in list(watched.items()):
+            if (arrays[present(node.inputs)[0]] != arrays[node.outputs[0]]).any():
+                del watched[label]
+                detail = "on the samples its integers wrap round, and MIGraphX's GPU compiler removes it"
+                yield out_of_range(label, node, detail, "Clip its input to the narrower type's range.")
+
+
+def _moments_from(node: ir.Node) -> list[ir.Value]:
+    if node.op_type in BY_VARIANCE:
+        return present(node.inputs)[:1]
+    steps = variance_ending_in(node) if node.op_type in MEANS else []
+    return [steps[-1].outputs[0], node.outputs[0]] if steps else []
+
+
+def _cancels(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None) -> bool:
+    limit, epsilon = _LARGEST_MEAN.get(x.itemsize), node.attributes.get_float("epsilon", 1e-5)
+    if limit is None or x.dtype.kind in "iu" or not x.size:
+        return False
+    with np.errstate(all="ignore"):
+        if variance is None:
+            axis = node.attributes.get_int("axis", -1) if node.op_type == "LayerNormalization" else 2
+            count = len(x) * node.attributes.get_int("num_groups", 0) or int(np.prod(x.shape[:axis]))
+            rows = x.reshape(count, -1).astype(np.float32)
+            x, variance = rows.mean(1), rows.var(1)
+        means, variances = (each.astype(float).ravel() for each in (x, variance))
+        return means.size == variances.size and bool((means**2 > limit**2 * (variances + epsilon)).any())
+
+
+def _narrows_for_a_cast(node: ir.Node) -> bool:
+    if node.op_type != "Cast":
+        return False
+    source, result = present(node.inputs)[0].dtype, node.outputs[0].dtype
+    if not (source and result and source.is_integer() and result.is_integer()) or result.bitwidth > 16:
+        return False
+    readers = list(node.outputs[0].consumers())
+    for reader in readers:
+        readers += reader.outputs[0].consumers() if reader.op_type in RESHAPING else ()
+    return source != result and any(each.op_type in ("Cast", "DequantizeLinear") for each in readers)

@@ -1,0 +1,68 @@
+"""The same arithmetic, with a step in between that keeps MIGraphX's GPU compiler from a wrong shortcut."""
+
+import ml_dtypes
+import numpy as np
+
+from convert.graph.editable import present
+from convert.passes.rewrites.compilable import copy_of
+from convert.passes.rewrites.expression import Expr, NotRewritableError
+from convert.passes.rewrites.site import Site
+from convert.targets.migraphx.compiler.narrow_floats import FACTORS, how_lost
+from convert.targets.migraphx.hazards_numbers import MEANS
+
+
+def negated_inputs(site: Site) -> list[Expr]:
+    """A node → the same on inputs that are negated twice. That is exact, and joins the node's own kernel."""
+    size = Expr(site, site.node.outputs[0]).size
+    results = site.again(
+        [_apart(it) if it.size == size and site.known(it) is None else it for it in _inputs(site)]
+    )
+    site.nodes[-1].name = site.node.name  # --keep-fp32 may name it
+    return results
+
+
+def copied_parts(site: Site) -> list[Expr]:
+    """Concat → the same, of copies that a Gather makes"""
+    return site.again(
+        [copy_of(it).reshape(*it.shape) if it.size and site.known(it) is None else it for it in _inputs(site)]
+    )
+
+
+def wide_factor(site: Site) -> list[Expr]:
+    """A 16-bit node whose constant factor would be lost → the same in float32, with float32 constants"""
+    inputs, op = _inputs(site), site.node.op_type
+    known = [site.known(each) for each in inputs]
+    is_narrow = inputs[0].dtype in (np.float16, ml_dtypes.bfloat16)
+    if not is_narrow or not any(
+        it is not None and how_lost(op, it) for it in (known[at] for at in FACTORS[op])
+    ):
+        raise NotRewritableError("it has no such factor")
+    wide = [
+        each.cast(np.float32) if array is None else site.constant(array, np.float32)
+        for each, array in zip(inputs, known, strict=True)
+    ]
+    result, *others = site.again(wide)
+    return [result.cast(inputs[0].dtype), *others]
+
+
+def centred_variance(site: Site) -> list[Expr]:
+    """A normalisation → the same, of its input less the mean; a mean of squares → one that stays as it is"""
+    x, *rest = _inputs(site)
+    op = site.node.op_type
+    if x.dtype.kind in "iu" or any(each.uses() or each.is_graph_output() for each in site.node.outputs[1:]):
+        raise NotRewritableError("it has no other form")
+    if op in MEANS:
+        return site.again([_apart(x), *rest])
+    rows = x.reshape(x.shape[0], site.attribute("num_groups"), -1) if op == "GroupNormalization" else x
+    first = site.attribute("axis") % x.rank if op == "LayerNormalization" else 2
+    centred = rows - rows.reduce("ReduceMean", *range(first, rows.rank), keepdims=1)
+    return site.again([centred.reshape(*x.shape), *rest])
+
+
+def _inputs(site: Site) -> list[Expr]:
+    return [Expr(site, value) for value in present(site.node.inputs)]
+
+
+def _apart(x: Expr) -> Expr:
+    """Not every provider negates integers, or BF16."""
+    return x.apply("Neg").apply("Neg") if x.dtype.kind == "f" else copy_of(x).reshape(*x.shape)

@@ -1,0 +1,63 @@
+"""What MIGraphX's GPU compiler does to steps in or beside 16-bit floats, which no emulation shows."""
+
+import ml_dtypes
+import numpy as np
+
+from convert.graph.flow import Node
+from convert.targets.migraphx.compiler.findings import NEGATE_INPUT, miscompiled
+from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+# For each operator, the inputs that can hold a constant factor.
+FACTORS = {
+    "Mul": (0, 1),
+    **dict.fromkeys(("Div", "GroupNormalization", "InstanceNormalization", "LayerNormalization"), (1,)),
+}
+LOSES_FACTORS_FROM = (2, 9)
+_NARROW = ("bfloat16", "float16")
+_ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "BatchNormalization", "Sub", "Sum")
+_ROUNDINGS = 20
+
+
+def how_lost(op: str, factors: np.ndarray) -> str | None:
+    """How it loses these 16-bit factors, if it does. It compares them with 1 and -1 only roughly."""
+    limits, wide = ml_dtypes.finfo(factors.dtype), factors.astype(np.float32)
+    if any(0 < np.abs(wide - one).max(initial=0) < _ROUNDINGS * float(limits.eps) for one in (1, -1)):
+        return "takes its 16-bit factor for 1, and drops it"
+    if op == "Div" and ((wide != 0) & (np.abs(wide) < 1 / float(limits.max))).any():
+        return "multiplies by the inverse of its 16-bit divisor, which overflows"
+    return None
+
+
+def lost_factor(node: Node, view: ParserView) -> Finding | None:
+    if view.version < LOSES_FACTORS_FROM or view.knows(node.output):
+        return None
+    for factors in (node.operand(at).data for at in FACTORS[node.op]):
+        if factors is not None and factors.dtype.name in _NARROW and (how := how_lost(node.op, factors)):
+            is_large = bool(np.abs(np.abs(factors.astype(np.float32)) - 1).max() > 0.01)
+            return miscompiled(how, "Compute it in FP32, with an FP32 constant.", is_seen=is_large)
+    return None
+
+
+def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
+    """Before a matrix product, it moves a Cast in front of a sum or a product with a constant."""
+    source = node.operand(0)
+    if view.version < (2, 11) or node.output.type not in _NARROW or source.type not in ("double", "float"):
+        return None
+    for _ in range(MOST_STEPS):
+        if (step := source.producer) is None or step.op not in RESHAPING:
+            break
+        source = step.operand(0)
+    if step is None or step.op not in _ENDS_WITH_A_CONSTANT or view.knows(source):
+        return None
+    readers = list(node.output.uses)
+    for reader in readers:
+        if reader.op in (*RESHAPING, "Expand") and len(readers) < MOST_STEPS:
+            readers += reader.output.uses
+    if not any(map(view.knows, step.reads())) or not any(
+        it.op in ("Einsum", "Gemm", "MatMul") for it in readers
+    ):
+        return None
+    detail = f"moves it in front of the {step.op} before it, which then overflows or cancels in 16 bits"
+    return miscompiled(detail, NEGATE_INPUT, is_seen=False)
