@@ -20,6 +20,7 @@ from tests.amd.oracle import Oracle
 from tests.fuzz import judge
 from tests.fuzz.builder import UnfitError
 from tests.fuzz.cases import chained_case, pruned, random_case
+from tests.fuzz.merges import merging_case
 from tests.fuzz.shrink import shrink
 
 _FORK = multiprocessing.get_context("fork")
@@ -34,6 +35,7 @@ class Campaign:
     hard: list | None = None
     cost: bool = False  # apply the rewrites for cost to graphs of any size
     chain: list | None = None
+    merges: bool = False
 
 
 def exported(framework, folder, first, count):
@@ -83,6 +85,8 @@ def _case(source, campaign):
     with contextlib.suppress(UnfitError):
         if isinstance(source, Path):
             return _saved_case(source)
+        if campaign.merges:
+            return merging_case(source)
         return chained_case(source, campaign.chain) if campaign.chain else random_case(source, campaign.hard)
     return None
 
