@@ -15,6 +15,16 @@ def picks(below, *shape):
     return np.random.default_rng(0).integers(1, below, shape)
 
 
+def weights(*shapes):
+    """Under the names u, v, w and k. No two are equal."""
+    return {
+        name: normal(*shape, seed=7 + at)
+        for at, (name, shape) in enumerate(zip("uvwk", shapes, strict=False))
+    }
+
+
+PICTURES, CUBE = "float[1,4,6,6] x, float[1,4,6,6] z", "float[4,4,4] x"
+HALVES, LAYERS = "a, b = Split<axis=1>(x)  c, d = Split<axis=1>(z)", "a = MatMul(x, u)  b = MatMul(x, v)"
 ELEMENTS, PARTS = "y = GatherElements<axis=1>(x, i)", "float[4,6] x, float[4,6] z"
 CHANGED = {
     "GatherElements that keeps the shape": graph(MATRIX, ELEMENTS, i=picks(6, 4, 6)),
@@ -36,8 +46,110 @@ CHANGED = {
         "float[4] x, float[4] z",
         "c = Concat<axis=0>(x, z)  r = Reshape(c, s)  y = Gather<axis=1>(r, i)", s=[2, 4], i=picks(4, 4),
     ),
+    "a sum of depthwise convolutions": graph(
+        PICTURES, "a = Conv<group=4>(x, u)  b = Conv<group=4>(z, v)  y = Add(a, b)",
+        **weights((4, 1, 3, 3), (4, 1, 3, 3)),
+    ),
+    "two grouped branches with biases": graph(
+        "float[1,4,6,6] x", "a = Conv<group=2>(x, u, w)  b = Conv<group=2>(x, v, k)  y = Add(a, b)",
+        **weights((4, 2, 3, 3), (4, 2, 3, 3), (4,), (4,)),
+    ),
+    "interleaved halves": graph(PARTS, f"{HALVES}  y = Concat<axis=1>(a, c, b, d)"),
+    "a foreign slice between halves": graph(
+        PARTS,
+        "a = Slice(x, n, h, e)  b = Slice(x, h, m, e)  c = Slice(z, h, m, e)  y = Concat<axis=1>(a, c, b)",
+        n=[0], h=[3], m=[6], e=[-1],
+    ),
+    "two products with the input of two layers": graph(
+        "float[3,4] x, float[2,3] p, float[2,3] q",
+        f"{LAYERS}  c = MatMul(p, x)  d = MatMul(q, x)  y = Concat<axis=0>(a, b, c, d)",
+        **weights((4, 4), (4, 4)),
+    ),
+    "a product with reshaped columns": graph(
+        "float[4,3,2] x", "r = Reshape(x, s)  y = MatMul(u, r)", s=[2, 3, 4], **weights((5, 3))
+    ),
+    "two expanded axes of a cube": graph(
+        "float[4,1,1] x, float[1,4,1] z", "a = Expand(x, s)  b = Expand(z, s)  y = Add(a, b)", s=[4, 4, 4]
+    ),
+    "an Expand that a sum widens further": graph(
+        "float[1,1,2] x", "a = Expand(x, s)  y = Add(a, u)", s=[1, 2, 2], **weights((2, 1, 1))
+    ),
+    "two constants along a cube's first axes": graph(
+        CUBE, "a = Add(x, u)  y = Add(a, v)", **weights((4, 1, 1), (1, 4, 1))
+    ),
+}  # fmt: skip
+DOUBTED = {
+    "a large table behind a reshape": graph(
+        "float[4,4,4,4] x",
+        "r = Reshape(x, s)  y = GatherElements<axis=1>(r, i)", s=[16, 2, 4, 2], i=picks(2, 16, 2, 4, 2),
+    ),
+    "interleaved layers": graph(
+        PARTS, f"{LAYERS}  c = MatMul(z, u)  d = MatMul(z, v)  y = Concat<axis=1>(a, c, b, d)",
+        **weights((6, 3), (6, 3)),
+    ),
+    "a scaled sum along a cube's first axes": graph(
+        CUBE, "a = Add(x, u)  y = Mul(a, v)", **weights((4, 1, 1), (1, 4, 1))
+    ),
+    "a bias and an embedding": graph(
+        "float[4,3,4,3] x, float[4,3] z", "e = Unsqueeze(z, s)  a = Conv(x, u, v)  y = Add(a, e)",
+        s=[2, 3], **weights((3, 3, 1, 1), (3,)),
+    ),
+    "a row and a column in two sums": graph(
+        "float[4,4] x, float[4,4] z, float[4] p, float[4] q",
+        "r = Unsqueeze(p, n)  c = Unsqueeze(q, e)  a = Add(x, r)  b = Add(z, c)  y = Add(a, b)", n=[0], e=[1],
+    ),
+}  # fmt: skip
+DO_NOT_COMPILE = {
+    "strided convolutions of two sizes": graph(
+        "float[1,4,7,7] x, float[1,4,8,8] z",
+        "a = Conv<strides=[2,2]>(x, u)  b = Conv<strides=[2,2]>(z, v)  y = Add(a, b)",
+        **weights(*[(4, 4, 1, 1)] * 2),
+    ),
+    "volumes with two strides": graph(
+        "float[1,2,6,6,6] x, float[1,2,3,3,3] z",
+        "a = Conv<strides=[2,2,2]>(x, u)  b = Conv(z, v)  y = Add(a, b)", **weights(*[(2, 2, 1, 1, 1)] * 2),
+    ),
+    "linear attention without a query layer": graph(
+        "float[3,4] x", f"{LAYERS}  t = Transpose(a)  p = MatMul(t, b)  y = MatMul(x, p)",
+        **weights((4, 4), (4, 4)),
+    ),
+    "a product of two reshaped tensors": graph(
+        "float[2,3,4] x, float[2,4,5] z", "a = Reshape(x, s)  b = Reshape(z, t)  y = MatMul(a, b)",
+        s=[6, 4], t=[4, 10],
+    ),
+    "concatenated Expands": graph(
+        "float[1,3] x, float[1,3] z", "a = Expand(x, s)  b = Expand(z, s)  y = Concat<axis=2>(a, b)",
+        s=[2, 4, 3],
+    ),
+}  # fmt: skip
+ON_SAMPLES = {
+    "LayerNormalization": graph(MATRIX, "y = LayerNormalization(x, u)", offset=400, **weights((6,))),
+    "InstanceNormalization": graph(
+        "float[2,4,16] x", "y = InstanceNormalization(x, u, v)", offset=200, **weights((4,), (4,))
+    ),
+    "a written-out variance": graph(
+        MATRIX,
+        "m = ReduceMean<axes=[1]>(x)  d = Sub(x, m)  s = Mul(d, d)  y = ReduceMean<axes=[1]>(s)", offset=500,
+    ),
+    "integers that wrap round": graph("int32[4,6] x", "a = Cast<to=2>(x)  y = Cast<to=1>(a)", scale=300),
 }  # fmt: skip
 KEPT = {
+    "a sum of plain convolutions": graph(
+        PICTURES, "a = Conv(x, u)  b = Conv(z, v)  y = Add(a, b)", **weights(*[(4, 4, 3, 3)] * 2)
+    ),
+    "halves side by side": graph(PARTS, f"{HALVES}  y = Concat<axis=1>(a, b, c, d)"),
+    "halves along another axis": graph(PARTS, f"{HALVES}  y = Concat<axis=0>(a, c, b, d)"),
+    "a product with another input": graph(
+        "float[3,4] x, float[4,4] z",
+        f"{LAYERS}  c = MatMul(x, z)  y = Concat<axis=0>(a, b, c)",
+        **weights((4, 4), (4, 4)),
+    ),
+    "a product with a reshaped batch": graph(
+        "float[2,3,4,5] x", "r = Reshape(x, s)  y = MatMul(u, r)", s=[6, 4, 5], **weights((5, 4))
+    ),
+    "two constants along a cube's last axes": graph(
+        CUBE, "a = Add(x, u)  y = Add(a, v)", **weights((4, 1), (4,))
+    ),
     "fewer elements": graph(MATRIX, ELEMENTS, i=picks(6, 4, 5)),
     "more elements, not in blocks": graph(MATRIX, ELEMENTS, i=picks(6, 4, 12)),
     "elements of a vector": graph("float[4] x", "y = GatherElements(x, i)", i=picks(4, 4)),
@@ -45,13 +157,27 @@ KEPT = {
 }
 
 
-@pytest.mark.parametrize("name", CHANGED)
-def test_a_change_is_real_and_fails_the_audit_and_is_avoided(tmp_path, fault_of, name):
-    model, feed = CHANGED[name]
-    assert fault_of(model, model, feed).step == "passes"
-    assert not convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).passed
+@pytest.mark.parametrize("name", CHANGED | DOUBTED | DO_NOT_COMPILE)
+def test_a_change_is_real_and_found_and_avoided(tmp_path, fault_of, name):
+    model, feed = (CHANGED | DOUBTED | DO_NOT_COMPILE)[name]
+    assert fault_of(model, model, feed).step == ("compiler" if name in DO_NOT_COMPILE else "passes")
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert audit.passed == (name in DOUBTED) and audit.warnings
     result = mended(tmp_path, model, feed)
     assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
+
+
+@pytest.mark.parametrize("name", ON_SAMPLES)
+def test_a_shortcut_is_avoided_only_if_the_samples_show_its_harm(tmp_path, fault_of, name):
+    model, feed = ON_SAMPLES[name]
+    assert fault_of(model, model, feed).step == "passes"
+    plain = mended(tmp_path, model, feed, rewrite=False)
+    assert not plain.passed and [each.code for each in plain.audit.warnings] == ["value-out-of-range"]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+    tame = {"x": np.abs(normal(*feed["x"].shape, scale=9)).astype(feed["x"].dtype)}
+    result = mended(tmp_path, model, tame)
+    assert result.passed and not result.manifest["rewrites"] and fault_of(result.model, model, tame) is None
 
 
 @pytest.mark.parametrize("name", KEPT)

@@ -220,6 +220,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif op in COUNTS_ITS_INPUTS and node.inputs[-1] is None and reason == Reason.PARSER_REJECTS:
         yield functions.without_empty_inputs
     else:
+        if op == "GatherElements":
+            yield indexing.gather_elements
         if op in RULES:
             yield RULES[op]
         if op == "If":

@@ -51,11 +51,12 @@ def merged_terms(node: Node, view: ParserView) -> Finding | None:
 
 def misplaced_expansion(node: Node, view: ParserView) -> Finding | None:
     """The same, where no operand of an elementwise step has its full size."""
-    if view.version < (2, 10) or not (result := node.output.shape):
+    if view.version < (2, 10):
         return None
     values = [node.output]
     for value in values:
-        for step in (each for each in value.uses if each.op in ELEMENTWISE and each.output.shape == result):
+        for step in (each for each in value.uses if each.op in ELEMENTWISE):
+            result = step.output.shape or ()
             others = [before_expand(each).shape or () for each in step.reads() if each not in values]
             shapes = {before_expand(node.output).shape or (), *others}
             terms = tuple(with_rank(each, len(result)) for each in shapes if _sizes(each))

@@ -1,0 +1,72 @@
+"""What the GPU compiler does in and beside 16-bit floats, which the emulation on the CPU cannot show."""
+
+import numpy as np
+import pytest
+
+import convert
+from tests.amd.oracle import Oracle
+from tests.amd.real_migraphx import TARGET
+from tests.models import normal, run_plainly, save
+from tests.on_migraphx.test_faults import MATRIX, graph, mended
+
+W, KERNEL = normal(6, 6, seed=1), normal(6, 6, 1, 1, seed=1)
+NEAR_ONE = np.float32([1.12, 0.88, 1.1, 0.9, 1.13, 0.87])
+SCALED = {
+    "Mul": graph(MATRIX, "a = MatMul(x, w)  b = Tanh(a)  c = Mul(b, g)  y = Relu(c)", w=W, g=0.87),
+    "LayerNormalization": graph(
+        MATRIX, "a = MatMul(x, w)  b = LayerNormalization(a, g)  c = Relu(b)  y = MatMul(c, w)",
+        w=W, g=NEAR_ONE,
+    ),
+    "BatchNormalization": graph(
+        "float[1,6,4,4] x",
+        "a = Conv(x, w)  b = Relu(a)  c = BatchNormalization(b, g, g, g, v)  d = Abs(c)  y = Conv(d, w)",
+        w=KERNEL, g=NEAR_ONE, v=np.ones(6, np.float32),
+    ),
+}  # fmt: skip
+BEFORE_A_PRODUCT = {
+    "overflow": graph(
+        MATRIX, "e = Exp(x)  a = Mul(e, k)  y = MatMul(a, w)", scale=0.1, offset=13, k=1e-5, w=W
+    ),
+    "cancellation": graph(MATRIX, "a = Sub(x, k)  y = MatMul(a, w)", offset=300, k=300.0, w=W),
+}
+
+
+@pytest.fixture(scope="module")
+def step_at_fault():
+    oracle = Oracle()
+
+    def step(model, source, feed, limit):
+        fault = oracle.fault(model, [feed], [run_plainly(source, feed)], limit)
+        return fault and fault.step
+
+    yield step
+    oracle.close()
+
+
+@pytest.mark.parametrize("op", SCALED)
+def test_a_factor_near_one_stays_in_fp32(tmp_path, step_at_fault, op):
+    model, feed = SCALED[op]
+    result = mended(tmp_path, model, feed, precision="bf16")
+    kept = [each["op"] for each in result.manifest["bf16"]["kept"] if each["reason"] == "near-one"]
+    assert (result.passed, kept) == (True, [op]) and step_at_fault(result.model, model, feed, 0.03) is None
+
+
+@pytest.mark.parametrize(("node", "factor"), [("Mul", 1.018), ("Mul", -0.985), ("Div", 1.018), ("Div", 1e-5)])
+def test_a_factor_that_an_fp16_file_would_lose_is_widened(tmp_path, step_at_fault, node, factor):
+    nodes = f"a = {node}(x, k)  y = Cast<to=1>(a)"
+    model, feed = graph("float16[4,6] x", nodes, scale=0.01, k=np.float16(factor))
+    assert step_at_fault(model, model, feed, 5e-3) == "passes"
+    assert not convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).passed
+    result = mended(tmp_path, model, feed)
+    assert result.passed and step_at_fault(result.model, model, feed, 5e-3) is None
+
+
+@pytest.mark.parametrize("harm", BEFORE_A_PRODUCT)
+def test_a_step_that_is_kept_in_fp32_stays_before_its_cast(tmp_path, step_at_fault, harm):
+    model, feed = BEFORE_A_PRODUCT[harm]
+    plain = mended(tmp_path, model, feed, fp16=True, rewrite=False)
+    assert [each.code for each in plain.audit.warnings] == ["may-be-miscompiled"]
+    assert step_at_fault(plain.model, model, feed, 0.02) == "passes"
+    result = mended(tmp_path, model, feed, fp16=True)
+    assert (result.passed, result.precision, result.audit.warnings) == (True, "fp16", ())
+    assert step_at_fault(result.model, model, feed, 0.02) is None
