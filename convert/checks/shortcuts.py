@@ -8,27 +8,45 @@ import onnx_ir as ir
 from convert.checks.special_values import out_of_range
 from convert.data.samples import Sample
 from convert.graph.editable import present
+from convert.graph.precision import precision_of
 from convert.graph.store import StoredModel
 from convert.parity.inner_values import values_on_samples
 from convert.passes.fp16.structure_rules import variance_ending_in
+from convert.precision import FP32
+from convert.recipe.types import Recipe
 from convert.results.placement import AuditWarning
 from convert.targets.migraphx.fusion import RESHAPING
 from convert.targets.migraphx.hazards_numbers import MEANS
 
-BY_VARIANCE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
-# In deviations, by the input's bytes. The error of a variance in FP32 grows with the square of this.
-_LARGEST_MEAN = {2: 100, 4: 10}
+_BY_VARIANCE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
+# Means, in deviations. A variance in FP32 is off by about 1e-7 times the square of this.
+_WORTH_A_REWRITE, _TOO_LARGE_FOR_FP32, _TOO_LARGE_FOR_LESS = 10, 25, 250
+
+
+def largest_mean(model: StoredModel, recipe: Recipe, *, is_final: bool) -> int | None:
+    """None where it is not worth a run: the model has no variance, or was just converted."""
+    operators = {node.op_type for node in model.proto.graph.node}
+    if operators.isdisjoint(_BY_VARIANCE) and ("Sub" not in operators or operators.isdisjoint(MEANS)):
+        return None
+    is_coarse = precision_of(model.proto) is not FP32, recipe.precision != FP32.name
+    if is_final:
+        return _TOO_LARGE_FOR_LESS if any(is_coarse) else _TOO_LARGE_FOR_FP32
+    return None if all(is_coarse) else _WORTH_A_REWRITE
 
 
 def large_means(
-    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+    editable: ir.Model,
+    model: StoredModel,
+    nodes: Mapping[str, ir.Node],
+    samples: Sequence[Sample],
+    limit: int,
 ) -> Iterator[AuditWarning]:
     """It takes a variance as the mean of the squares less the square of the mean."""
     watched = {label: values for label, node in nodes.items() if (values := _moments_from(node))}
     wanted = list(dict.fromkeys(value for values in watched.values() for value in values))
     for arrays in values_on_samples(editable, model, wanted, samples):
         for label, values in list(watched.items()):
-            if _cancels(nodes[label], *map(arrays.__getitem__, values)):
+            if _cancels(nodes[label], limit, *map(arrays.__getitem__, values)):
                 del watched[label]
                 detail = (
                     "on the samples its mean is large beside its deviation, "
@@ -52,15 +70,15 @@ def wrapped_integers(
 
 
 def _moments_from(node: ir.Node) -> list[ir.Value]:
-    if node.op_type in BY_VARIANCE:
+    if node.op_type in _BY_VARIANCE:
         return present(node.inputs)[:1]
     steps = variance_ending_in(node) if node.op_type in MEANS else []
     return [steps[-1].outputs[0], node.outputs[0]] if steps else []
 
 
-def _cancels(node: ir.Node, x: np.ndarray, variance: np.ndarray | None = None) -> bool:
-    limit, epsilon = _LARGEST_MEAN.get(x.itemsize), node.attributes.get_float("epsilon", 1e-5)
-    if limit is None or x.dtype.kind in "iu" or not x.size:
+def _cancels(node: ir.Node, limit: int, x: np.ndarray, variance: np.ndarray | None = None) -> bool:
+    epsilon = node.attributes.get_float("epsilon", 1e-5)
+    if x.dtype.kind in "iu" or not x.size:
         return False
     with np.errstate(all="ignore"):
         if variance is None:

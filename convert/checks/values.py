@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
-from convert.checks.shortcuts import BY_VARIANCE, large_means, wrapped_integers
+from convert.checks.shortcuts import large_means, largest_mean, wrapped_integers
 from convert.checks.special_values import LOSES_INFINITIES, has_infinity, infinities, lost_norms, signed_zeros
 from convert.data.samples import Sample
 from convert.graph.editable import present, to_editable
@@ -24,7 +25,6 @@ from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.type_inference import with_types
 from convert.targets.migraphx.hazards_numbers import (
     EXACT_IN_FLOAT32,
-    MEANS,
     computes_in_float32,
     takes_variance_in_one_pass,
 )
@@ -46,7 +46,8 @@ def audit_with_values(
     (found,) = audit_targets(file or model.save(), [target], Recipe(), rewritten=recipe.rewrite)
     # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
     kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
-    measured = _value_warnings(model, found, target, samples, formulas=file is not None)
+    mean_limit = largest_mean(model, recipe, is_final=file is not None)
+    measured = _value_warnings(model, found, target, samples, file is not None, mean_limit)
     found = dataclasses.replace(found, warnings=(*kept, *measured))
     if recipe.dynamic_batch:
         found = with_each_batch(found, inputs_of(model.proto), target)
@@ -54,7 +55,12 @@ def audit_with_values(
 
 
 def _value_warnings(
-    model: StoredModel, prediction: Prediction, target: Target, samples: Sequence[Sample], formulas: bool
+    model: StoredModel,
+    prediction: Prediction,
+    target: Target,
+    samples: Sequence[Sample],
+    formulas: bool,
+    mean_limit: int | None,
 ) -> list[AuditWarning]:
     """`prediction` is the model's. Without `formulas`, only what a rewrite can mend is checked."""
     doubts = [each for each in prediction.warnings if formulas and each.code == Hazard.DEPENDS_ON_VALUES]
@@ -69,11 +75,8 @@ def _value_warnings(
         formulas or any(has_infinity(array) for each in samples for array in each.feed.values())
     ):
         checks.append(infinities)
-    has_variance = operators.intersection(BY_VARIANCE) or (
-        "Sub" in operators and operators.intersection(MEANS)
-    )
-    if target.migraphx and takes_variance_in_one_pass(target.migraphx):
-        checks += [large_means] if has_variance else []
+    if target.migraphx and takes_variance_in_one_pass(target.migraphx) and mean_limit:
+        checks.append(partial(large_means, limit=mean_limit))
     checks += [wrapped_integers] if "Cast" in operators else []
     if not target.migraphx or not (doubts or has_integers or checks):
         return []

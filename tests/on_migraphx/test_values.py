@@ -54,19 +54,18 @@ ZEROS = {"zero": 0.0, "one": 1.0, "odd": -3.0, "even": -2.0}
 
 
 @pytest.mark.parametrize(
-    ("nodes", "is_seen"),
+    ("nodes", "step"),
     [
-        ("n = Neg(x)  d = Add(n, zero)  q = Div(one, d)", True),
-        ("n = Neg(x)  d = Add(n, zero)  q = Pow(d, odd)", True),
-        # Only the GPU compiler simplifies these two, and its programs do not run here.
-        ("d = Sub(zero, x)  q = Reciprocal(d)", False),
-        ("d = Mul(x, zero)  q = Div(one, d)", False),
+        ("n = Neg(x)  d = Add(n, zero)  q = Div(one, d)", "values"),
+        ("n = Neg(x)  d = Add(n, zero)  q = Pow(d, odd)", "values"),
+        ("d = Sub(zero, x)  q = Reciprocal(d)", "passes"),
+        ("d = Mul(x, zero)  q = Div(one, d)", "passes"),
     ],
 )
-def test_a_result_that_depends_on_the_sign_of_a_zero_fails(tmp_path, fault_of, nodes, is_seen):
+def test_a_result_that_depends_on_the_sign_of_a_zero_fails(tmp_path, fault_of, nodes, step):
     model = build(f"g (float[4] x) => (float[4] y) {{ {nodes}  y = Atan(q) }}", **ZEROS)
     feed = {"x": np.float32([0, 1, -2, 3])}
-    assert bool(fault_of(model, model, feed)) == is_seen
+    assert fault_of(model, model, feed).step == step
     result = optimize(tmp_path, model, feed, rewrite=True, **CHECKED)
     assert not result.passed and "the sign of that zero" in result.audit.failures[0]
 

@@ -74,7 +74,10 @@ def _max_and_indices(site: Site, x: Expr, windows: list[Windows]) -> tuple[Expr,
             stride = math.prod(x.shape[2:axis] if site.attribute("storage_order") else sizes[axis - 1 :])
             best: tuple[Expr, Expr] | None = None
             for taps in each.taps_without_padding.T:
-                value, offset = x.take(axis, taps), site.constant(along(axis, rank, taps * stride), np.int32)
+                value, places = x.take(axis, taps), along(axis, rank, taps * stride)
+                if each.taps_without_padding.shape[1] == 1:  # MIGraphX can misplace thin terms in a row
+                    places = places + np.zeros(value.shape[axis:], int)
+                offset = site.constant(places, np.int32)
                 if offsets:
                     offset = offsets.take(axis, taps) + offset
                 if best:
