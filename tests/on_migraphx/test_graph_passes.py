@@ -187,6 +187,23 @@ def test_a_graph_that_is_left_alone_gets_no_finding(tmp_path, fault_of, name):
     assert audit.passed and not audit.warnings and fault_of(model, model, feed) is None
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        """a = Slice(x, n, h)  b = Slice(x, h, m)  c = ReduceMax<axes=[1]>(a)  d = ReduceMax<axes=[1]>(b)
+        y = Add(c, d)""",
+        "a = Tanh(x)  b = Slice(a, n, m, e)  y = Concat<axis=1>(b, x, a)",
+    ],
+    ids=["reduced blocks", "a part that is repeated behind an idle Slice"],
+)
+def test_slices_that_the_compiler_sees_through_are_copied(tmp_path, fault_of, nodes):
+    model, feed = graph("float[4,4] x", nodes, n=[0, 0], h=[2, 2], m=[4, 4], e=[-2, -1])
+    assert fault_of(model, model, feed).step == "compiler"
+    assert convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).warnings
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
 def test_a_later_release_gathers_rightly(tmp_path):
     model, _ = CHANGED["GatherElements that keeps the shape"]
     assert convert.audit(save(model, tmp_path / "before.onnx"), target="rocm-7.14").passed

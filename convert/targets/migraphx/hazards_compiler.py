@@ -71,6 +71,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     products.reshaped_columns: ["Gemm", "MatMul"],
     siblings.interleaved_parts: ["Concat"],
     siblings.product_beside_layers: ["Conv", "Gemm", "MatMul"],
+    siblings.reduced_blocks: REDUCING,
     siblings.summed_convolutions: ["Add", "Mean", "Sum"],
 }
 

@@ -8,6 +8,7 @@ from convert.targets.migraphx.fusion import (
     CONVERTING,
     MOVED_BEHIND_CONCAT,
     NOT_ELEMENTWISE,
+    is_idle,
     past_reshapes,
     upstream,
 )
@@ -21,7 +22,8 @@ def repeats(node: Node, view: ParserView) -> Finding | None:
     if node.op == "Tile":
         repeated = parts[:1] if max(node.operand(1).numbers() or [2]) > 1 else []
     else:
-        repeated = [each for each in dict.fromkeys(parts) if len(each.uses[node]) > 1]
+        sources = list(map(_before_idle_steps, parts))
+        repeated = [each for each in dict.fromkeys(sources) if sources.count(each) > 1]
     if view.version < (2, 9) or all(map(view.knows, repeated)):
         return None
     # A step whose results stand side by side is moved behind the Concat first, unless it is a Where.
@@ -34,6 +36,12 @@ def repeats(node: Node, view: ParserView) -> Finding | None:
     return fails(
         "an elementwise result that is concatenated with itself", "Repeat it with Gather.", is_seen=is_seen
     )
+
+
+def _before_idle_steps(part: Value) -> Value:
+    while part.producer and is_idle(part.producer):
+        part = part.producer.operand(0)
+    return part
 
 
 def mixed_types(node: Node, view: ParserView) -> Finding | None:

@@ -13,6 +13,7 @@ from convert.targets.migraphx.fusion import (
     adds_a_bias,
     before_expand,
     is_idle,
+    reduced_axes,
 )
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
@@ -122,6 +123,20 @@ def interleaved_parts(node: Node, view: ParserView) -> Finding | None:
             is_whole = len(window) == len(own) and all(len(it.uses) == 1 and it in parts for it in own)
             if is_whole and window == sorted(window) and parts[first : first + len(own)] != own:
                 return miscompiled(detail, fix)
+    return None
+
+
+def reduced_blocks(node: Node, view: ParserView) -> Finding | None:
+    """It reduces the whole in place of its blocks, if one of the axes that were cut is not reduced."""
+    block = node.operand(0)
+    if not (cut := block.producer) or cut.op != "Slice" or view.knows(block):
+        return None
+    sizes = zip(block.shape or (), cut.operand(0).shape or (), strict=False)
+    axes = {axis for axis, (size, whole) in enumerate(sizes) if size != whole}
+    others = [each for each in cut.operand(0).uses if each.op == "Slice" and each is not cut]
+    is_matched = any(reader.op == node.op for each in others for reader in each.consumers())
+    if is_matched and set() < axes & reduced_axes(node) < axes:
+        return miscompiled("reduces the whole tensor in place of its blocks", COPY_INPUT, is_seen=False)
     return None
 
 
