@@ -72,7 +72,8 @@ def _applies(node: Node, finding: Finding) -> Applies:
         return node.op in QUANTIZED_EXTRAS and not node.attribute("channels_last")
     if node.operator and not node.operator.schema:  # the runtime's own, under a standard operator's name
         return False
-    is_shielded = code in (*COMPILER_FAULTS, *MISCOMPILATIONS) and node.op != "Loop"
+    is_shielded = code in COMPILER_FAULTS and node.op != "Loop"
+    is_shielded |= code in MISCOMPILATIONS and node.op not in RESIZING
     if is_shielded or (code == Hazard.DEPENDS_ON_VALUES and node.op in (*VARIANCES, *LAYERS)):
         return True
     if code == Hazard.COMPUTED_DIFFERENTLY and node.op == "Transpose":

@@ -79,6 +79,14 @@ CHANGED = {
     ),
 }  # fmt: skip
 DOUBTED = {
+    "a linear Resize along the first axis": graph(
+        "float[2,1] x", 'y = Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, , s)',
+        s=np.float32([0.7, 2]),
+    ),
+    "a nearest Resize that scales an axis and keeps its size": graph(
+        MATRIX, 'y = Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">(x, , s)',
+        s=np.float32([1.2, 2]),
+    ),
     "a large table behind a reshape": graph(
         "float[4,4,4,4] x",
         "r = Reshape(x, s)  y = GatherElements<axis=1>(r, i)", s=[16, 2, 4, 2], i=picks(2, 16, 2, 4, 2),

@@ -140,6 +140,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
 _KEPT_APART: dict[str, Rule] = {
     **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),
     **dict.fromkeys(("Conv", "Gemm", "MatMul", *REDUCING), compilable.copied_inputs),
+    **dict.fromkeys(("Resize", "Upsample"), resize.resize),
     "Concat": unmerged.copied_parts,
     "Expand": compilable.gathered_expansion,
     "Gather": indexing.gather,

@@ -39,6 +39,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     concats.nested_concat: ["Concat"],
     concats.undone_transposes: ["Concat"],
     gathers.mistaken_gather: ["Gather", "GatherElements"],
+    gathers.mistaken_resize: ["Resize", "Upsample"],
     products.quantized_number: ["MatMulInteger", "QLinearMatMul"],
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],

@@ -1,6 +1,6 @@
 """Gathers by constant indices that MIGraphX's GPU compiler takes for something simpler, and removes.
 
-Its parser makes a Gather of the flattened tensor out of GatherElements.
+Its parser makes a Gather of the flattened tensor out of GatherElements and Resize.
 """
 
 import numpy as np
@@ -21,13 +21,37 @@ def mistaken_gather(node: Node, view: ParserView) -> Finding | None:
     if not (data.dims and data.size and indices.dims and indices.size):
         return None
     places = _places(node, data.dims)
-    # It merges a row of reshapes, and moves them past elementwise steps.
-    earlier = [each for each in upstream(data) if each.output.size == data.size]
-    sources = [data, *(each.operand(0) for each in earlier if each.op in RESHAPING)]
+    earlier = (each for each in upstream(data) if each.output.size == data.size)
     findings = [_as_a_choice(each, node, places) for each in earlier if each.op == "Concat"]
     if (node.op == "GatherElements" or data.rank == 1) and len(indices.dims) > 1:
-        findings += [_as_a_resize(each, node, places) for each in sources]
+        findings += [_as_a_resize(each, node, places) for each in _sources(data)]
     return gravest(findings)
+
+
+def mistaken_resize(node: Node, view: ParserView) -> Finding | None:
+    """Its table can repeat in blocks too. A linear one stacks the neighbours along the first axis."""
+    data, after = node.operand(0), node.output.dims
+    if view.version >= (2, 16) or view.knows(data) or not (data.size and data.dims and after):
+        return None
+    is_linear = node.attribute("mode") == "linear"
+    scales = node.attribute("scales") or node.operand(2 if node.version > 10 else 1).numbers() or ()
+    shrinks = any(new < old for old, new in zip(data.dims, after, strict=False))
+    is_odd = shrinks or (after[0] != data.dims[0] if is_linear else any(scale % 1 for scale in scales))
+    table = (after[0] << len(after) * is_linear, *after[1:])
+    if after == data.dims or not is_odd or not any(_is_a_multiple(table, it) for it in _sources(data)):
+        return None
+    return miscompiled("takes it for a plain repeat of its input", "Resize by whole factors.", is_seen=False)
+
+
+def _sources(data: Value) -> list[Value]:
+    """It merges a row of reshapes, and moves them past elementwise steps."""
+    earlier = (each for each in upstream(data) if each.output.size == data.size)
+    return [data, *(each.operand(0) for each in earlier if each.op in RESHAPING)]
+
+
+def _is_a_multiple(shape: tuple[int, ...], source: Value) -> bool:
+    before = source.dims or ()
+    return len(before) == len(shape) and not any(new % old for old, new in zip(before, shape, strict=True))
 
 
 def _places(node: Node, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -45,7 +69,7 @@ def _places(node: Node, shape: tuple[int, ...]) -> np.ndarray | None:
 def _as_a_resize(source: Value, node: Node, places: np.ndarray | None) -> Finding | None:
     """It checks that the indices repeat in blocks, but not that the blocks stand in their order."""
     before, after = source.dims or (), node.operand(1).dims or ()
-    if len(before) != len(after) or any(new % old for old, new in zip(before, after, strict=True)):
+    if not _is_a_multiple(after, source):
         return None
     detail = "takes it for a nearest Resize, and ignores its indices"
     if places is not None:
