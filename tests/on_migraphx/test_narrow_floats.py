@@ -1,6 +1,7 @@
 """What the GPU compiler does in and beside 16-bit floats, which the emulation on the CPU cannot show."""
 
 import numpy as np
+import onnx
 import pytest
 
 import convert
@@ -70,3 +71,12 @@ def test_a_step_that_is_kept_in_fp32_stays_before_its_cast(tmp_path, step_at_fau
     result = mended(tmp_path, model, feed, fp16=True)
     assert (result.passed, result.precision, result.audit.warnings) == (True, "fp16", ())
     assert step_at_fault(result.model, model, feed, 0.02) is None
+
+
+@pytest.mark.parametrize(("spread", "is_shielded"), [(0.015, True), (0.5, False)])
+def test_a_normalisation_is_shielded_only_if_its_scale_could_be_lost(tmp_path, spread, is_shielded):
+    scale = np.float32(1 + spread * np.linspace(-1, 1, 6))
+    model, feed = graph(MATRIX, "n = LayerNormalization<epsilon=1e-12>(x, g)  y = MatMul(n, w)", g=scale, w=W)
+    result = mended(tmp_path, model, feed, fp16=True, keep_fp32=["LayerNormalization"])
+    operators = [node.op_type for node in onnx.load(result.model).graph.node]
+    assert result.passed and ("Neg" in operators) == is_shielded

@@ -9,11 +9,9 @@ from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
+_NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 # For each operator, the inputs that can hold a constant factor.
-FACTORS = {
-    "Mul": (0, 1),
-    **dict.fromkeys(("Div", "GroupNormalization", "InstanceNormalization", "LayerNormalization"), (1,)),
-}
+FACTORS = {"Mul": (0, 1), **dict.fromkeys(("Div", *_NORMS), (1,))}
 LOSES_FACTORS_FROM = (2, 9)
 _NARROW = ("bfloat16", "float16")
 _ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "BatchNormalization", "Sub", "Sum")
@@ -51,6 +49,11 @@ def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
         source = step.operand(0)
     if step is None or step.op not in _ENDS_WITH_A_CONSTANT or view.knows(source):
         return None
+    if step.op in _NORMS and node.output.type == "float16":
+        # A normalised tensor neither overflows nor cancels, and few trained scales lie within 2% of 1.
+        scale = step.operand(1).data
+        if scale is None or not how_lost(step.op, scale.clip(-2, 2).astype(np.float16)):
+            return None
     readers = list(node.output.uses)
     for reader in readers:
         if reader.op in (*RESHAPING, "Expand") and len(readers) < MOST_STEPS:
