@@ -5,6 +5,8 @@ become equal. The kernel then has one input twice, and fusing it with one of sev
 Before 2.15, so does fusing it with another kernel that reads the same tensor.
 """
 
+from collections.abc import Container
+
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.fusion import ELEMENTWISE, FUSED, MOST_STEPS, before_expand, past_reshapes
 from convert.targets.migraphx.view import ParserView
@@ -28,7 +30,7 @@ def is_broadcast_twice(node: Node, view: ParserView) -> bool:
         for one in own
         for other in others
         if other is not one
-        for source in set(_sources(one)).intersection(_sources(other))
+        for source in set(_sources(one, kernel)).intersection(_sources(other, kernel))
     )
 
 
@@ -107,9 +109,10 @@ def _is_fused(value: Value, result: Value) -> bool:
     return is_elementwise and (value is result or (_is_private(value) and value.shape == result.shape))
 
 
-def _sources(operand: Value) -> list[Value]:
-    """The tensors that its broadcast can be moved to."""
-    return _fused_into(operand) if _is_private(operand) else [operand]
+def _sources(operand: Value, kernel: Container[Value] = ()) -> list[Value]:
+    """The tensors that its broadcast can be moved to. The steps of one kernel count as one reader."""
+    is_shared_within = not operand.is_output and all(each.output in kernel for each in operand.uses)
+    return _fused_into(operand) if _is_private(operand) or is_shared_within else [operand]
 
 
 def _is_private(value: Value) -> bool:
