@@ -981,3 +981,14 @@ def test_a_fault_without_a_rule_fails_and_promises_nothing(tmp_path, fault_of, n
     result = mended(tmp_path, model, feed)
     assert fault_of(model, model, feed)
     assert not result.passed and "convert optimize" not in result.audit.failures[0]
+
+
+def test_a_thin_tensor_and_its_shared_cast_are_not_broadcast_for_one_kernel(tmp_path, fault_of):
+    text = """g (float[1,5,3,1] x, float16[3,5,1,2] z) => (float[2,5,3,2] y, float[3,5,3,2] w) {
+        h = Cast<to=10>(x)  a = Mul(h, z)  b = Tanh(a)  c = Cast<to=1>(b)  d = Mul(x, c)  e = Tanh(d)
+        f = Cast<to=10>(e)  g = Max(h, f)  s = Sign(g)  w = Cast<to=1>(s)
+        p, q = Split(s, n)  y = Cast<to=1>(p) }"""
+    model, feed = build(text, n=[2, 1]), {"x": normal(1, 5, 3, 1), "z": np.float16(normal(3, 5, 1, 2))}
+    assert fault_of(model, model, feed).step == "compiler"
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
