@@ -79,6 +79,10 @@ CHANGED = {
     ),
 }  # fmt: skip
 DOUBTED = {
+    "an integer sum between two Casts, before a product": graph(
+        MATRIX, "a = Abs(x)  b = Cast<to=6>(a)  c = Add(b, n)  d = Cast<to=1>(c)  y = MatMul(d, u)",
+        n=np.int32(7), **weights((6, 3)),
+    ),
     "a linear Resize along the first axis": graph(
         "float[2,1] x", 'y = Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, , s)',
         s=np.float32([0.7, 2]),

@@ -1,4 +1,4 @@
-"""What MIGraphX's GPU compiler does to steps in or beside 16-bit floats, which no emulation shows."""
+"""What MIGraphX's GPU compiler does to 16-bit factors and to the steps beside a Cast, which no emulation shows."""
 
 import ml_dtypes
 import numpy as np
@@ -6,6 +6,7 @@ import numpy as np
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import NEGATE_INPUT, miscompiled
 from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING
+from convert.targets.migraphx.provenance import is_float
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
@@ -41,7 +42,8 @@ def lost_factor(node: Node, view: ParserView) -> Finding | None:
 def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
     """Before a matrix product, it moves a Cast in front of a sum or a product with a constant."""
     source = node.operand(0)
-    if view.version < (2, 11) or node.output.type not in _NARROW or source.type not in ("double", "float"):
+    narrows = node.output.type in _NARROW and source.type in ("double", "float")
+    if view.version < (2, 11) or not (narrows or is_float(source) != is_float(node.output)):
         return None
     for _ in range(MOST_STEPS):
         if (step := source.producer) is None or step.op not in RESHAPING:
@@ -62,5 +64,5 @@ def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
         it.op in ("Einsum", "Gemm", "MatMul") for it in readers
     ):
         return None
-    detail = f"moves it in front of the {step.op} before it, which then overflows or cancels in 16 bits"
+    detail = f"moves it in front of the {step.op} before it, which is then computed in the wrong type"
     return miscompiled(detail, NEGATE_INPUT, is_seen=False)
