@@ -1,4 +1,4 @@
-"""What MIGraphX's GPU compiler does to 16-bit factors and to the steps beside a Cast, which no emulation shows."""
+"""What MIGraphX's GPU compiler does to 16-bit factors and to steps beside a Cast. No emulation shows it."""
 
 import ml_dtypes
 import numpy as np
