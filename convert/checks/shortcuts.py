@@ -9,6 +9,7 @@ from convert.checks.special_values import out_of_range
 from convert.data.samples import Sample
 from convert.graph.editable import present
 from convert.graph.precision import precision_of
+from convert.graph.quantization import PRODUCTS, VIEWS, Wiring
 from convert.graph.store import StoredModel
 from convert.parity.inner_values import values_on_samples
 from convert.passes.fp16.structure_rules import variance_ending_in
@@ -17,10 +18,12 @@ from convert.recipe.types import Recipe
 from convert.results.placement import AuditWarning
 from convert.targets.migraphx.fusion import RESHAPING
 from convert.targets.migraphx.hazards_numbers import MEANS
+from convert.targets.migraphx.qdq import paired_quantizer, quantized_products
 
 _BY_VARIANCE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 # Means, in deviations. A variance in FP32 is off by about 1e-7 times the square of this.
 _WORTH_A_REWRITE, _TOO_LARGE_FOR_FP32, _TOO_LARGE_FOR_LESS = 10, 25, 250
+_MOST_CUT_OFF = 0.05  # of a tensor's largest value
 
 
 def largest_mean(model: StoredModel, recipe: Recipe, *, is_final: bool) -> int | None:
@@ -67,6 +70,40 @@ def wrapped_integers(
                 del watched[label]
                 detail = "on the samples its integers wrap round, and MIGraphX's GPU compiler removes it"
                 yield out_of_range(label, node, detail, "Clip its input to the narrower type's range.")
+
+
+def saturated_pairs(
+    editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
+) -> Iterator[AuditWarning]:
+    """It deletes a quantizing pair, and with it any Clip that was folded into the pair's range."""
+    restored, by_name = _deleted_pairs(model), ir.convenience.create_value_mapping(editable.graph)
+    watched = {
+        label: [*present(node.inputs)[:2], by_name[restored[result.name]]]
+        for label, node in nodes.items()
+        if (result := node.outputs[0]).name in restored and result.dtype and result.dtype.is_integer()
+    }
+    wanted = list(dict.fromkeys(value for values in watched.values() for value in values))
+    for arrays in values_on_samples(editable, model, wanted, samples):
+        for label, values in list(watched.items()):
+            x, step, y = (arrays[each].astype(np.float32) for each in values)
+            if x.size and (np.abs(x - y) > max(np.abs(step).max(), _MOST_CUT_OFF * np.abs(y).max())).any():
+                del watched[label]
+                detail = "on the samples it saturates, and MIGraphX's GPU compiler removes it"
+                yield out_of_range(label, nodes[label], detail, "Put a Max and a Min before it.")
+
+
+def _deleted_pairs(model: StoredModel) -> dict[str | None, str]:
+    """The outputs of both nodes, for each pair that serves anything but integer products."""
+    wiring = Wiring(model.proto.graph)
+    integer = (node for node, why in quantized_products(wiring) if not why)
+    fused = {id(each) for node in integer for each in wiring.dequantizers(node)}
+    return {
+        source.output[0]: node.output[0]
+        for node in model.proto.graph.node
+        if node.op_type == "DequantizeLinear" and (source := paired_quantizer(node, wiring))
+        if id(node) not in fused
+        or any(each.op_type not in (*PRODUCTS, *VIEWS) for each in wiring.readers[node.output[0]])
+    }
 
 
 def _moments_from(node: ir.Node) -> list[ir.Value]:

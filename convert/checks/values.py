@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
-from convert.checks.shortcuts import large_means, largest_mean, wrapped_integers
+from convert.checks.shortcuts import large_means, largest_mean, saturated_pairs, wrapped_integers
 from convert.checks.special_values import LOSES_INFINITIES, has_infinity, infinities, lost_norms, signed_zeros
 from convert.data.samples import Sample
 from convert.graph.editable import present, to_editable
@@ -78,6 +78,7 @@ def _value_warnings(
     if target.migraphx and takes_variance_in_one_pass(target.migraphx) and mean_limit:
         checks.append(partial(large_means, limit=mean_limit))
     checks += [wrapped_integers] if "Cast" in operators else []
+    checks += [saturated_pairs] if "QuantizeLinear" in operators else []
     if not target.migraphx or not (doubts or has_integers or checks):
         return []
     editable = to_editable(typed := with_types(model))

@@ -39,11 +39,11 @@ def data_locations(model: onnx.ModelProto, path: Path) -> list[Path]:
     return [_locate(location, path) for location in sorted({_extent(tensor, path)[0] for tensor in external})]
 
 
-def read_small_tensor(tensor: onnx.TensorProto, path: Path) -> bytes | None:
+def read_small_tensor(tensor: onnx.TensorProto, path: Path, most_bytes: int = SMALL_BYTES) -> bytes | None:
     """The bytes of an external tensor, or None when they are large or cannot be read."""
     location, offset, length = _extent(tensor, path)
     file = _locate(location, path)
-    if length > SMALL_BYTES or not file.is_file():
+    if length > most_bytes or not file.is_file():
         return None
     try:
         with file.open("rb") as stream:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,7 @@ class Value:
     constant: bool = False  # an initializer that no caller can override
     external: bool = False  # an initializer whose data is in another file
     data: np.ndarray | None = None  # known for small initializers only
+    read: Callable[[], np.ndarray | None] | None = None  # fetches a larger one from its file
     is_input: bool = False
     is_output: bool = False
 
@@ -58,6 +59,10 @@ class Value:
 
     def numbers(self) -> list[Any] | None:
         return None if self.data is None else self.data.ravel().tolist()
+
+    def contents(self) -> np.ndarray | None:
+        """Its data, even if that takes a look into the file."""
+        return self.read() if self.data is None and self.read else self.data
 
     def replace_with(self, other: Value) -> None:
         uses, self.uses = self.uses, {}

@@ -26,6 +26,7 @@ _CHILDREN: dict[str, dict[int, str]] = {
 _TENSOR_DATA_FIELDS = frozenset({4, 5, 6, 7, 9, 10, 11})
 _VARINT, _FIXED64, _LENGTH_PREFIXED, _FIXED32 = 0, 1, 2, 5
 _LONGEST_HEADER = 20
+_SPAN = "span"  # where in the file a tensor lies whose data was left out
 
 
 class MalformedError(Exception):
@@ -38,6 +39,17 @@ class TruncatedError(MalformedError):
 
 def read_without_weights(file: BinaryIO, size: int) -> bytes:
     return _Stripper(file, size).message("model", 0, size, depth=0)
+
+
+def read_left_out(tensor: TensorProto, path: Path) -> TensorProto:
+    """A tensor of `read_without_weights`, with its data."""
+    spans = [entry.value for entry in tensor.external_data if entry.key == _SPAN]
+    if not spans:
+        return tensor
+    start, end = map(int, spans[-1].split())
+    with path.open("rb") as file:
+        file.seek(start)
+        return TensorProto.FromString(file.read(min(end, path.stat().st_size) - start))
 
 
 def read_in_place(path: Path) -> bytes:
@@ -113,6 +125,9 @@ class _Stripper:
             for first, stop in dropped:
                 parts.append(self.read(kept_from, first))
                 kept_from = stop
+            parts.append(
+                TensorProto(external_data=[{"key": _SPAN, "value": f"{start} {end}"}]).SerializeToString()
+            )
         return b"".join([*parts, self.read(kept_from, end)])
 
     def fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:

@@ -15,6 +15,7 @@ from tests.amd.gpu_program import compiled
 from tests.amd.oracle import error_of
 from tests.amd.real_migraphx import TARGET, computing_python, driver
 from tests.models import optimize, run_plainly, save
+from tests.on_migraphx.test_faults import graph, mended
 
 _RUN = """
 import ctypes, runpy, sys, numpy as np
@@ -84,6 +85,18 @@ def test_the_audit_knows_what_fuses_and_optimize_makes_the_rest_fuse(tmp_path, f
     program = compiled(result.model)
     assert program.count("quant_convolution") >= 3 and "gpu::convolution" not in program.kernels
     assert program.count("quant_gemm") and "gpu::gemm" not in program.kernels
+
+
+@pytest.mark.parametrize(("step", "saturates"), [(1 / 127, True), (1 / 8, False)])
+def test_a_clip_that_was_folded_into_a_deleted_pair_is_put_back(tmp_path, step, saturates):
+    nodes = "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Abs(d)"
+    model, _ = graph(f"float{list(FEEDS[0].shape)} x", nodes, s=np.float32(step), z=np.int8(0))
+    original = save(model, tmp_path / "original.onnx")
+    assert (typical_error(after_the_gpus_pass(original, tmp_path), model) > 0.1) == saturates
+    assert mended(tmp_path, model, {"x": FEEDS[0]}, rewrite=False).passed != saturates
+    result = mended(tmp_path, model, {"x": FEEDS[0]})
+    assert result.passed and typical_error(after_the_gpus_pass(result.model, tmp_path), model) < 0.05
+    assert ("Min" in {node.op_type for node in onnx.load(result.model).graph.node}) == saturates
 
 
 def test_a_zero_point_that_is_left_out_is_put_in(tmp_path):

@@ -24,6 +24,15 @@ SCALED = {
         w=KERNEL, g=NEAR_ONE, v=np.ones(6, np.float32),
     ),
 }  # fmt: skip
+WIDE = np.float16(np.linspace(1.01, 1.018, 768))
+HIDDEN = {
+    "a wide factor": graph("float16[4,768] x", "a = Mul(x, k)  y = Cast<to=1>(a)", k=WIDE),
+    "a wide scale": graph("float16[4,768] x", "a = LayerNormalization(x, k)  y = Cast<to=1>(a)", k=WIDE),
+    "a scale over a deviation": graph(
+        "float16[1,768,2,2] x", "a = BatchNormalization(x, g, z, z, d)  y = Cast<to=1>(a)",
+        g=2 * WIDE, z=WIDE / 8, d=np.full(768, 4, np.float16),
+    ),
+}  # fmt: skip
 BEFORE_A_PRODUCT = {
     "overflow": graph(
         MATRIX, "e = Exp(x)  a = Mul(e, k)  y = MatMul(a, w)", scale=0.1, offset=13, k=1e-5, w=W
@@ -60,6 +69,34 @@ def test_a_factor_that_an_fp16_file_would_lose_is_widened(tmp_path, step_at_faul
     assert not convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).passed
     result = mended(tmp_path, model, feed)
     assert result.passed and step_at_fault(result.model, model, feed, 5e-3) is None
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_factor_is_found_among_the_weights(tmp_path, step_at_fault, name):
+    model, feed = HIDDEN[name]
+    assert step_at_fault(model, model, feed, 8e-3) == "passes"
+    assert not convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).passed
+    result = mended(tmp_path, model, feed)
+    assert result.passed and step_at_fault(result.model, model, feed, 8e-3) is None
+
+
+@pytest.mark.parametrize("factors", [WIDE, WIDE + np.float16(0.5)], ids=["lost", "kept"])
+@pytest.mark.parametrize("form", ["numbers", "node", "external", "missing"])
+def test_a_wide_factor_is_read_however_the_file_stores_it(tmp_path, form, factors):
+    model, _ = graph("float16[4,768] x", "a = Mul(x, k)  y = Cast<to=1>(a)", k=factors)
+    (tensor,) = (each for each in model.graph.initializer if each.name == "k")
+    if form == "numbers":
+        tensor.CopyFrom(onnx.helper.make_tensor("k", tensor.data_type, [768], factors))
+    elif form == "node":
+        constant = onnx.helper.make_node("Constant", [], ["k"], value=onnx.numpy_helper.from_array(factors))
+        model.graph.node.insert(0, constant)
+        model.graph.initializer.remove(tensor)
+    is_apart = form in ("external", "missing")
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=is_apart, location="weights")
+    if form == "missing":
+        (tmp_path / "weights").unlink()
+    codes = {each.code for each in convert.audit(tmp_path / "model.onnx", target=TARGET).warnings}
+    assert ("miscompiled" in codes) == (factors is WIDE and form != "missing")
 
 
 @pytest.mark.parametrize("harm", BEFORE_A_PRODUCT)

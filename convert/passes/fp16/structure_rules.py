@@ -15,7 +15,7 @@ from convert.parity.choices import THRESHOLDS, choices_in
 from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_heavy, light_feeders, upstream
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
-from convert.targets.migraphx.compiler.narrow_floats import FACTORS, LOSES_FACTORS_FROM, how_lost
+from convert.targets.migraphx.compiler.narrow_floats import LOSES_FACTORS_FROM, factors_of, how_lost
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
 
@@ -80,12 +80,8 @@ def factor_near_one(analysis: Analysis, target: Target) -> Kept:
 
 
 def _factors(analysis: Analysis, node: ir.Node) -> list[np.ndarray]:
-    if node.op_type == "BatchNormalization":
-        scale, variance = (analysis.constant(node.inputs[at]) for at in (1, 4))
-        epsilon = node.attributes.get_float("epsilon", 1e-5)
-        return [] if scale is None or variance is None else [scale / np.sqrt(np.abs(variance) + epsilon)]
-    constants = (analysis.constant(node.inputs[at]) for at in FACTORS.get(node.op_type, ()))
-    return [each for each in constants if each is not None]
+    epsilon = node.attributes.get_float("epsilon", 1e-5)
+    return factors_of(node.op_type, lambda at: analysis.constant(node.inputs[at]), epsilon)
 
 
 def unknown_operator(analysis: Analysis) -> Kept:

@@ -202,7 +202,7 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         if op == "Cast" and (source := present(node.inputs)[0].dtype) and source.is_integer():
             yield compilable.copied_result
         elif op not in ("GRU", "LSTM", "RNN"):
-            yield RULES[op] if op == "Resize" else element_types.in_int32
+            yield RULES[op] if op in ("QuantizeLinear", "Resize") else element_types.in_int32
     elif reason in MISCOMPILATIONS:
         if op in FACTORS:
             yield unmerged.wide_factor

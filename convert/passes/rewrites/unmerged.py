@@ -7,7 +7,7 @@ from convert.graph.editable import present
 from convert.passes.rewrites.compilable import copy_of
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.compiler.narrow_floats import FACTORS, how_lost
+from convert.targets.migraphx.compiler.narrow_floats import factors_of, how_lost
 from convert.targets.migraphx.hazards_numbers import MEANS
 
 
@@ -33,9 +33,8 @@ def wide_factor(site: Site) -> list[Expr]:
     inputs, op = _inputs(site), site.node.op_type
     known = [site.known(each) for each in inputs]
     is_narrow = inputs[0].dtype in (np.float16, ml_dtypes.bfloat16)
-    if not is_narrow or not any(
-        it is not None and how_lost(op, it) for it in (known[at] for at in FACTORS[op])
-    ):
+    factors = factors_of(op, known.__getitem__, site.node.attributes.get_float("epsilon", 1e-5))
+    if not is_narrow or not any(how_lost(op, each) for each in factors):
         raise NotRewritableError("it has no such factor")
     wide = [
         each.cast(np.float32) if array is None else site.constant(array, np.float32)

@@ -1,16 +1,22 @@
 """Give values the types and the small contents that a file states."""
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
-from convert.graph.element_types import Shape, element_name, shape_of, type_name
+from convert.graph.element_types import Shape, byte_size, element_name, shape_of, type_name
 from convert.graph.external import read_small_tensor
 from convert.graph.flow import Value
+from convert.graph.wire import read_left_out
 from convert.placement.session import Session, UnloadableError
 from convert.targets.reasons import Finding, Reason
 
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 _CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
+_MOST_BYTES_READ = 2**24
 
 
 def invalid(detail: str, fix: str = "The tool that wrote it has a fault: try another exporter.") -> Finding:
@@ -38,6 +44,8 @@ def store(session: Session, value: Value, tensor: onnx.TensorProto) -> None:
     value.type, value.shape = element_name(tensor.data_type), tuple(tensor.dims)
     if value.type is None or any(size < 0 for size in tensor.dims):
         raise UnloadableError(invalid(f"the tensor {value.name!r} has no valid type or shape"))
+    if byte_size(value.type, value.shape) <= _MOST_BYTES_READ:
+        value.read = partial(_read, tensor, session.path)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         value.external = True
         raw = read_small_tensor(tensor, session.path)
@@ -49,6 +57,18 @@ def store(session: Session, value: Value, tensor: onnx.TensorProto) -> None:
             value.data = onnx.numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError):
             raise UnloadableError(invalid(f"the data of {value.name!r} does not fit its shape")) from None
+
+
+def _read(tensor: onnx.TensorProto, path: Path) -> np.ndarray | None:
+    """None where the data is missing or damaged: the audit also judges a file without its weights."""
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raw = read_small_tensor(tensor, path, _MOST_BYTES_READ)
+            tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+        whole = read_left_out(tensor, path)
+        return None if whole.data_location else onnx.numpy_helper.to_array(whole)
+    except (DecodeError, OSError, OverflowError, TypeError, ValueError):
+        return None
 
 
 def store_sparse(value: Value, sparse: onnx.SparseTensorProto) -> None:

@@ -1,5 +1,7 @@
 """What MIGraphX's GPU compiler does to 16-bit factors and to steps beside a Cast. No emulation shows it."""
 
+from collections.abc import Callable
+
 import ml_dtypes
 import numpy as np
 
@@ -12,11 +14,23 @@ from convert.targets.reasons import Finding
 
 _NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 # For each operator, the inputs that can hold a constant factor.
-FACTORS = {"Mul": (0, 1), **dict.fromkeys(("Div", *_NORMS), (1,))}
+FACTORS = {"Mul": (0, 1), **dict.fromkeys(("Div", *_NORMS), (1,)), "BatchNormalization": (1, 4)}
 LOSES_FACTORS_FROM = (2, 9)
 _NARROW = ("bfloat16", "float16")
-_ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "BatchNormalization", "Sub", "Sum")
+_ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "Sub", "Sum")
 _ROUNDINGS = 20
+
+
+def factors_of(op: str, constant: Callable[[int], np.ndarray | None], epsilon: float) -> list[np.ndarray]:
+    """`constant` gives the data of a node's input, by its position."""
+    known = [each for at in FACTORS.get(op, ()) if (each := constant(at)) is not None]
+    if op != "BatchNormalization":
+        return known
+    if len(known) < 2 or known[0].shape != known[1].shape:
+        return []
+    scale, variance = known
+    with np.errstate(all="ignore"):
+        return [(scale / np.sqrt(np.abs(variance.astype(np.float32)) + epsilon)).astype(scale.dtype)]
 
 
 def how_lost(op: str, factors: np.ndarray) -> str | None:
@@ -30,10 +44,10 @@ def how_lost(op: str, factors: np.ndarray) -> str | None:
 
 
 def lost_factor(node: Node, view: ParserView) -> Finding | None:
-    if view.version < LOSES_FACTORS_FROM or view.knows(node.output):
+    if view.version < LOSES_FACTORS_FROM or node.output.type not in _NARROW or view.knows(node.output):
         return None
-    for factors in (node.operand(at).data for at in FACTORS[node.op]):
-        if factors is not None and factors.dtype.name in _NARROW and (how := how_lost(node.op, factors)):
+    for factors in factors_of(node.op, lambda at: node.operand(at).contents(), node.attribute("epsilon", 0)):
+        if factors.dtype.name in _NARROW and (how := how_lost(node.op, factors)):
             is_large = bool(np.abs(np.abs(factors.astype(np.float32)) - 1).max() > 0.01)
             return miscompiled(how, "Compute it in FP32, with an FP32 constant.", is_seen=is_large)
     return None
@@ -53,7 +67,7 @@ def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
         return None
     if step.op in _NORMS and node.output.type == "float16":
         # A normalised tensor neither overflows nor cancels, and few trained scales lie within 2% of 1.
-        scale = step.operand(1).data
+        scale = step.operand(1).contents()
         if scale is None or not how_lost(step.op, scale.clip(-2, 2).astype(np.float16)):
             return None
     readers = list(node.output.uses)
