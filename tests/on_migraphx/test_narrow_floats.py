@@ -80,6 +80,14 @@ def test_a_factor_is_found_among_the_weights(tmp_path, step_at_fault, name):
     assert result.passed and step_at_fault(result.model, model, feed, 8e-3) is None
 
 
+def test_a_wide_factor_that_the_file_computes_is_found_once_it_is_folded(tmp_path, step_at_fault):
+    nodes = "g = Cast<to=10>(k)  a = Mul(x, g)  y = Cast<to=1>(a)"
+    model, feed = graph("float16[4,768] x", nodes, k=np.float32(WIDE))
+    assert step_at_fault(model, model, feed, 8e-3) == "passes"
+    result = mended(tmp_path, model, feed)
+    assert result.passed and step_at_fault(result.model, model, feed, 8e-3) is None
+
+
 @pytest.mark.parametrize("factors", [WIDE, WIDE + np.float16(0.5)], ids=["lost", "kept"])
 @pytest.mark.parametrize("form", ["numbers", "node", "external", "missing"])
 def test_a_wide_factor_is_read_however_the_file_stores_it(tmp_path, form, factors):

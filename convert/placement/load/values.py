@@ -44,7 +44,7 @@ def store(session: Session, value: Value, tensor: onnx.TensorProto) -> None:
     value.type, value.shape = element_name(tensor.data_type), tuple(tensor.dims)
     if value.type is None or any(size < 0 for size in tensor.dims):
         raise UnloadableError(invalid(f"the tensor {value.name!r} has no valid type or shape"))
-    if byte_size(value.type, value.shape) <= _MOST_BYTES_READ:
+    if value.type != "string" and byte_size(value.type, value.shape) <= _MOST_BYTES_READ:
         value.read = partial(_read, tensor, session.path)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         value.external = True

@@ -146,7 +146,7 @@ def _negative_indices(node: Node, view: ParserView) -> Finding | None:
     is_first = node.op == "GatherElements" and not node.attribute("axis")
     if is_first and (node.operand(0).shape or ())[:1] != (1,):
         return None
-    if any(index < 0 for index in indices.numbers() or ()):
+    if (known := indices.contents()) is not None and (known < 0).any():
         return differs("MIGraphX reads a negative index as a place outside its row", fix)
     if is_never_negative(indices):
         return None

@@ -70,16 +70,15 @@ def has_infinite_constant(value: Value) -> bool:
         value,
         np.isfinite,
         step,
-        lambda each: not (each.producer or (each.constant and each.data is not None)),
+        lambda each: not (each.producer or (each.constant and each.contents() is not None)),
     )
 
 
 def follows_an_infinity(value: Value) -> bool:
     """Whether one of the last steps before it reads an infinite constant, as a mask or padding may be."""
     reads = (each for node in upstream(value, _PASS_ON_INFINITY) for each in node.reads())
-    return any(
-        it.constant and it.data is not None and is_float(it) and np.isinf(it.data).any() for it in reads
-    )
+    constants = (each.contents() for each in reads if each.constant and is_float(each))
+    return any(each is not None and np.isinf(each).any() for each in constants)
 
 
 def is_float(value: Value) -> bool:
@@ -111,8 +110,8 @@ def _holds(
     while pending and len(seen) < _MOST_STEPS:
         if is_settled(current := pending.pop()):
             continue
-        if current.constant and current.data is not None:
-            found: bool | list[Value] = bool(of_data(current.data).all())
+        if current.constant and (data := current.contents()) is not None:
+            found: bool | list[Value] = bool(of_data(data).all())
         else:
             found = current.producer is not None and step(current.producer)
         if not found:

@@ -56,7 +56,7 @@ def _is_a_multiple(shape: tuple[int, ...], source: Value) -> bool:
 
 def _places(node: Node, shape: tuple[int, ...]) -> np.ndarray | None:
     """The indices that the compiler sees, unless they are too many for the audit to hold."""
-    indices = node.operand(1).data
+    indices = node.operand(1).contents()
     if indices is None or node.op == "Gather":
         return indices
     if indices.ndim != len(shape):
