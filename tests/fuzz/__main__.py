@@ -46,6 +46,7 @@ def arguments():
         help="draw these operators in this order; each is a name, several with commas between, or any",
     )
     add("--merges", action="store_true", help="draw parallel branches of linear steps, with equal sizes")
+    add("--casts", action="store_true", help="draw rows of elementwise steps that change their type")
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--cost", action="store_true", help="apply the rewrites for cost, which skip such small graphs")
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
@@ -65,9 +66,8 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    campaign = Campaign(
-        given.output, given.audit, not given.no_shrink, given.hard, given.cost, given.chain, given.merges
-    )
+    modes = {name: vars(given)[name] for name in ("audit", "hard", "cost", "chain", "merges", "casts")}
+    campaign = Campaign(given.output, shrink=not given.no_shrink, **modes)
     judge = functools.partial(judged, campaign)
     print(f"The first seed is {given.seed}.", flush=True)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(given.jobs, None, start_worker) as pool:

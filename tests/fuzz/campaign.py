@@ -20,6 +20,7 @@ from tests.amd.oracle import Oracle
 from tests.fuzz import judge
 from tests.fuzz.builder import UnfitError
 from tests.fuzz.cases import chained_case, pruned, random_case
+from tests.fuzz.casts import casting_case
 from tests.fuzz.merges import merging_case
 from tests.fuzz.shrink import shrink
 
@@ -36,6 +37,7 @@ class Campaign:
     cost: bool = False  # apply the rewrites for cost to graphs of any size
     chain: list | None = None
     merges: bool = False
+    casts: bool = False
 
 
 def exported(framework, folder, first, count):
@@ -85,8 +87,8 @@ def _case(source, campaign):
     with contextlib.suppress(UnfitError):
         if isinstance(source, Path):
             return _saved_case(source)
-        if campaign.merges:
-            return merging_case(source)
+        if campaign.merges or campaign.casts:
+            return merging_case(source) if campaign.merges else casting_case(source)
         return chained_case(source, campaign.chain) if campaign.chain else random_case(source, campaign.hard)
     return None
 

@@ -5,7 +5,7 @@ import pytest
 
 import convert
 from tests.amd.real_migraphx import TARGET
-from tests.models import run_plainly, save
+from tests.models import save
 from tests.on_migraphx.test_faults import graph, mended
 
 SQUARE = "float[32,32] x"
@@ -24,10 +24,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_audit_fails_just_what_goes_wrong_and_optimize_mends_it(tmp_path, oracle, name):
+def test_the_audit_fails_just_what_goes_wrong_and_optimize_mends_it(tmp_path, fault_of, name):
     (model, feed), is_sound = CASES[name]
-    expected = [run_plainly(model, feed)]
-    assert (oracle.fault(model, [feed], expected) is None) == is_sound
+    assert (fault_of(model, model, feed) is None) == is_sound
     assert convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).passed == is_sound
     result = mended(tmp_path, model, feed)
-    assert result.passed and oracle.fault(result.model, [feed], expected) is None
+    assert result.passed and fault_of(result.model, model, feed) is None

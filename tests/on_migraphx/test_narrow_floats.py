@@ -28,6 +28,10 @@ WIDE = np.float16(np.linspace(1.01, 1.018, 768))
 HIDDEN = {
     "a wide factor": graph("float16[4,768] x", "a = Mul(x, k)  y = Cast<to=1>(a)", k=WIDE),
     "a wide scale": graph("float16[4,768] x", "a = LayerNormalization(x, k)  y = Cast<to=1>(a)", k=WIDE),
+    "a factor that the file computes": graph(
+        "float16[4,768] x", "s = Add(k, o)  g = Cast<to=10>(s)  a = Mul(x, g)  y = Cast<to=1>(a)",
+        k=np.float32(WIDE) - 1, o=1.0,
+    ),
     "a scale over a deviation": graph(
         "float16[1,768,2,2] x", "a = BatchNormalization(x, g, z, z, d)  y = Cast<to=1>(a)",
         g=2 * WIDE, z=WIDE / 8, d=np.full(768, 4, np.float16),
@@ -76,14 +80,6 @@ def test_a_factor_is_found_among_the_weights(tmp_path, step_at_fault, name):
     model, feed = HIDDEN[name]
     assert step_at_fault(model, model, feed, 8e-3) == "passes"
     assert not convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET).passed
-    result = mended(tmp_path, model, feed)
-    assert result.passed and step_at_fault(result.model, model, feed, 8e-3) is None
-
-
-def test_a_wide_factor_that_the_file_computes_is_found_once_it_is_folded(tmp_path, step_at_fault):
-    nodes = "g = Cast<to=10>(k)  a = Mul(x, g)  y = Cast<to=1>(a)"
-    model, feed = graph("float16[4,768] x", nodes, k=np.float32(WIDE))
-    assert step_at_fault(model, model, feed, 8e-3) == "passes"
     result = mended(tmp_path, model, feed)
     assert result.passed and step_at_fault(result.model, model, feed, 8e-3) is None
 

@@ -1,9 +1,12 @@
-"""Constant folding. Only small results are computed: a large one needs just its type and shape."""
+"""Constant folding. Only small results are computed at once: a large one mostly needs just its shape."""
 
 import warnings
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import onnx
 
 from convert.graph.flow import Graph, Node, Value
 from convert.graph.order import runtime_order
@@ -34,6 +37,7 @@ _OMITTED_OUTPUT = Finding(
 )
 _FOLDS_OMITTED_OUTPUTS_FROM = (1, 26)
 _MOST_ELEMENTS_COMPUTED = 4096
+_MOST_ELEMENTS_ON_DEMAND = 2**22
 _FOLDS_IF_FROM = (1, 17)
 # Their output's size is not inferred, but is bounded by their input's.
 _SELECTING = ("NonZero", "Compress", "Unique", "Slice", "Squeeze", "Reshape")
@@ -67,14 +71,34 @@ def _fold(session: Session, node: Node) -> bool:
         return False
     else:
         results = _evaluate(session, node)
-    before = node.predecessors()
+    before, later = node.predecessors(), _on_demand(session, node)
     session.drop(node, _why_folded(session, node))
     for position, value in enumerate(node.outputs):
         if value:
             _make_constant(value, results[position] if results and position < len(results) else None)
+            value.read = partial(later, position) if later and value.data is None else None
     for source in before:
         remove_unused(session, source)
     return True
+
+
+def _on_demand(session: Session, node: Node) -> Callable[[int], np.ndarray | None] | None:
+    """Computes a larger result, by its position, if a rule asks for its values."""
+    if any(each.size is None or each.size > _MOST_ELEMENTS_ON_DEMAND for each in node.outputs if each):
+        return None
+    proto, inputs = node_proto(node), list(node.inputs)
+
+    @cache
+    def result(position: int) -> np.ndarray | None:
+        try:
+            feeds = {f"in{at}": value.contents() for at, value in enumerate(inputs) if value}
+        except RecursionError:  # a row of hundreds of such nodes
+            return None
+        arrays = None if any(each is None for each in feeds.values()) else _run(session, proto, feeds)
+        is_numeric = arrays and position < len(arrays) and arrays[position].dtype.kind in "biufV"
+        return arrays[position] if arrays and is_numeric else None
+
+    return result
 
 
 def _why_folded(session: Session, node: Node) -> Finding:
@@ -121,16 +145,16 @@ def _evaluate(session: Session, node: Node) -> list[np.ndarray] | None:
     contents = tuple((name, array.dtype, array.shape, array.tobytes()) for name, array in known.items())
     key = (node.operator, attribute_key(node), len(node.outputs), contents)
     if key not in session.evaluated:
-        session.evaluated[key] = _run(session, node, known)
+        session.evaluated[key] = _run(session, node_proto(node), known)
     return session.evaluated[key]
 
 
-def _run(session: Session, node: Node, feeds: dict[str, Any]) -> list[np.ndarray] | None:
+def _run(session: Session, node: onnx.NodeProto, feeds: dict[str, Any]) -> list[np.ndarray] | None:
     from onnx.reference import ReferenceEvaluator  # slow to import, and most models never get here
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            outputs = ReferenceEvaluator(node_proto(node), opsets=session.opsets).run(None, feeds)
+            outputs = ReferenceEvaluator(node, opsets=session.opsets).run(None, feeds)
         return [np.asarray(output) for output in outputs]
     except Exception:  # it lacks operators and types that the runtime has; the value stays unknown
         return None
