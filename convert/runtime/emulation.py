@@ -103,7 +103,11 @@ def _widen_initializer(value: ir.Value, graph: ir.Graph, names: Names) -> None:
         graph.inputs.remove(value)
     readers = value.consumers()
     cast = names.cast(value, SINGLE, f"{value.name}_widened")
-    _reroute(value, cast, cast.outputs[0])
+    _reroute(value, cast, wide := cast.outputs[0])
+    if wide.is_graph_output():
+        del graph.initializers[value.name or ""]
+        value.name, wide.name = wide.name, value.name
+        graph.register_initializer(value)
     if len(readers) == 1 and readers[0].graph is graph:
         graph.insert_before(readers[0], cast)
     else:

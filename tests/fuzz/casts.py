@@ -17,7 +17,9 @@ def casting_case(seed):
     x = b.input(np.abs(b.normal(*b.pick((4, 6), (2, 4, 6)), scale=6)).astype(first))
     for _ in range(b.between(4, 9)):
         with contextlib.suppress(UnfitError):
-            result = b.pick(cast, cast, cast, arithmetic, arithmetic, unary, comparison, other)(b, x)
+            result = b.pick(cast, cast, cast, arithmetic, arithmetic, unary, comparison, converting, other)(
+                b, x
+            )
             require(np.abs(result.value.astype(float)).max() < _LARGEST and len(np.unique(result.value)) > 1)
             x = result
     require(x.name not in b.feed)
@@ -43,13 +45,25 @@ def arithmetic(b, x):
 def unary(b, x):
     if x.value.dtype == bool:
         return b.op("Not", x)
-    return b.op(b.pick("Abs", "Floor", "Neg", "Relu", "Sign", "Sqrt"), x)
+    return b.op(b.pick("Abs", "Floor", "Neg", "Relu", "Sign", "Sqrt", "Softsign", "LeakyRelu", "Erf"), x)
 
 
 def comparison(b, x):
     require(x.value.dtype != bool)
-    threshold = np.median(x.value) + 0.3
-    return b.op(b.pick("Greater", "GreaterOrEqual", "Less"), x, np.array(threshold).astype(x.value.dtype))
+    threshold = np.full(b.pick((), (), (), x.shape[-1:]), np.median(x.value) + 0.3).astype(x.value.dtype)
+    return b.op(b.pick("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), x, threshold)
+
+
+def converting(b, x):
+    """The parser gives these conversions of their own."""
+    kind = x.value.dtype.type
+    if kind in (np.int8, np.uint8):
+        return b.op("DequantizeLinear", x, 0.75, kind(3))
+    if kind == np.float32 and b.chance(0.4):
+        return b.op("QuantizeLinear", x, 0.77, b.pick(np.int8, np.uint8)(3))
+    if b.chance(0.4):
+        return b.op("LayerNormalization", x, np.full(x.shape[-1], 3, kind))
+    return b.op("Pow", x, b.pick(kind, np.float32)(2)) if b.chance(0.5) else b.op("Clip", x, kind(1), kind(9))
 
 
 def other(b, x):

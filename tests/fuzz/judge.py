@@ -44,7 +44,7 @@ def judge_optimize(case, oracle):
                 path, samples=samples, fp16=case.fp16, target=TARGET, cache=False, output=f"{folder}/out"
             )
         except convert.ConvertError as error:
-            return Verdict(REFUSED, str(error))
+            return Verdict(CRASH if str(error).startswith("Unexpected") else REFUSED, str(error))
         except Exception as error:
             return Verdict(CRASH, repr(error))
         if result.passed:

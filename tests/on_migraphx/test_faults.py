@@ -98,6 +98,10 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "the mean of merged axes and a bias": graph(
+        "float[3,4,6] x", "a = Relu(x)  r = Reshape(a, s)  c = Add(r, g)  y = ReduceMean<axes=[-1]>(c)",
+        s=[3, 24], g=normal(24),
+    ),
     **{
         f"constants of different ranks in {name}": graph(
             "float[2,3,4,5] x", nodes, a=normal(2, 1, 1, 5), b=normal(3, 1, 1), v=np.float32([1, 2, 3]), k=1.7

@@ -49,3 +49,8 @@ def test_a_small_model_is_made_to_choose_the_same(tmp_path, tied):
     tied["x"][30:50, 0] += np.linspace(0, 5e-4, 20, dtype=np.float32)
     result = optimize(tmp_path, selector(), tied, fp16=True)
     assert (result.passed, result.parity.near_ties) == (True, [])
+
+
+def test_a_threshold_may_be_an_fp16_constant(tmp_path):
+    text = "g (float[4,6] x) => (bool[4,6] y) { h = Cast<to=10>(x)  y = Greater(h, limit) }"
+    assert optimize(tmp_path, build(text, limit=np.float16(0.3)), {"x": normal(4, 6)}).passed

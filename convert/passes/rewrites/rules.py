@@ -206,6 +206,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif reason in MISCOMPILATIONS:
         if op in FACTORS:
             yield unmerged.wide_factor
+        if op in ("Cast", "Div"):
+            yield unmerged.lone_cast if op == "Cast" else unmerged.true_division
         if op in _KEPT_APART:
             yield _KEPT_APART[op]
     elif reason in COMPILER_FAULTS and op in _FOR_THE_COMPILER:

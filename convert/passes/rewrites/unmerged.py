@@ -7,7 +7,13 @@ from convert.graph.editable import present
 from convert.passes.rewrites.compilable import copy_of
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
-from convert.targets.migraphx.compiler.narrow_floats import factors_of, how_lost
+from convert.targets.migraphx.compiler.narrow_floats import (
+    ENDS_WITH_A_CONSTANT,
+    HOIST_CASTS,
+    factors_of,
+    how_lost,
+)
+from convert.targets.migraphx.fusion import RESHAPING
 from convert.targets.migraphx.hazards_numbers import MEANS
 
 
@@ -19,6 +25,28 @@ def negated_inputs(site: Site) -> list[Expr]:
     )
     site.nodes[-1].name = site.node.name  # --keep-fp32 may name it
     return results
+
+
+def lone_cast(site: Site) -> list[Expr]:
+    """Cast → the same between two copies that a Gather makes, which keep its types from its neighbours"""
+    step = present(site.node.inputs)[0].producer()
+    while step and step.op_type in RESHAPING:
+        step = present(step.inputs)[0].producer()
+    readers = list(site.node.outputs[0].consumers())
+    for reader in readers:
+        readers += reader.outputs[0].consumers() if reader.op_type in (*RESHAPING, "Expand") else ()
+    if step and step.op_type in ENDS_WITH_A_CONSTANT and any(it.op_type in HOIST_CASTS for it in readers):
+        raise NotRewritableError("two Negs are cheaper, and may be enough")
+    (result,) = site.again([copy_of(site[0]).reshape(*site[0].shape)])
+    return [copy_of(result).reshape(*result.shape)]
+
+
+def true_division(site: Site) -> list[Expr]:
+    """x / c → x / max(c, min(c, x)), which is the same, but has no constant divisor to invert"""
+    x, divisor = site[0], site[1]
+    if x.dtype.kind in "iu" or site.known(divisor) is None:
+        raise NotRewritableError("its divisor is no constant float")
+    return site.again([x, divisor.apply("Max", divisor.apply("Min", x))])
 
 
 def copied_parts(site: Site) -> list[Expr]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from convert.graph.flow import Node, Value
-from convert.targets.migraphx.fusion import LAYERS
+from convert.targets.migraphx.fusion import LAYERS, MOST_STEPS
 from convert.targets.migraphx.provenance import is_float, is_mask, is_whole, readers_past_views
 from convert.targets.migraphx.view import ParserView, differs
 from convert.targets.reasons import Finding, Hazard
@@ -37,12 +37,7 @@ def _cast(node: Node, view: ParserView) -> Finding | None:
             "MIGraphX takes a number below 1 for false on the host, and its GPU compiler can remove the Cast"
         )
         return differs(detail, "Compare with 0 instead.")
-    is_widened = computes_in_float32(view.version, result.type)
-    if not any(
-        reader.op in ("Cast", "CastLike", "DequantizeLinear")
-        or (is_widened and reader.op not in ("Gather", "Shape"))
-        for reader, _ in readers_past_views(result)
-    ):
+    if not _is_converted_again(result, view):
         return None
     if truncates and not is_whole(source):
         detail = "MIGraphX's GPU compiler removes it, so its result keeps its fractions"
@@ -51,6 +46,24 @@ def _cast(node: Node, view: ParserView) -> Finding | None:
         detail = "MIGraphX's GPU compiler removes it, which is wrong for any value but 0 and 1"
         return _for_some_values(detail, "Compare with 0 instead.")
     return None
+
+
+def _is_converted_again(result: Value, view: ParserView) -> bool:
+    """A Cast to another integer type still cuts the fractions off, so the search goes on behind it."""
+    values = [result]
+    for value in values:
+        is_widened = computes_in_float32(view.version, value.type)
+        for reader, _ in readers_past_views(value):
+            stays_whole = reader.op == "Cast" and all(
+                "int" in (it.type or "") for it in (value, reader.output)
+            )
+            if stays_whole and reader.operand(0) is value and len(values) < MOST_STEPS:
+                values.append(reader.output)
+            elif reader.op in ("Cast", "CastLike", "DequantizeLinear") or (
+                is_widened and reader.op not in ("Gather", "Shape")
+            ):
+                return True
+    return False
 
 
 def _integer_division(node: Node, view: ParserView) -> Finding | None:

@@ -17,7 +17,8 @@ _NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 FACTORS = {"Mul": (0, 1), **dict.fromkeys(("Div", *_NORMS), (1,)), "BatchNormalization": (1, 4)}
 LOSES_FACTORS_FROM = (2, 9)
 _NARROW = ("bfloat16", "float16")
-_ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "Sub", "Sum")
+ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "Sub", "Sum")
+HOIST_CASTS = ("Einsum", "Gemm", "MatMul")
 _ROUNDINGS = 20
 
 
@@ -63,7 +64,7 @@ def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
         if (step := source.producer) is None or step.op not in RESHAPING:
             break
         source = step.operand(0)
-    if step is None or step.op not in _ENDS_WITH_A_CONSTANT or view.knows(source):
+    if step is None or step.op not in ENDS_WITH_A_CONSTANT or view.knows(source):
         return None
     if step.op in _NORMS and node.output.type == "float16":
         # A normalised tensor neither overflows nor cancels, and few trained scales lie within 2% of 1.
@@ -74,9 +75,7 @@ def hoisted_cast(node: Node, view: ParserView) -> Finding | None:
     for reader in readers:
         if reader.op in (*RESHAPING, "Expand") and len(readers) < MOST_STEPS:
             readers += reader.output.uses
-    if not any(map(view.knows, step.reads())) or not any(
-        it.op in ("Einsum", "Gemm", "MatMul") for it in readers
-    ):
+    if not any(map(view.knows, step.reads())) or not any(it.op in HOIST_CASTS for it in readers):
         return None
     detail = f"moves it in front of the {step.op} before it, which is then computed in the wrong type"
     return miscompiled(detail, NEGATE_INPUT, is_seen=False)

@@ -25,6 +25,7 @@ from convert.targets.migraphx.fusion import (
     reduced_axes,
     upstream,
 )
+from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.view import ParserView
 
 
@@ -54,6 +55,8 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
         reduces_regrouped = last.op in WITH_A_REDUCTION and reduced_axes(last) & to_last.regrouped
         if reduces_regrouped and (is_copied or (is_shuffled and _reduces_several_axes(last))):
             return True
+        if reduces_regrouped and earlier and len(before.regrouped) > 1 and _averages_a_bias(last, view):
+            return True
         for first, to_first in earlier:
             if reduces_regrouped and _drops_the_batch(to_first.value, to_last.value):
                 return True
@@ -82,6 +85,13 @@ def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
 
 def _reduces_several_axes(step: Node) -> bool:
     return step.op in REDUCING and len(reduced_axes(step)) > 1 and not is_pooled_head(step)
+
+
+def _averages_a_bias(step: Node, view: ParserView) -> bool:
+    """It divides the bias by the count too, and then broadcasts it in a way that fits only these axes."""
+    sums = (each for each in upstream(step.operand(0)) if each.op in ("Add", "Sub", "Sum"))
+    biases = (each for node in sums for each in node.reads() if view.knows(each) and each.size != 1)
+    return step.op in MEANS and any((each.rank or 0) < (step.operand(0).rank or 0) for each in biases)
 
 
 def _drops_the_batch(before: Value, after: Value) -> bool:
