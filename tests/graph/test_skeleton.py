@@ -12,7 +12,7 @@ from convert.errors import BadInputError
 from convert.graph.limits import MAX_NESTING, MAX_NODES
 from convert.graph.skeleton import read_skeleton
 from convert.graph.walk import all_tensors
-from convert.graph.wire import read_without_weights
+from convert.graph.wire import read_left_out, read_without_weights
 from tests.placement.graphs import parse
 
 LARGE = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
@@ -61,10 +61,12 @@ def test_only_large_tensors_lose_their_data_wherever_they_are(tmp_path):
     model.graph.initializer.append(helper.make_tensor("strings", TensorProto.STRING, [4096], [b"ab"] * 4096))
     model.functions.append(helper.make_function("own", "F", [], ["k"], [constant], []))
     onnx.save(model, tmp_path / "modèle.onnx")
-    for tensor in all_tensors(model):
+    skeleton = read_skeleton(tmp_path / "modèle.onnx")
+    for tensor, bare in zip(all_tensors(model), all_tensors(skeleton.model), strict=True):
+        assert read_left_out(bare, tmp_path / "modèle.onnx") == tensor
+        bare.ClearField("external_data")  # which says where it lies
         for field in ("raw_data", "float_data", "string_data") if tensor.name != "s" else ():
             tensor.ClearField(field)
-    skeleton = read_skeleton(tmp_path / "modèle.onnx")
     assert (skeleton.model, skeleton.missing_data) == (model, [])
 
 

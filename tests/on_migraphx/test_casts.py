@@ -28,6 +28,7 @@ WRONG = {
     "a normalisation behind two integer types": row(
         "float", f"{NARROWED}  y = LayerNormalization(e, g)", n=np.int32(9), g=np.full(6, 3, np.float32)
     ),
+    "integers raised to a float": row("int32", "a = Cast<to=6>(x)  y = Pow(a, k)", k=2.0),
     "integers before two float types": row(
         "float", "a = Cast<to=6>(x)  b = Mod(a, n)  c = Cast<to=10>(b)  d = Add(c, h)  y = Cast<to=1>(d)",
         n=np.int32(7), h=np.float16(0.5),
@@ -38,6 +39,10 @@ DOUBTED = {
     "a difference that needs its wrap": row(
         "bool", "a = Cast<to=6>(x)  b = Mod(a, m)  c = Cast<to=2>(b)  d = Sub(c, n)  y = Equal(d, n)",
         m=np.int32(9), n=np.uint8(1),
+    ),
+    "integers before FP16 and a DequantizeLinear": row(
+        "float", """a = Cast<to=6>(x)  b = Div(a, n)  c = Cast<to=10>(b)  d = Abs(c)  e = Cast<to=3>(d)
+        y = DequantizeLinear(e, k)""", n=np.int32(3), k=0.75,
     ),
     "a whole quotient": row(
         "float", "a = Div(x, k)  y = Floor(a)", np.float32(np.arange(24).reshape(4, 6) * 41), k=41.0

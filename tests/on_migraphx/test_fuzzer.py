@@ -14,9 +14,10 @@ from tests.fuzz.shrink import shrink
 from tests.models import build, normal, run_plainly
 
 
-def test_a_short_run_finds_nothing(tmp_path):
+@pytest.mark.parametrize("kinds", [("--graphs", "40", "--torch", "3"), ("--graphs", "41", "--casts")])
+def test_a_short_run_finds_nothing(tmp_path, kinds):
     computing_python()
-    options = ["--graphs", "40", "--torch", "3", "--seed", "1", "--jobs", "1", "--output", tmp_path]
+    options = [*kinds, "--seed", "1", "--jobs", "1", "--output", tmp_path]
     line = [sys.executable, "-m", "tests.fuzz", *options, "--no-shrink"]
     done = subprocess.run(line, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0 and int(done.stdout.splitlines()[-1].split()[0]) > 40, (

@@ -26,6 +26,12 @@ def takes_variance_in_one_pass(version: Version) -> bool:
     return version >= (2, 10)
 
 
+def converts(node: Node) -> bool:
+    """Whether the parser starts it with a conversion."""
+    is_mixed = node.op == "Pow" and node.operand(0).type != node.operand(1).type
+    return is_mixed or node.op in ("Cast", "CastLike", "DequantizeLinear")
+
+
 def _cast(node: Node, view: ParserView) -> Finding | None:
     """The GPU compiler makes one conversion of any two in a row, whatever the first one did to the values."""
     source, result = node.operand(0), node.output
@@ -59,9 +65,7 @@ def _is_converted_again(result: Value, view: ParserView) -> bool:
             )
             if stays_whole and reader.operand(0) is value and len(values) < MOST_STEPS:
                 values.append(reader.output)
-            elif reader.op in ("Cast", "CastLike", "DequantizeLinear") or (
-                is_widened and reader.op not in ("Gather", "Shape")
-            ):
+            elif converts(reader) or (is_widened and reader.op not in ("Gather", "Shape")):
                 return True
     return False
 

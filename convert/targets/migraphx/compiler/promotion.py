@@ -18,7 +18,7 @@ from convert.targets.migraphx.fusion import (
     RESHAPING,
     is_idle,
 )
-from convert.targets.migraphx.hazards_numbers import computes_in_float32
+from convert.targets.migraphx.hazards_numbers import computes_in_float32, converts
 from convert.targets.migraphx.provenance import is_float, is_whole
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, gravest
@@ -42,11 +42,17 @@ def promoted_row(node: Node, view: ParserView) -> Finding | None:
     sources = list(_sources(node))
     ends = (sources[0].type, node.output.type) if len(sources) == 1 else ()
     is_sure = not any(computes_in_float32(view.version, each) for each in ends)
+    # A reader's own conversion joins this one too.
+    results = [
+        node.output,
+        *(each.operand(1) for each in node.output.uses if converts(each) and each.input(1)),
+    ]
     return gravest(
         _promotion(node, view, old, new, is_seen=is_sure and (old, new) == ends)
         for source in sources
         for old in _types(source, view)
-        for new in _types(node.output, view)
+        for result in results
+        for new in _types(result, view)
     )
 
 
@@ -58,6 +64,8 @@ def _sources(cast: Node) -> Iterator[Value]:
         is_converted = step is not None and step.op in _CONVERSIONS
         if is_new and not is_converted:
             yield value
+        if step is not None and step.op == "QuantizeLinear":
+            yield step.operand(0)
         if step is None or not (is_converted or _is_view(step)):
             return
         value, is_new = step.operand(0), is_converted
