@@ -40,14 +40,23 @@ _LARGEST_MEAN = 2  # in deviations: the variance's error in FP16 grows with its 
 
 
 def audit_with_values(
-    model: StoredModel, samples: Sequence[Sample], recipe: Recipe, target: Target, file: Path | None = None
+    model: StoredModel,
+    samples: Sequence[Sample],
+    recipe: Recipe,
+    target: Target,
+    file: Path | None = None,
+    *,
+    made_int8: bool = False,
 ) -> AuditResult:
-    """The audit of the `file` that ships, or of a model on its way, with what the samples add."""
+    """The audit of the `file` that ships, or of a model on its way, with what the samples add.
+
+    Where this run has `made_int8`, parity already computes the quantizing pairs as the GPU does.
+    """
     (found,) = audit_targets(file or model.save(), [target], Recipe(), rewritten=recipe.rewrite)
     # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
     kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
     mean_limit = largest_mean(model, recipe, is_final=file is not None)
-    measured = _value_warnings(model, found, target, samples, file is not None, mean_limit)
+    measured = _value_warnings(model, found, target, samples, file is not None, mean_limit, made_int8)
     found = dataclasses.replace(found, warnings=(*kept, *measured))
     if recipe.dynamic_batch:
         found = with_each_batch(found, inputs_of(model.proto), target)
@@ -61,6 +70,7 @@ def _value_warnings(
     samples: Sequence[Sample],
     formulas: bool,
     mean_limit: int | None,
+    made_int8: bool,
 ) -> list[AuditWarning]:
     """`prediction` is the model's. Without `formulas`, only what a rewrite can mend is checked."""
     doubts = [each for each in prediction.warnings if formulas and each.code == Hazard.DEPENDS_ON_VALUES]
@@ -78,7 +88,7 @@ def _value_warnings(
     if target.migraphx and takes_variance_in_one_pass(target.migraphx) and mean_limit:
         checks.append(partial(large_means, limit=mean_limit))
     checks += [wrapped_integers] if "Cast" in operators else []
-    checks += [saturated_pairs] if "QuantizeLinear" in operators else []
+    checks += [saturated_pairs] if "QuantizeLinear" in operators and not made_int8 else []
     if not target.migraphx or not (doubts or has_integers or checks):
         return []
     editable = to_editable(typed := with_types(model))

@@ -98,6 +98,10 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "an L1 norm of merged inner axes of a transposed tensor": graph(
+        "float[2,6,7,8] x", "t = Transpose<perm=[0,2,1,3]>(x)  r = Reshape(t, s)"
+        "  y = LpNormalization<axis=1, p=1>(r)", s=[2, 42, 8],
+    ),
     "the mean of merged axes and a bias": graph(
         "float[3,4,6] x", "a = Relu(x)  r = Reshape(a, s)  c = Add(r, g)  y = ReduceMean<axes=[-1]>(c)",
         s=[3, 24], g=normal(24),

@@ -14,7 +14,7 @@ from tests.accuracy.quantized_files import FEEDS, FORMS, quantized_by_the_runtim
 from tests.amd.gpu_program import compiled
 from tests.amd.oracle import error_of
 from tests.amd.real_migraphx import TARGET, computing_python, driver
-from tests.models import optimize, run_plainly, save
+from tests.models import build, normal, optimize, run_plainly, save
 from tests.on_migraphx.test_faults import graph, mended
 
 _RUN = """
@@ -97,6 +97,16 @@ def test_a_clip_that_was_folded_into_a_deleted_pair_is_put_back(tmp_path, step, 
     result = mended(tmp_path, model, {"x": FEEDS[0]})
     assert result.passed and typical_error(after_the_gpus_pass(result.model, tmp_path), model) < 0.05
     assert ("Min" in {node.op_type for node in onnx.load(result.model).graph.node}) == saturates
+
+
+def test_our_own_int8_may_saturate_since_parity_sees_that(tmp_path):
+    text = """g (float[1,4,256,256] x) => (float[1,4,256,256] y) {
+        skip = Relu(x)  c = Conv(skip, w)  y = Add(c, skip) }"""
+    feeds = normal(8, 1, 4, 256, 256)
+    feeds[..., 0, 0, 0] = 20  # an outlier, which calibration cuts off
+    model = build(text, w=normal(4, 4, 1, 1, seed=1))
+    result = optimize(tmp_path, model, {"x": feeds}, precision="int8", target=TARGET)
+    assert result.audit.warnings == ()
 
 
 def test_a_zero_point_that_is_left_out_is_put_in(tmp_path):

@@ -29,9 +29,8 @@ def provider(plan: Plan) -> Stage | None:
 def _audit(model: StoredModel, context: Context) -> StageResult:
     plan, file = context.plan, context.file
     assert file and context.shipped
-    found = audit_with_values(
-        context.shipped, context.checker.reference.samples, plan.recipe, plan.target, file
-    )
+    samples, made_int8 = context.checker.reference.samples, bool(context.entries.int8)
+    found = audit_with_values(context.shipped, samples, plan.recipe, plan.target, file, made_int8=made_int8)
     entries = Entries(
         notes=[] if found.passed else other_targets(file, found, plan.recipe),
         audit=replace(found, model=file.name),

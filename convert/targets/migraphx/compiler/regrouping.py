@@ -48,12 +48,14 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
     # To merge the axes of a slice it makes a copy, which then is the step on that side.
     views = {each.op for each in upstream(source)} if len(before.regrouped) > 1 else set()
     is_copied = not views.isdisjoint(("Slice", "Split"))
-    # The copy of a transposed tensor has done harm only before a written-out norm over several axes.
+    # The copy of a transposed tensor has done harm only before a norm over several axes, or an inner one.
     is_shuffled = node.op in BLOCKS or "Transpose" in views
     for last, to_last in _steps_after(after) if earlier or is_copied or is_shuffled else ():
         beside = list(_reductions_beside(last, to_last.value))
         reduces_regrouped = last.op in WITH_A_REDUCTION and reduced_axes(last) & to_last.regrouped
         if reduces_regrouped and (is_copied or (is_shuffled and _reduces_several_axes(last))):
+            return True
+        if reduces_regrouped and is_shuffled and _normalises_an_inner_axis(last):
             return True
         if reduces_regrouped and earlier and len(before.regrouped) > 1 and _averages_a_bias(last, view):
             return True
@@ -85,6 +87,12 @@ def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
 
 def _reduces_several_axes(step: Node) -> bool:
     return step.op in REDUCING and len(reduced_axes(step)) > 1 and not is_pooled_head(step)
+
+
+def _normalises_an_inner_axis(step: Node) -> bool:
+    is_written_out = step.op in REDUCING and any(each.op in ELEMENTWISE for each in step.output.uses)
+    is_inner = (step.operand(0).rank or 0) - 1 not in reduced_axes(step)
+    return is_inner and (is_written_out or step.op == "LpNormalization")
 
 
 def _averages_a_bias(step: Node, view: ParserView) -> bool:
