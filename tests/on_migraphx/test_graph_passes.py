@@ -78,7 +78,23 @@ CHANGED = {
         CUBE, "a = Add(x, u)  y = Add(a, v)", **weights((4, 1, 1), (1, 4, 1))
     ),
 }  # fmt: skip
+SHUFFLED = "r = Reshape(a, s)  d = Transpose<perm=[0,2,1]>(r)"
 DOUBTED = {
+    "split and transposed axes before a SiLU": graph(
+        "float[2,12] x", f"a = Relu(x)  {SHUFFLED}  e = Sigmoid(d)  y = Mul(d, e)", s=[2, 3, 4]
+    ),
+    "the same, of a tensor that a product reads too": graph(
+        "float[2,12] x",
+        f"a = Relu(x)  {SHUFFLED}  e = Tanh(d)  f = Flatten(e)  p = MatMul(a, u)  y = Add(f, p)",
+        s=[2, 3, 4], **weights((12, 12)),
+    ),
+    "a pixel shuffle before a HardSwish": graph(
+        "float[1,8,2,2] x", "a = Relu(x)  d = DepthToSpace<blocksize=2>(a)  y = HardSwish(d)"
+    ),
+    "a bias and a scale around split and transposed axes": graph(
+        "float[6,2] x", "a = Add(x, u)  r = Reshape(a, s)  d = Transpose<perm=[2,0,1]>(r)  y = Mul(d, v)",
+        s=[2, 3, 2], **weights((2,), (3,)),
+    ),
     "an integer sum between two Casts, before a product": graph(
         MATRIX, "a = Abs(x)  b = Cast<to=6>(a)  c = Add(b, n)  d = Cast<to=1>(c)  y = MatMul(d, u)",
         n=np.int32(7), **weights((6, 3)),
@@ -146,6 +162,9 @@ ON_SAMPLES = {
     "integers that wrap round": graph("int32[4,6] x", "a = Cast<to=2>(x)  y = Cast<to=1>(a)", scale=300),
 }  # fmt: skip
 KEPT = {
+    "heads that are scaled": graph(
+        "float[2,12] x", f"a = Add(x, u)  {SHUFFLED}  y = Mul(d, k)", s=[2, 3, 4], k=0.3, **weights((12,))
+    ),
     "a sum of plain convolutions": graph(
         PICTURES, "a = Conv(x, u)  b = Conv(z, v)  y = Add(a, b)", **weights(*[(4, 4, 3, 3)] * 2)
     ),

@@ -32,7 +32,15 @@ from convert.passes.rewrites import (
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.compiler.narrow_floats import FACTORS
-from convert.targets.migraphx.fusion import ARITHMETIC, BROADCASTING, LAYERS, POOLS, REDUCING, RESHAPING
+from convert.targets.migraphx.fusion import (
+    ARITHMETIC,
+    BLOCKS,
+    BROADCASTING,
+    LAYERS,
+    POOLS,
+    REDUCING,
+    RESHAPING,
+)
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.reasons import DOUBTS, WASTE, Hazard, Reason
 from convert.targets.rewritable import (
@@ -139,7 +147,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
 }
 _KEPT_APART: dict[str, Rule] = {
     **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),
-    **dict.fromkeys(("Conv", "Gemm", "MatMul", *REDUCING), compilable.copied_inputs),
+    **dict.fromkeys(("Conv", "Gemm", "MatMul", "Transpose", *BLOCKS, *REDUCING), compilable.copied_inputs),
     **dict.fromkeys(("Resize", "Upsample"), resize.resize),
     "Concat": unmerged.copied_parts,
     "Expand": compilable.gathered_expansion,
