@@ -56,7 +56,7 @@ def shared_shuffle(node: Node, view: ParserView) -> Finding | None:
     )
     if is_split and is_shared:
         detail = "moves it in front of the step before it, and hands on that step's elements in another order"
-    elif (is_split or is_regrouped_again) and any(map(_has_a_term, steps)) and any(map(_has_a_term, readers)):
+    elif (is_split or is_regrouped_again) and _terms_differ(steps, readers, before, after):
         detail = "combines the broadcast operands on its two sides, and puts the result on the wrong axes"
     else:
         return None
@@ -100,7 +100,22 @@ def _feeds_only_steps(value: Value) -> bool:
     return not value.is_output and all(each.op in ELEMENTWISE for each in value.uses)
 
 
-def _has_a_term(node: Node) -> bool:
-    operands = node.reads() if node.op in ARITHMETIC else []
-    is_by_channel = adds_a_bias(node) or node.op == "BatchNormalization"
-    return is_by_channel or any(each.size not in (1, node.output.size) for each in operands)
+def _terms_differ(steps: list[Node], readers: list[Node], before: list[Value], after: list[Value]) -> bool:
+    """Whether both sides have broadcast operands, unless all lie along one axis that stays whole."""
+    earlier, later = ({term for node in side for term in _terms(node)} for side in (steps, readers))
+    if not (earlier and later):
+        return False
+    (size, *others), *more = earlier | later
+    if others or more or any((each.dims or ()).count(size) != 1 for each in (*before, *after)):
+        return True
+    spans = {spans_of(dims := each.dims or ())[dims.index(size)] for each in before}
+    return len(spans) > 1 or after[0].producer is None or after[0].producer.op in BLOCKS
+
+
+def _terms(node: Node) -> list[tuple[int, ...]]:
+    """The sizes along which each of its broadcast operands varies."""
+    if adds_a_bias(node) or node.op == "BatchNormalization":
+        shapes = [node.operand(2).dims]
+    else:
+        shapes = [it.dims for it in node.reads() if node.op in ARITHMETIC and it.size != node.output.size]
+    return list(filter(None, (tuple(size for size in each or () if size != 1) for each in shapes)))
