@@ -88,6 +88,9 @@ DOUBTED = {
         f"a = Relu(x)  {SHUFFLED}  e = Tanh(d)  f = Flatten(e)  p = MatMul(a, u)  y = Add(f, p)",
         s=[2, 3, 4], **weights((12, 12)),
     ),
+    "a factor along the first of two equal batch axes": graph(
+        "float[3,3,4,2] x", "a = Mul(x, u)  y = MatMul(a, v)", **weights((3, 1, 1, 1), (2, 5))
+    ),
     "a pixel shuffle before a HardSwish": graph(
         "float[1,8,2,2] x", "a = Relu(x)  d = DepthToSpace<blocksize=2>(a)  y = HardSwish(d)"
     ),

@@ -70,6 +70,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     broadcast_axes.joined_expansion: ["Expand"],
     broadcast_axes.merged_terms: [*ARITHMETIC, "BatchNormalization"],
     broadcast_axes.misplaced_expansion: ["Expand"],
+    broadcast_axes.scaled_batches: ["Gemm", "MatMul"],
     narrow_floats.hoisted_cast: ["Cast"],
     narrow_floats.lost_factor: list(narrow_floats.FACTORS),
     promotion.promoted_row: ["Cast"],

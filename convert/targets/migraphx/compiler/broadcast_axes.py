@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
-from convert.targets.migraphx.compiler.findings import COPY, NEGATE_INPUT, fails, miscompiled
+from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, NEGATE_INPUT, fails, miscompiled
 from convert.targets.migraphx.fusion import (
     ARITHMETIC,
     BROADCASTING,
@@ -16,6 +16,7 @@ from convert.targets.migraphx.fusion import (
     adds_a_bias,
     before_expand,
     is_idle,
+    upstream,
     with_rank,
 )
 from convert.targets.migraphx.view import ParserView
@@ -64,6 +65,21 @@ def misplaced_expansion(node: Node, view: ParserView) -> Finding | None:
                 return miscompiled(_MISPLACED, COPY, is_seen=value is node.output and step.op in BROADCASTING)
             if len(terms) == 1 and step.output not in values and len(values) < MOST_STEPS:
                 values.append(step.output)
+    return None
+
+
+def scaled_batches(node: Node, view: ParserView) -> Finding | None:
+    """It moves a factor along one of a product's batch axes into the weights, and takes it for the last."""
+    variables = [each for each in node.reads()[:2] if not view.knows(each)]
+    if view.version < (2, 10) or len(variables) != 1:
+        return None
+    for step in (each for each in upstream(variables[0]) if each.op in ("Div", "Mul", *_BY_CHANNEL)):
+        shape = step.output.shape or ()
+        sizes = [size for term in _own_terms(step) for size in _sizes(term) if len(_sizes(term)) == 1]
+        if len(shape) > 3 and any(shape.count(size) > 1 for size in sizes):
+            return miscompiled(
+                "moves a factor into its weights, along the wrong axis", COPY_INPUT, is_seen=False
+            )
     return None
 
 
