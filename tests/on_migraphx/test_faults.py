@@ -1000,3 +1000,13 @@ def test_a_thin_tensor_and_its_shared_cast_are_not_broadcast_for_one_kernel(tmp_
     assert fault_of(model, model, feed).step == "compiler"
     result = mended(tmp_path, model, feed)
     assert result.passed and fault_of(result.model, model, feed) is None
+
+
+def test_sequences_of_an_unknown_count_are_optimized(tmp_path):
+    text = """g (float[2,8,5] x, int64[1] start) => (float[?,?,?] y) {
+        end = Add(start, four)  part = Slice(x, start, end, one)
+        turned = ReverseSequence<batch_axis=0, time_axis=1>(part, lengths)  y = Reshape(turned, s) }"""
+    constants = {"four": [4], "one": [1], "lengths": [2, 3], "s": [1, -1, 1]}
+    model = build(text, **{name: np.array(each) for name, each in constants.items()})
+    feed = {"x": normal(2, 8, 5), "start": np.array([3])}
+    assert mended(tmp_path, model, feed, simplify=True, placement_gate=False).parity.passed

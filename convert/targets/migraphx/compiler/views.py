@@ -205,7 +205,8 @@ def reversed_view(node: Node, view: ParserView) -> Finding | None:
     layout, shape = view.layouts[node.operand(0)], node.output.shape
     is_reshaped = any(each.op in ("Flatten", "GatherElements", "Reshape") for each in node.output.uses)
     is_seen = is_reshaped and not (layout and layout.is_standard)
-    if not is_seen and shape and shape[node.attribute("batch_axis", 1)] > _MOST_SEQUENCES:
+    count = shape[node.attribute("batch_axis", 1)] if shape else None
+    if not is_seen and isinstance(count, int) and count > _MOST_SEQUENCES:
         return may_fail("many sequences, since it unrolls each of them", "Reverse them with Gather.")
     if not node.output.uses:
         return None
