@@ -46,6 +46,9 @@ CHANGED = {
         "float[4] x, float[4] z",
         "c = Concat<axis=0>(x, z)  r = Reshape(c, s)  y = Gather<axis=1>(r, i)", s=[2, 4], i=picks(4, 4),
     ),
+    "a grouped convolution that is added to itself": graph(
+        "float[1,4,5,4] x", "a = Conv<group=4>(x, u)  y = Add(a, a)", **weights((8, 1, 3, 3))
+    ),
     "a sum of depthwise convolutions": graph(
         PICTURES, "a = Conv<group=4>(x, u)  b = Conv<group=4>(z, v)  y = Add(a, b)",
         **weights((4, 1, 3, 3), (4, 1, 3, 3)),

@@ -27,7 +27,9 @@ def summed_convolutions(node: Node, view: ParserView) -> Finding | None:
     """It makes one convolution of both inputs' channels, whatever the groups and the inputs' sizes."""
     steps = (*ARITHMETIC, *RESHAPING, "BatchNormalization")
     makers = [_before(each, steps, view).producer for each in node.reads()]
-    layers = [it for it in makers if it and it.op == "Conv" and _has_weights(it, view) and it.sole_consumer()]
+    # A sum that reads one convolution twice is still its only reader.
+    alone = [it for it in makers if it and len(it.output.uses) == 1 and not it.output.is_output]
+    layers = [it for it in alone if it.op == "Conv" and _has_weights(it, view)]
     for one, other in itertools.combinations(layers, 2):
         if _clash(one, other):
             is_direct = node.reads() == [one.output, other.output] and node.op in ("Add", "Sum")
