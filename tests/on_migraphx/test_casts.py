@@ -6,7 +6,7 @@ import pytest
 import convert
 from tests.amd.real_migraphx import TARGET
 from tests.models import build, normal, save
-from tests.on_migraphx.test_faults import mended
+from tests.on_migraphx.test_graph_passes import assert_found_and_avoided, assert_left_alone
 
 X = np.abs(normal(4, 6, scale=6))
 NARROWED = "a = Cast<to=6>(x)  b = Mod(a, n)  c = Cast<to=3>(b)  d = Abs(c)  e = Cast<to=1>(d)"
@@ -64,17 +64,13 @@ SOUND = {
 def test_a_change_is_real_and_found_and_avoided(tmp_path, fault_of, name):
     model, feed = (WRONG | DOUBTED)[name]
     assert fault_of(model, model, feed).step == "passes"
-    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
-    assert audit.passed == (name in DOUBTED) and audit.warnings
-    result = mended(tmp_path, model, feed)
-    assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
+    assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=name in DOUBTED)
 
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_row_that_is_left_alone_gets_no_finding(tmp_path, fault_of, name):
     model, feed = SOUND[name]
-    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
-    assert audit.passed and not audit.warnings and fault_of(model, model, feed) is None
+    assert_left_alone(tmp_path, fault_of, model, feed)
 
 
 @pytest.mark.parametrize(

@@ -194,14 +194,23 @@ KEPT = {
 }
 
 
+def assert_found_and_avoided(tmp_path, fault_of, model, feed, *, is_doubted):
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert audit.passed == is_doubted and audit.warnings
+    result = mended(tmp_path, model, feed)
+    assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
+
+
+def assert_left_alone(tmp_path, fault_of, model, feed):
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert audit.passed and not audit.warnings and fault_of(model, model, feed) is None
+
+
 @pytest.mark.parametrize("name", CHANGED | DOUBTED | DO_NOT_COMPILE)
 def test_a_change_is_real_and_found_and_avoided(tmp_path, fault_of, name):
     model, feed = (CHANGED | DOUBTED | DO_NOT_COMPILE)[name]
     assert fault_of(model, model, feed).step == ("compiler" if name in DO_NOT_COMPILE else "passes")
-    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
-    assert audit.passed == (name in DOUBTED) and audit.warnings
-    result = mended(tmp_path, model, feed)
-    assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
+    assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=name in DOUBTED)
 
 
 @pytest.mark.parametrize("name", ON_SAMPLES)
@@ -220,8 +229,7 @@ def test_a_shortcut_is_avoided_only_if_the_samples_show_its_harm(tmp_path, fault
 @pytest.mark.parametrize("name", KEPT)
 def test_a_graph_that_is_left_alone_gets_no_finding(tmp_path, fault_of, name):
     model, feed = KEPT[name]
-    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
-    assert audit.passed and not audit.warnings and fault_of(model, model, feed) is None
+    assert_left_alone(tmp_path, fault_of, model, feed)
 
 
 @pytest.mark.parametrize(
