@@ -9,7 +9,7 @@ from convert.checks.special_values import out_of_range
 from convert.data.samples import Sample
 from convert.graph.editable import present
 from convert.graph.precision import precision_of
-from convert.graph.quantization import PRODUCTS, VIEWS, Wiring
+from convert.graph.quantization import Wiring
 from convert.graph.store import StoredModel
 from convert.parity.inner_values import values_on_samples
 from convert.passes.fp16.structure_rules import variance_ending_in
@@ -18,7 +18,7 @@ from convert.recipe.types import Recipe
 from convert.results.placement import AuditWarning
 from convert.targets.migraphx.fusion import RESHAPING
 from convert.targets.migraphx.hazards_numbers import MEANS
-from convert.targets.migraphx.qdq import paired_quantizer, quantized_products
+from convert.targets.migraphx.qdq import deleted_pairs
 
 _BY_VARIANCE = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 # Means, in deviations. A variance in FP32 is off by about 1e-7 times the square of this.
@@ -76,7 +76,9 @@ def saturated_pairs(
     editable: ir.Model, model: StoredModel, nodes: Mapping[str, ir.Node], samples: Sequence[Sample]
 ) -> Iterator[AuditWarning]:
     """It deletes a quantizing pair, and with it any Clip that was folded into the pair's range."""
-    restored, by_name = _deleted_pairs(model), ir.convenience.create_value_mapping(editable.graph)
+    pairs = deleted_pairs(Wiring(model.proto.graph))
+    restored: dict[str | None, str] = {first.output[0]: second.output[0] for first, second in pairs}
+    by_name = ir.convenience.create_value_mapping(editable.graph)
     watched = {
         label: [*present(node.inputs)[:2], by_name[restored[result.name]]]
         for label, node in nodes.items()
@@ -90,20 +92,6 @@ def saturated_pairs(
                 del watched[label]
                 detail = "on the samples it saturates, and MIGraphX's GPU compiler removes it"
                 yield out_of_range(label, nodes[label], detail, "Put a Max and a Min before it.")
-
-
-def _deleted_pairs(model: StoredModel) -> dict[str | None, str]:
-    """The outputs of both nodes, for each pair that serves anything but integer products."""
-    wiring = Wiring(model.proto.graph)
-    integer = (node for node, why in quantized_products(wiring) if not why)
-    fused = {id(each) for node in integer for each in wiring.dequantizers(node)}
-    return {
-        source.output[0]: node.output[0]
-        for node in model.proto.graph.node
-        if node.op_type == "DequantizeLinear" and (source := paired_quantizer(node, wiring))
-        if id(node) not in fused
-        or any(each.op_type not in (*PRODUCTS, *VIEWS) for each in wiring.readers[node.output[0]])
-    }
 
 
 def _moments_from(node: ir.Node) -> list[ir.Value]:

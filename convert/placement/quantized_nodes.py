@@ -33,11 +33,7 @@ def quantization_of(
     products = [(node, why) for node, why in products if id(node) in on_gpu]
     fused = {id(each) for node, why in products if not why for each in wiring.dequantizers(node)}
     unfused = on_gpu - fused
-    deleted = [
-        node
-        for node in wiring.nodes
-        if node.op_type == "DequantizeLinear" and id(node) in unfused and qdq.paired_quantizer(node, wiring)
-    ]
+    deleted = [node for _, node in qdq.pairs_in(wiring) if id(node) in unfused]
     warnings = [
         _warning(
             node,

@@ -8,7 +8,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from convert.graph.editable import from_editable, to_editable
 from convert.graph.quantization import VIEWS, Wiring, has_quantization
 from convert.graph.store import StoredModel
-from convert.targets.migraphx.qdq import paired_quantizer, quantized_products, second_reader
+from convert.targets.migraphx.qdq import integer_products, pairs_in, second_reader
 
 
 def as_compiled(model: StoredModel) -> StoredModel:
@@ -17,15 +17,10 @@ def as_compiled(model: StoredModel) -> StoredModel:
         return model
     model = pruned(model)
     wiring = Wiring(model.proto.graph)
-    integer = [node for node, why in quantized_products(wiring) if not why]
+    integer = integer_products(wiring)
     fed = [each for node in integer for each in wiring.dequantizers(node) if each]
     kept = {name for node in integer for name in _way_from_dequantizers(node, wiring)}
-    pairs = [
-        (source, node)
-        for node in wiring.nodes
-        if node.op_type == "DequantizeLinear" and (source := paired_quantizer(node, wiring))
-    ]
-    for source, node in pairs:  # in the graph's order, so the source's own input has been changed already
+    for source, node in pairs_in(wiring):  # in the graph's order, so the source's input is changed already
         for reader in (each for each in wiring.readers[node.output[0]] if each.name not in kept):
             _reroute(reader, node.output[0], source.input[0])
         if node.output[0] in wiring.outputs and not any(node is each for each in fed):

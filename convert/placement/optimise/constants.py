@@ -71,7 +71,8 @@ def _fold(session: Session, node: Node) -> bool:
         return False
     else:
         results = _evaluate(session, node)
-    before, later = node.predecessors(), _on_demand(session, node)
+    is_known = results and all(each.dtype.kind in "biuf" for each in results)
+    before, later = node.predecessors(), None if is_known else _on_demand(session, node)
     session.drop(node, _why_folded(session, node))
     for position, value in enumerate(node.outputs):
         if value:

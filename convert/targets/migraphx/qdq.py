@@ -7,7 +7,7 @@ Its reference kernels and the CPU provider compute every pair.
 import onnx
 from onnx import TensorProto
 
-from convert.graph.quantization import PRODUCTS, Wiring, attribute, zero_point_of
+from convert.graph.quantization import PRODUCTS, VIEWS, Wiring, attribute, zero_point_of
 from convert.targets.migraphx.fusion import ELEMENTWISE
 
 _UNSIGNED = "its operands are uint8, and MIGraphX multiplies only int8"
@@ -68,8 +68,28 @@ def _has_fitting_scales(node: onnx.NodeProto, side: int, dequantizer: onnx.NodeP
     return axis == (0 if node.op_type == "Conv" else last - is_turned)
 
 
-def paired_quantizer(dequantizer: onnx.NodeProto, wiring: Wiring) -> onnx.NodeProto | None:
-    """The QuantizeLinear with which it is deleted, for each reader but an integer product."""
+def integer_products(wiring: Wiring) -> list[onnx.NodeProto]:
+    return [node for node, why in quantized_products(wiring) if not why]
+
+
+def pairs_in(wiring: Wiring) -> list[tuple[onnx.NodeProto, onnx.NodeProto]]:
+    """Each QuantizeLinear and DequantizeLinear that are deleted, for each reader but an integer product."""
+    dequantizers = (node for node in wiring.nodes if node.op_type == "DequantizeLinear")
+    return [(source, node) for node in dequantizers if (source := _paired_quantizer(node, wiring))]
+
+
+def deleted_pairs(wiring: Wiring) -> list[tuple[onnx.NodeProto, onnx.NodeProto]]:
+    """The pairs that serve anything but integer products."""
+    fused = {id(each) for node in integer_products(wiring) for each in wiring.dequantizers(node)}
+    return [
+        (source, node)
+        for source, node in pairs_in(wiring)
+        if id(node) not in fused
+        or any(each.op_type not in (*PRODUCTS, *VIEWS) for each in wiring.readers[node.output[0]])
+    ]
+
+
+def _paired_quantizer(dequantizer: onnx.NodeProto, wiring: Wiring) -> onnx.NodeProto | None:
     source = wiring.made_by(dequantizer.input[0], "QuantizeLinear", ("Identity",))
     if source is None or len(source.input) != len(dequantizer.input):
         return None
