@@ -83,6 +83,15 @@ CHANGED = {
 }  # fmt: skip
 SHUFFLED = "r = Reshape(a, s)  d = Transpose<perm=[0,2,1]>(r)"
 DOUBTED = {
+    "two coordinates that are flattened": graph(
+        "float[8,4,2] x",
+        "a, b = Split<axis=2>(x)  c = Flatten(a)  d = Flatten(b)  e = Relu(c)  f = Tanh(d)  y = Sub(e, f)",
+    ),
+    "picks from two coordinates": graph(
+        "float[8,4,2] x",
+        "a, b = Split<axis=2>(x)  c = GatherElements(a, i)  d = GatherElements(b, i)  y = Sub(c, d)",
+        i=picks(8, 3, 4, 1),
+    ),
     "split and transposed axes before a SiLU": graph(
         "float[2,12] x", f"a = Relu(x)  {SHUFFLED}  e = Sigmoid(d)  y = Mul(d, e)", s=[2, 3, 4]
     ),
@@ -168,6 +177,10 @@ ON_SAMPLES = {
     "integers that wrap round": graph("int32[4,6] x", "a = Cast<to=2>(x)  y = Cast<to=1>(a)", scale=300),
 }  # fmt: skip
 KEPT = {
+    "halves that are flattened": graph(
+        CUBE,
+        "a, b = Split<axis=2>(x)  c = Flatten(a)  d = Flatten(b)  e = Relu(c)  f = Tanh(d)  y = Sub(e, f)",
+    ),
     "heads that are scaled": graph(
         "float[2,12] x", f"a = Add(x, u)  {SHUFFLED}  y = Mul(d, k)", s=[2, 3, 4], k=0.3, **weights((12,))
     ),

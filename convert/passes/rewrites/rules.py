@@ -147,7 +147,9 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
 }
 _KEPT_APART: dict[str, Rule] = {
     **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),
-    **dict.fromkeys(("Conv", "Gemm", "MatMul", "Transpose", *BLOCKS, *REDUCING), compilable.copied_inputs),
+    **dict.fromkeys(
+        ("Conv", "Flatten", "Gemm", "MatMul", "Transpose", *BLOCKS, *REDUCING), compilable.copied_inputs
+    ),
     **dict.fromkeys(("Resize", "Upsample"), resize.resize),
     "Concat": unmerged.copied_parts,
     "Expand": compilable.gathered_expansion,

@@ -77,6 +77,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     quotients.truncated_quotient: ["Div"],
     products.reshaped_columns: ["Gemm", "MatMul"],
     shuffles.shared_shuffle: ["Transpose", *BLOCKS],
+    siblings.flattened_slices: ["Flatten", "GatherElements"],
     siblings.interleaved_parts: ["Concat"],
     siblings.product_beside_layers: ["Conv", "Gemm", "MatMul"],
     siblings.reduced_blocks: REDUCING,

@@ -142,6 +142,26 @@ def reduced_blocks(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def flattened_slices(node: Node, view: ParserView) -> Finding | None:
+    """It flattens the whole once and slices the result, if the parser has copied each slice first."""
+    part = _before(node.operand(0), (), view)
+    if view.version >= (2, 16) or not part.producer or not part.dims or view.knows(part):
+        return None
+    cuts = [(axis, span) for axis in range(len(part.dims)) if (span := _span(part, axis))]
+    if not cuts:
+        return None
+    ((axis, (start, end)),) = cuts
+    tiles = _tiles(part.producer.operand(0), axis)
+    if sum(any(it.op == node.op for it in each.uses) for each in tiles if each.dims == part.dims) < 2:
+        return None
+    last = (node.output.dims or ())[-1:] if node.op == "Flatten" else (part.size,)
+    is_interleaved = set(part.dims[axis:]) == {1} and last != (1,)
+    if is_interleaved or start % (end - start):
+        detail = "flattens the whole tensor in place of its slices, and cuts the result in the wrong places"
+        return miscompiled(detail, COPY_INPUT, is_seen=False)
+    return None
+
+
 def _flattened(concat: Node, axis: int) -> list[Value]:
     parts = concat.reads()
     for _ in range(MOST_STEPS):
