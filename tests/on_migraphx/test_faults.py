@@ -98,6 +98,13 @@ FOR_SOME_VALUES = {
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
 DO_NOT_COMPILE = {
+    "parts that are scaled by a row and by a number": graph(
+        "float[4,6] x, float[4,6] z, float[1,6] r, float[1,1] n",
+        "a = Mul(x, r)  b = Mul(z, n)  c = Relu(a)  d = Relu(b)  y = Concat<axis=1>(c, d)",
+    ),
+    "a row and a number that are expanded": graph(
+        "float[4] x, float[1] z", "a = Expand(x, s)  b = Expand(z, s)  y = Concat<axis=1>(a, b)", s=[3, 4]
+    ),
     "an L1 norm of merged inner axes of a transposed tensor": graph(
         "float[2,6,7,8] x", "t = Transpose<perm=[0,2,1,3]>(x)  r = Reshape(t, s)"
         "  y = LpNormalization<axis=1, p=1>(r)", s=[2, 42, 8],

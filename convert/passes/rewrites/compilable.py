@@ -117,9 +117,12 @@ def gathered_repeats(site: Site) -> list[Expr]:
     starts = dict(
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
+    twins = [other for one, other in itertools.pairwise(distinct) if _have_equal_steps(one, other)]
     copies = [
-        copy_of(each).reshape(*each.shape) if _follows_a_conversion(each) or _may_be_an_alias(each) else each
-        for each in distinct
+        copy_of(it).reshape(*it.shape)
+        if it in twins or _follows_a_conversion(it) or _may_be_an_alias(it)
+        else it
+        for it in distinct
     ]
     if copies[1:] and all(
         (maker := each.value.producer()) and maker.op_type == "Transpose" for each in copies
@@ -148,6 +151,12 @@ def _has_a_shared_source(tensor: Expr) -> bool:
         return False
     values = (value for value, _ in _upstream(tensor, ELEMENTWISE))
     return any(len(each.consumers()) > 1 and not each.is_initializer() for each in values)
+
+
+def _have_equal_steps(one: Expr, other: Expr) -> bool:
+    """Those are moved behind the Concat."""
+    first, second = (maker.op_type if (maker := each.value.producer()) else None for each in (one, other))
+    return one.shape == other.shape and first == second and first in (*ELEMENTWISE, "Expand")
 
 
 def _follows_a_conversion(tensor: Expr) -> bool:

@@ -6,14 +6,20 @@ from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
     CONVERTING,
+    ELEMENTWISE,
+    MOST_STEPS,
     MOVED_BEHIND_CONCAT,
     NOT_ELEMENTWISE,
+    before_expand,
     is_idle,
     past_reshapes,
     upstream,
+    with_rank,
 )
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
+
+_COPY_PARTS = "Copy each with a Gather first."
 
 
 def repeats(node: Node, view: ParserView) -> Finding | None:
@@ -56,9 +62,29 @@ def mixed_types(node: Node, view: ParserView) -> Finding | None:
     parts = [each for each in dict.fromkeys(node.reads()) if not view.knows(each)]
     for one, other in itertools.pairwise(map(conversions, parts)):
         if any(itertools.starmap(clash, itertools.product(one, other))):
-            return may_fail(
-                "parts that were converted from different types", "Copy each with a Gather first."
-            )
+            return may_fail("parts that were converted from different types", _COPY_PARTS)
+    return None
+
+
+def mixed_broadcasts(node: Node, view: ParserView) -> Finding | None:
+    """It joins operands before it broadcasts them, if the first varies along the axis and others do not."""
+    axis = node.attribute("axis", 0) % (node.output.rank or 1)
+    pairs = [(one, other) for one, other in itertools.pairwise(node.reads()) if one.dims == other.dims]
+    for one, other in pairs:
+        whole, steps = one.dims or (), (one.producer, other.producer)
+        if not whole or not steps[0] or not steps[1] or steps[0].op != steps[1].op:
+            continue
+        if steps[0].op not in (*ELEMENTWISE, "Expand") or len(pairs) > MOST_STEPS + len(node.inputs):
+            continue
+        for first, second in zip(steps[0].reads(), steps[1].reads(), strict=False):
+            if view.knows(first) and view.knows(second):
+                continue
+            pairs += [(first, second)] * (first.dims == second.dims == whole)
+            varying, even = (with_rank(before_expand(it).shape or (), len(whole)) for it in (first, second))
+            if varying not in (whole, even) and even == (*varying[:axis], 1, *varying[axis + 1 :]):
+                return may_fail(
+                    "parts with equal steps, of whose broadcast operands only one varies", _COPY_PARTS
+                )
     return None
 
 
