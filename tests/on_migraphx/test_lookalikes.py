@@ -35,7 +35,8 @@ MISTAKEN = {
         y = GlobalAveragePool(p)"""
     ),
     "one tensor less its means along two axes": formula(
-        f"{CENTRED}  o = ReduceMean<axes=[1]>(x)  c = Sub(x, o)  p = Mul(c, a)  y = ReduceMean<axes=[-1], keepdims=0>(p)"
+        f"""{CENTRED}  o = ReduceMean<axes=[1]>(x)  c = Sub(x, o)  p = Mul(c, a)
+        y = ReduceMean<axes=[-1], keepdims=0>(p)"""
     ),
     "half of another tensor times GELU's gate": formula(
         f"{TANH}  g = Add(t, one)  h = Mul(z, half)  y = Mul(h, g)"
