@@ -97,7 +97,29 @@ FOR_SOME_VALUES = {
     "ReduceLogSumExp": graph(MATRIX, "y = ReduceLogSumExp<axes=[1]>(x)", scale=100),
     "LogSoftmax": graph(MATRIX, "y = LogSoftmax(x)", scale=100),
 }
+PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    **{
+        f"paths that part at a transposed tensor, before a {step.split('(')[0].split('<')[0]}": graph(
+            "float[2,4,5,2] x", f"{PARTED}  y = {step}", k=normal(2, 1, 1), **constants
+        )
+        for step, constants in {
+            "MaxPool<kernel_shape=[2,2]>(j)": {},
+            "CumSum(j, n)": {"n": np.int64(2)},
+            "ConvTranspose(j, w)": {"w": normal(4, 2, 2, 2)},
+            "MatMul(j, w)": {"w": normal(5, 2)},
+        }.items()
+    },
+    "parts that are centred along two axes of a transposed tensor": graph(
+        "float[2,4,4,4] x",
+        """h = Tanh(x)  t = Transpose<perm=[0,3,1,2]>(h)  m = ReduceMax<axes=[0]>(t)
+        n = ReduceMax<axes=[1]>(t)  a = Sub(t, m)  b = Sub(t, n)  j = Concat<axis=1>(b, a)  y = Sigmoid(j)""",
+    ),
+    "an alpha that scales a flattened channel": graph(
+        "float[2,1,1,1] x, float[2,2] z",
+        "a = BatchNormalization(x, u, u, u, u)  f = Flatten(a)  y = Gemm<alpha=0.5, transA=1>(f, z)",
+        u=np.float32([1.7]),
+    ),
     "parts that are scaled by a row and by a number": graph(
         "float[4,6] x, float[4,6] z, float[1,6] r, float[1,1] n",
         "a = Mul(x, r)  b = Mul(z, n)  c = Relu(a)  d = Relu(b)  y = Concat<axis=1>(c, d)",

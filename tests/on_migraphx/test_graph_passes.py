@@ -82,7 +82,23 @@ CHANGED = {
     ),
 }  # fmt: skip
 SHUFFLED = "r = Reshape(a, s)  d = Transpose<perm=[0,2,1]>(r)"
+WINDOWS = {"i": [0], "j": [1], "k": [4], "m": [5], "e": [1]}
 DOUBTED = {
+    "overlapping windows of a transposed tensor": graph(
+        "float[8,3] x",
+        "t = Transpose(x)  a = Slice(t, i, k, e)  b = Slice(t, j, m, e)  y = Sub(a, b)", **WINDOWS
+    ),
+    "overlapping windows that are transposed": graph(
+        "float[3,8,2] x",
+        """a = Slice(x, i, k, e)  b = Slice(x, j, m, e)  c = Transpose(a)  d = Transpose(b)  f = Softmax(d)
+        y = Sub(c, f)""",
+        **WINDOWS,
+    ),
+    "even and odd elements of a transposed tensor": graph(
+        "float[8,3] x",
+        "t = Transpose(x)  a = Slice(t, i, k, e, s)  b = Slice(t, j, m, e, s)  y = Sub(a, b)",
+        s=[2], **WINDOWS,
+    ),
     "two coordinates that are flattened": graph(
         "float[8,4,2] x",
         "a, b = Split<axis=2>(x)  c = Flatten(a)  d = Flatten(b)  e = Relu(c)  f = Tanh(d)  y = Sub(e, f)",
@@ -177,6 +193,9 @@ ON_SAMPLES = {
     "integers that wrap round": graph("int32[4,6] x", "a = Cast<to=2>(x)  y = Cast<to=1>(a)", scale=300),
 }  # fmt: skip
 KEPT = {
+    "halves of a transposed tensor": graph(
+        "float[8,3] x", "t = Transpose(x)  a, b = Split<axis=1>(t)  y = Sub(a, b)"
+    ),
     "halves that are flattened": graph(
         CUBE,
         "a, b = Split<axis=2>(x)  c = Flatten(a)  d = Flatten(b)  e = Relu(c)  f = Tanh(d)  y = Sub(e, f)",

@@ -125,10 +125,12 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
             "BatchNormalization",
             "Conv",
             "ConvTranspose",
+            "CumSum",
             "DepthToSpace",
             "Einsum",
             "Gemm",
             "GroupNormalization",
+            "LogSoftmax",
             "MatMul",
             "MatMulInteger",
             "SpaceToDepth",
@@ -148,7 +150,8 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
 _KEPT_APART: dict[str, Rule] = {
     **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),
     **dict.fromkeys(
-        ("Conv", "Flatten", "Gemm", "MatMul", "Transpose", *BLOCKS, *REDUCING), compilable.copied_inputs
+        ("Conv", "Flatten", "Gemm", "MatMul", "Slice", "Split", "Transpose", *BLOCKS, *REDUCING),
+        compilable.copied_inputs,
     ),
     **dict.fromkeys(("Resize", "Upsample"), resize.resize),
     "Concat": unmerged.copied_parts,

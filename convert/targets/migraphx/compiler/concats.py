@@ -1,7 +1,9 @@
 """Concats that MIGraphX's GPU compiler fails to fuse or to reshape."""
 
 import itertools
+from collections.abc import Iterator
 
+from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
@@ -69,23 +71,35 @@ def mixed_types(node: Node, view: ParserView) -> Finding | None:
 def mixed_broadcasts(node: Node, view: ParserView) -> Finding | None:
     """It joins operands before it broadcasts them, if the first varies along the axis and others do not."""
     axis = node.attribute("axis", 0) % (node.output.rank or 1)
-    pairs = [(one, other) for one, other in itertools.pairwise(node.reads()) if one.dims == other.dims]
-    for one, other in pairs:
-        whole, steps = one.dims or (), (one.producer, other.producer)
-        if not whole or not steps[0] or not steps[1] or steps[0].op != steps[1].op:
-            continue
-        if steps[0].op not in (*ELEMENTWISE, "Expand") or len(pairs) > MOST_STEPS + len(node.inputs):
-            continue
-        for first, second in zip(steps[0].reads(), steps[1].reads(), strict=False):
-            if view.knows(first) and view.knows(second):
-                continue
-            pairs += [(first, second)] * (first.dims == second.dims == whole)
-            varying, even = (with_rank(before_expand(it).shape or (), len(whole)) for it in (first, second))
-            if varying not in (whole, even) and even == (*varying[:axis], 1, *varying[axis + 1 :]):
-                return may_fail(
-                    "parts with equal steps, of whose broadcast operands only one varies", _COPY_PARTS
-                )
+    for first, second, whole in _joined_operands(node, view):
+        varying, even = (with_rank(before_expand(it).shape or (), len(whole)) for it in (first, second))
+        if varying not in (whole, even) and even == (*varying[:axis], 1, *varying[axis + 1 :]):
+            return may_fail(
+                "parts with equal steps, of whose broadcast operands only one varies", _COPY_PARTS
+            )
     return None
+
+
+def shared_transpose(node: Node, view: ParserView) -> Finding | None:
+    """It would join that tensor with itself, and asserts as in `undone_transposes`."""
+    for first, second, whole in _joined_operands(node, view):
+        if first is second and first.dims == whole and any(it.op == "Transpose" for it in upstream(first)):
+            return may_fail("parts with equal steps on one transposed tensor", _COPY_PARTS)
+    return None
+
+
+def _joined_operands(concat: Node, view: ParserView) -> Iterator[tuple[Value, Value, Shape]]:
+    """The operands of equal steps on neighbouring parts, which are moved behind it, and the steps' shape."""
+    pairs = list(itertools.pairwise(concat.reads()))
+    for one, other in pairs:
+        step, twin, whole = one.producer, other.producer, one.dims
+        if not (step and twin and whole) or step is twin or (step.op, whole) != (twin.op, other.dims):
+            continue
+        if step.op in (*ELEMENTWISE, "Expand") and len(pairs) < MOST_STEPS + len(concat.inputs):
+            for first, second in zip(step.reads(), twin.reads(), strict=False):
+                if not (view.knows(first) and view.knows(second)):
+                    pairs += [(first, second)] * (first.dims == whole)
+                    yield first, second, whole
 
 
 def undone_transposes(node: Node, view: ParserView) -> Finding | None:

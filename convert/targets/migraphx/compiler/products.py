@@ -6,6 +6,7 @@ from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, 
 from convert.targets.migraphx.fusion import (
     ELEMENTWISE,
     MOST_STEPS,
+    NOT_ELEMENTWISE,
     RESHAPING,
     WITH_A_REDUCTION,
     before_expand,
@@ -55,6 +56,17 @@ def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     if source is None or len(source) > 1 or not left.shape or left.shape[-1:] != (source or (1,)):
         return doubt
     return fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
+
+
+def scaled_view(node: Node, view: ParserView) -> Finding | None:
+    """Its alpha is an elementwise step on the first operand, which is fused across the views before it."""
+    left = node.operand(0)
+    if view.version < (2, 14) or node.attribute("alpha", 1) == 1 or view.knows(left):
+        return None
+    before = {each.op for each in upstream(left)}
+    if (node.attribute("transA") or before.intersection(RESHAPING)) and before.difference(NOT_ELEMENTWISE):
+        return may_fail("a product whose alpha scales a reshaped or transposed tensor")
+    return None
 
 
 def reshaped_rows(node: Node, view: ParserView) -> Finding | None:
