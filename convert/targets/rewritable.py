@@ -28,6 +28,11 @@ QUANTIZED_EXTRAS = (
 )
 COMPILER_FAULTS = (Hazard.GPU_COMPILE_FAILS, Hazard.GPU_COMPILE_MAY_FAIL)
 MISCOMPILATIONS = (Hazard.MISCOMPILED, Hazard.MAY_BE_MISCOMPILED)
+LOST_OUTPUT = Finding(
+    Reason.RUNTIME_FAULT,
+    "the provider loses an output of it that no node reads, because the others have so many readers",
+    "Copy that output with a Gather.",
+)
 _SEQUENCES = (
     *("ConcatFromSequence", "SplitToSequence", "SequenceConstruct", "SequenceEmpty"),
     *("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"),
@@ -67,7 +72,7 @@ def _applies(node: Node, finding: Finding) -> Applies:
     if code in _TYPE_FAULTS and any(value.type == "double" for value in values):
         return "nothing needs its float64 digits"
     if code in _NEVER_REMOVED:
-        return False
+        return finding == LOST_OUTPUT
     if node.domain:
         return node.op in QUANTIZED_EXTRAS and not node.attribute("channels_last")
     if node.operator and not node.operator.schema:  # the runtime's own, under a standard operator's name

@@ -99,6 +99,9 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "a part that is repeated in a nested Concat": graph(
+        MATRIX, "a = Relu(x)  j = Concat<axis=1>(x, a)  y = Concat<axis=1>(a, j)"
+    ),
     **{
         f"paths that part at a transposed tensor, before a {step.split('(')[0].split('<')[0]}": graph(
             "float[2,4,5,2] x", f"{PARTED}  y = {step}", k=normal(2, 1, 1), **constants

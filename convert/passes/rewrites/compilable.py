@@ -93,6 +93,21 @@ def copied_result(site: Site) -> list[Expr]:
     return [copy_of(result).reshape(*result.shape)]
 
 
+def copied_outputs(site: Site) -> list[Expr]:
+    """An operator → the same, and a Gather for each result that may become an output and nothing else"""
+    is_unread = [
+        (each.is_graph_output() or bool(each.uses()))
+        and all(it.op_type in MAY_BE_DROPPED for it in each.consumers())
+        for each in site.node.outputs
+    ]
+    if not any(is_unread) or all(site.known(Expr(site, it)) is not None for it in present(site.node.inputs)):
+        raise NotRewritableError("it has no such output")
+    results = site.again([Expr(site, value) if value else None for value in site.node.inputs])
+    return [
+        copy_of(it).reshape(*it.shape) if copy else it for it, copy in zip(results, is_unread, strict=True)
+    ]
+
+
 def copied_channel(site: Site) -> list[Expr]:
     """ConvInteger → the same, of a copy that a Gather makes"""
     zeros = [site[side + 2] if site.has_input(side + 2) else site[side].like(0) for side in (0, 1)]
@@ -117,10 +132,11 @@ def gathered_repeats(site: Site) -> list[Expr]:
     starts = dict(
         zip(distinct, itertools.accumulate((each.shape[axis] for each in distinct), initial=0), strict=False)
     )
-    twins = [other for one, other in itertools.pairwise(distinct) if _have_equal_steps(one, other)]
+    merged = [other for one, other in itertools.pairwise(distinct) if _have_equal_steps(one, other)]
+    merged += [it for it in distinct if (maker := it.value.producer()) and maker.op_type == "Concat"]
     copies = [
         copy_of(it).reshape(*it.shape)
-        if it in twins or _follows_a_conversion(it) or _may_be_an_alias(it)
+        if it in merged or _follows_a_conversion(it) or _may_be_an_alias(it)
         else it
         for it in distinct
     ]

@@ -198,8 +198,10 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
         yield static.folded
         if op in RULES and node.domain in STANDARD_DOMAINS:  # for a result that is too large to store
             yield RULES[op]
-    elif reason == Reason.RUNTIME_FAULT and not all(each.name for each in node.outputs):
-        yield static.folded
+    elif reason == Reason.RUNTIME_FAULT and node.outputs[1:]:
+        if not all(each.name for each in node.outputs):
+            yield static.folded
+        yield compilable.copied_outputs
     elif node.domain not in STANDARD_DOMAINS:
         if node.domain == "com.microsoft" and op in QUANTIZED_EXTRAS:
             yield quantized.qgemm if op == "QGemm" else quantized.dequantized

@@ -8,6 +8,7 @@ from convert.targets.migraphx.layout import Layouts
 from convert.targets.migraphx.parser import refusal
 from convert.targets.migraphx.view import ParserView, misread_omissions
 from convert.targets.reasons import Finding, Hazard, Reason
+from convert.targets.rewritable import LOST_OUTPUT
 
 _CONTROL_FLOW_FIX = (
     "Take the control flow out of the source model. If its condition comes from a shape, "
@@ -40,6 +41,8 @@ def compile_partition(session: Session, graph: Graph, run: list[Node]) -> None:
             session.fatal.setdefault(node, _PARTITIONED_TWICE)
         if not session.target.is_plugin and (reader := _reader_that_crashes(node)):
             session.fatal.setdefault(reader, _READS_OUT_OF_BOUNDS)
+        if not session.target.is_plugin and _loses_an_output(node):
+            session.fatal.setdefault(node, LOST_OUTPUT)
     view = _view(session, members)
     for node in members:
         session.providers[node] = "migraphx"
@@ -63,10 +66,22 @@ def _reader_that_crashes(node: Node) -> Node | None:
     outputs = [value for value in node.outputs if value]
     if all(use.graph is node.graph for value in outputs for use in value.uses):
         return None
-    edges = [reader for reader in node.consumers() for value in reader.reads() if value in outputs]
-    if len(edges) <= len(node.outputs):
+    if len(edges := _edges(node)) <= len(node.outputs):
         return None
     return next(reader for reader in edges if any(value in outputs for value in reader.captured()))
+
+
+def _loses_an_output(node: Node) -> bool:
+    """For such a node the provider collects only the outputs that have an edge."""
+    if not node.outputs[1:] or not any(it.is_output and not it.uses for it in node.outputs if it):
+        return False
+    # The runtime can move a Transpose behind its readers, which then read this node.
+    edges = (_edges(each) or [each] if each.op == "Transpose" else [each] for each in _edges(node))
+    return sum(map(len, edges)) > len(node.outputs)
+
+
+def _edges(node: Node) -> list[Node]:
+    return [reader for reader in node.consumers() for value in reader.reads() if value in node.outputs]
 
 
 def _with_nested(nodes: list[Node]) -> list[Node]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
+from convert.targets.migraphx.compiler.slices import flattened
 from convert.targets.migraphx.fusion import (
     CONVERTING,
     ELEMENTWISE,
@@ -30,7 +31,9 @@ def repeats(node: Node, view: ParserView) -> Finding | None:
     if node.op == "Tile":
         repeated = parts[:1] if max(node.operand(1).numbers() or [2]) > 1 else []
     else:
-        sources = list(map(_before_idle_steps, parts))
+        sources = list(
+            map(_before_idle_steps, flattened(node, node.attribute("axis", 0) % (node.output.rank or 1)))
+        )
         repeated = [each for each in dict.fromkeys(sources) if sources.count(each) > 1]
     if view.version < (2, 9) or all(map(view.knows, repeated)):
         return None

@@ -23,7 +23,7 @@ _CUTS = ("Slice", "Split")
 def interleaved_parts(node: Node, view: ParserView) -> Finding | None:
     """It puts a tensor in the place of slices that stand in order, whoever's slices they are."""
     axis = node.attribute("axis", 0) % (node.output.rank or 1)
-    parts = _flattened(node, axis)
+    parts = flattened(node, axis)
     makers = [before_steps(each, (*ELEMENTWISE, *RESHAPING), view) for each in parts]
     wholes = [_whole_of(each, view) for each in makers]
     if not any(
@@ -120,7 +120,7 @@ def _window(part: Value) -> tuple[int, int, int] | None:
     )
 
 
-def _flattened(concat: Node, axis: int) -> list[Value]:
+def flattened(concat: Node, axis: int) -> list[Value]:
     parts = concat.reads()
     for _ in range(MOST_STEPS):
         inner = {
