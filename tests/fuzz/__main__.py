@@ -47,6 +47,7 @@ def arguments():
     )
     add("--merges", action="store_true", help="draw parallel branches of linear steps, with equal sizes")
     add("--casts", action="store_true", help="draw rows of elementwise steps that change their type")
+    add("--webs", action="store_true", help="draw paths that part and meet again, with several outputs")
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--cost", action="store_true", help="apply the rewrites for cost, which skip such small graphs")
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
@@ -66,7 +67,9 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    modes = {name: vars(given)[name] for name in ("audit", "hard", "cost", "chain", "merges", "casts")}
+    modes = {
+        name: vars(given)[name] for name in ("audit", "hard", "cost", "chain", "merges", "casts", "webs")
+    }
     campaign = Campaign(given.output, shrink=not given.no_shrink, **modes)
     judge = functools.partial(judged, campaign)
     print(f"The first seed is {given.seed}.", flush=True)

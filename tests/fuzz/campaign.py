@@ -23,6 +23,7 @@ from tests.fuzz.cases import chained_case, pruned, random_case
 from tests.fuzz.casts import casting_case
 from tests.fuzz.merges import merging_case
 from tests.fuzz.shrink import shrink
+from tests.fuzz.webs import web_case
 
 _FORK = multiprocessing.get_context("fork")
 UNUSABLE = "unusable"
@@ -38,6 +39,7 @@ class Campaign:
     chain: list | None = None
     merges: bool = False
     casts: bool = False
+    webs: bool = False
 
 
 def exported(framework, folder, first, count):
@@ -87,8 +89,8 @@ def _case(source, campaign):
     with contextlib.suppress(UnfitError):
         if isinstance(source, Path):
             return _saved_case(source)
-        if campaign.merges or campaign.casts:
-            return merging_case(source) if campaign.merges else casting_case(source)
+        if campaign.merges or campaign.casts or campaign.webs:
+            return (merging_case if campaign.merges else casting_case if campaign.casts else web_case)(source)
         return chained_case(source, campaign.chain) if campaign.chain else random_case(source, campaign.hard)
     return None
 
