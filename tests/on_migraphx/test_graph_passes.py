@@ -83,7 +83,13 @@ CHANGED = {
 }  # fmt: skip
 SHUFFLED = "r = Reshape(a, s)  d = Transpose<perm=[0,2,1]>(r)"
 WINDOWS = {"i": [0], "j": [1], "k": [4], "m": [5], "e": [1]}
+MASKED = "p = Gemm(x, u, v)  c = Greater(x, least)  m = Cast<to=1>(c)"
+HIDDEN = "h = Mul(d, k)  s = Add(p, h)  y = Softmax(s)"
+MASK_NUMBERS = {"one": 1.0, "least": -1.0, **weights((6, 6), (6,))}
 DOUBTED = {
+    "a mask less one, scaled and added to a layer": graph(
+        MATRIX, f"{MASKED}  d = Sub(m, one)  {HIDDEN}", k=1e9, **MASK_NUMBERS
+    ),
     "overlapping windows of a transposed tensor": graph(
         "float[8,3] x",
         "t = Transpose(x)  a = Slice(t, i, k, e)  b = Slice(t, j, m, e)  y = Sub(a, b)", **WINDOWS
@@ -193,6 +199,9 @@ ON_SAMPLES = {
     "integers that wrap round": graph("int32[4,6] x", "a = Cast<to=2>(x)  y = Cast<to=1>(a)", scale=300),
 }  # fmt: skip
 KEPT = {
+    "one less a mask, scaled and added to a layer": graph(
+        MATRIX, f"{MASKED}  d = Sub(one, m)  {HIDDEN}", k=-1e9, **MASK_NUMBERS
+    ),
     "halves of a transposed tensor": graph(
         "float[8,3] x", "t = Transpose(x)  a, b = Split<axis=1>(t)  y = Sub(a, b)"
     ),
