@@ -54,6 +54,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],
     products.scaled_view: ["Gemm"],
+    products.transposed_batch: ["Transpose"],
     products.reshaped_rows: ["Gemm", "MatMul"],
     sequences.short_sequences: ["GRU", "LSTM", "RNN"],
     views.needless_step: ["Slice"],
