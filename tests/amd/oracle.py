@@ -14,7 +14,7 @@ from tests.amd.real_migraphx import TARGET, computing_python
 
 @dataclass(frozen=True)
 class Fault:
-    step: str  # provider, placement, compiler, values or passes
+    step: str  # provider, placement, compiler, blas, values or passes
     detail: str
 
 

@@ -42,7 +42,8 @@ def on_the_compiler(folder, feeds):
     models = [str(each) for each in (*(folder / "partitions").iterdir(), folder / "model.onnx")]
     # Compiling takes most of the time, and the two are often the same program.
     for model in {listing(each, shapes, folder / "log"): each for each in models}.values():
-        migraphx.compile(model, shapes, "gpu")
+        if misread := misread_operand(printed(migraphx.compile(model, shapes, "gpu"), folder / "log")):
+            (folder / "misread").write_text(misread)
 
 
 def after_the_passes(folder, feeds, skipped=()):
@@ -61,12 +62,18 @@ def after_the_passes(folder, feeds, skipped=()):
         np.savez(folder / f"passes-{at}.npz", *migraphx.run(program, feed))
 
 
+def printed(program, log):
+    start = log.stat().st_size
+    migraphx.call("program_print", program)
+    return log.read_bytes()[start:].decode(errors="replace")
+
+
 def listing(model, shapes, log):
     """The parsed program's steps in their order, with each constant and input written out in place."""
-    start = log.stat().st_size
-    migraphx.call("program_print", migraphx.parse(model, shapes))
     names, steps = {}, []
-    for name, step in re.findall(r"^(\S+) = (.*)$", log.read_bytes()[start:].decode(), re.MULTILINE):
+    for name, step in re.findall(
+        r"^(\S+) = (.*)$", printed(migraphx.parse(model, shapes), log), re.MULTILINE
+    ):
         if step.startswith(("@literal", "@param")):
             names[name] = step
         else:
@@ -104,6 +111,8 @@ def verdict(folder):
         return "placement", "a node is on the CPU"
     if error := attempt(on_the_compiler, folder, feeds)[1]:
         return "compiler", error
+    if (folder / "misread").exists():
+        return "blas", (folder / "misread").read_text()
     if error := attempt(after_the_passes, folder, feeds)[1]:
         # With its reductions left unfused, this pass can meet a graph that it never meets for a GPU.
         _, error = attempt(partial(after_the_passes, skipped=["fuse_pointwise"]), folder, feeds)
@@ -114,6 +123,7 @@ if __name__ == "__main__":
     # hipBLASLt would fill a workspace of 256 MiB for each product.
     os.environ |= {"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas", "MIGRAPHX_GPU_COMPILE_PARALLEL": "1"}
     migraphx = runpy.run_path(str(REFERENCE))["Migraphx"]()
+    misread_operand = runpy.run_path(str(Path(__file__).with_name("blas_calls.py")))["misread_operand"]
     for target in (b"ref", b"gpu"):
         migraphx.get("target_create", target)  # loads its library once, for all the children
     for line in sys.stdin:

@@ -9,12 +9,18 @@ from tests.amd import stand_ins
 from tests.amd.real_migraphx import TARGET, driver
 from tests.models import normal, save
 from tests.on_migraphx.test_faults import graph, mended
+from tests.on_migraphx.test_graph_passes import assert_found_and_avoided, assert_left_alone
 
-# Prints how many elements lie between the first and the last one that it is told to write.
+# Prints how far a single product is told to write, and the batch strides of a batched one's operands.
 SPY = """#include <stdio.h>
 int rocblas_gemm_ex(void *handle, int ta, int tb, int m, int n, int k, void *alpha, void *a, int at, int lda,
     void *b, int bt, int ldb, void *beta, void *c, int ct, int ldc, void *d, int dt, int ldd) {
   printf("extent %d\\n", (n - 1) * ldd + m);
+  return 0;
+}
+int rocblas_gemm_strided_batched_ex(void *handle, int ta, int tb, int m, int n, int k, void *alpha, void *a,
+    int at, int lda, long as, void *b, int bt, int ldb, long bs) {
+  printf("strides %ld %ld\\n", bs, as);
   return 0;
 }"""
 SWAP = "Transpose<perm=[1,0,2]>"
@@ -26,16 +32,17 @@ def layer(nodes):
 
 
 @pytest.fixture
-def extent_of(tmp_path, monkeypatch):
+def spied(tmp_path, monkeypatch):
     stand_ins.compile_library(SPY, tmp_path / "spy.so")
+    driver("--version")  # its first use runs other programs, which must not meet the spy
 
-    def extent(file):
+    def numbers(word, file):
         with monkeypatch.context() as patch:
             patch.setenv("LD_PRELOAD", str(tmp_path / "spy.so"))
-            return int(re.search(r"extent (\d+)", driver("run", "--onnx", file, "--gpu").stdout)[1])
+            printed = driver("run", "--onnx", file, "--gpu").stdout
+        return [int(each) for each in re.search(f"^{word} ([0-9 ]+)$", printed, re.MULTILINE)[1].split()]
 
-    driver("--version")  # its first use runs other programs, which must not meet the spy
-    return extent
+    return numbers
 
 
 @pytest.mark.parametrize(
@@ -46,16 +53,44 @@ def extent_of(tmp_path, monkeypatch):
         f"r = Reshape(x, rows)  p = Gemm(r, w)  s = Reshape(p, back)  y = {SWAP}(s)",
     ],
 )
-def test_a_transposed_product_stays_inside_its_buffer(tmp_path, extent_of, nodes):
+def test_a_transposed_product_stays_inside_its_buffer(tmp_path, spied, fault_of, nodes):
     model, feed = layer(nodes)
     file = save(model, tmp_path / "before.onnx")
-    assert extent_of(file) > RESULT_SIZE
+    assert spied("extent", file)[0] > RESULT_SIZE and fault_of(model, model, feed).step == "blas"
     assert [each.code for each in convert.audit(file, target=TARGET).warnings] == ["may-be-miscompiled"]
     result = mended(tmp_path, model, feed)
-    assert result.passed and extent_of(result.model) == RESULT_SIZE
+    assert result.passed and spied("extent", result.model) == [RESULT_SIZE]
 
 
-def test_a_transposed_product_that_is_not_copied_is_left_alone(tmp_path, extent_of):
-    model, _ = layer(f"p = MatMul(x, w)  t = {SWAP}(p)  y = ReduceMax<axes=[0]>(t)")
-    file = save(model, tmp_path / "model.onnx")
-    assert extent_of(file) == RESULT_SIZE and not convert.audit(file, target=TARGET).warnings
+def test_a_transposed_product_that_is_not_copied_is_left_alone(tmp_path, spied, fault_of):
+    model, feed = layer(f"p = MatMul(x, w)  t = {SWAP}(p)  y = ReduceMax<axes=[0]>(t)")
+    assert spied("extent", save(model, tmp_path / "model.onnx")) == [RESULT_SIZE]
+    assert_left_alone(tmp_path, fault_of, model, feed)
+
+
+HEADS = "float[2,3,4,6] x, float[2,1,6,5] z"
+# Each with the batch strides that its two operands really have. rocBLAS is told 24 and 30.
+THIN = {
+    "one head of several": (
+        graph(HEADS, "a = Slice(x, i, j, j)  y = MatMul(a, z)", i=[0], j=[1]), [72, 30],
+    ),
+    "one head of a product": (
+        graph("float[2,3,4,6] x, float[2,3,6,5] z", "p = MatMul(x, z)  y = Slice(p, i, j, j)", i=[0], j=[1]),
+        [72, 90],
+    ),
+    "weights for one head": (
+        graph("float[2,1,4,6] x", "y = MatMul(x, w)", w=normal(1, 6, 5, seed=1)), [24, 0],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", THIN)
+def test_a_last_batch_axis_of_size_1_gives_no_wrong_stride(tmp_path, spied, fault_of, name):
+    (model, feed), true = THIN[name]
+    assert spied("strides", save(model, tmp_path / "model.onnx")) == [24, 30] != true
+    assert fault_of(model, model, feed).step == "blas"
+    assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=True)
+
+
+def test_whole_tensors_with_one_head_are_left_alone(tmp_path, fault_of):
+    assert_left_alone(tmp_path, fault_of, *graph("float[2,1,4,6] x, float[2,1,6,5] z", "y = MatMul(x, z)"))

@@ -99,6 +99,11 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "a product of two expanded tensors": graph(
+        "float[4,1,3,2] x, float[4,2,1,6] z",
+        "a = Expand(x, s)  b = Mul(k, a)  c = Expand(z, t)  y = MatMul(b, c)",
+        s=[4, 4, 1, 3, 2], t=[4, 2, 2, 6], k=np.float32([3.5]),
+    ),
     "a part that is repeated in a nested Concat": graph(
         MATRIX, "a = Relu(x)  j = Concat<axis=1>(x, a)  y = Concat<axis=1>(a, j)"
     ),

@@ -31,6 +31,7 @@ from convert.passes.rewrites import (
 )
 from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
+from convert.targets.migraphx.compiler import blas
 from convert.targets.migraphx.compiler.narrow_floats import FACTORS
 from convert.targets.migraphx.fusion import (
     ARITHMETIC,
@@ -221,6 +222,10 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif reason in MISCOMPILATIONS:
         if op in FACTORS:
             yield unmerged.wide_factor
+        if op in blas.PRODUCTS:
+            yield unmerged.thick_batch
+        if op == "MatMul":
+            yield unmerged.repeated_weights
         if op in ("Cast", "Div"):
             yield unmerged.lone_cast if op == "Cast" else unmerged.true_division
         if op in _KEPT_APART:

@@ -7,6 +7,7 @@ from convert.graph.editable import present
 from convert.passes.rewrites.compilable import copy_of
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
+from convert.targets.migraphx.compiler.blas import PRODUCTS
 from convert.targets.migraphx.compiler.narrow_floats import (
     ENDS_WITH_A_CONSTANT,
     HOIST_CASTS,
@@ -39,6 +40,37 @@ def lone_cast(site: Site) -> list[Expr]:
         raise NotRewritableError("two Negs are cheaper, and may be enough")
     (result,) = site.again([copy_of(site[0]).reshape(*site[0].shape)])
     return [copy_of(result).reshape(*result.shape)]
+
+
+def thick_batch(site: Site) -> list[Expr]:
+    """A product → the same of copies, without its batch axes of size 1"""
+    inputs = [Expr(site, value) if value else None for value in site.node.inputs]
+    shape, sides = Expr(site, site.node.outputs[0]).shape, (0, PRODUCTS[site.node.op_type])
+    batch = np.broadcast_shapes(*(site[at].shape[:-2] for at in sides))
+    if batch[-1:] != (1,) or any(it and it.rank > 1 for at, it in enumerate(inputs) if at not in sides):
+        raise NotRewritableError("it has no such axis, or zero points that need it")
+    for at in sides:
+        x = site[at]
+        pairs = zip(x.shape[:-2][::-1], batch[::-1], strict=False)
+        kept = [size for size, whole in pairs if whole != 1][::-1]
+        inputs[at] = (x if site.known(x) is not None else copy_of(x)).reshape(*kept, *x.shape[-2:])
+    return [copy_of(site.again(inputs)[0]).reshape(*shape)]
+
+
+def repeated_weights(site: Site) -> list[Expr]:
+    """MatMul → the same, with weights for every batch in place of those that vary along only some axes"""
+    inputs = _inputs(site)
+    batch = np.broadcast_shapes(*(each.shape[:-2] for each in inputs))
+    for at, x in enumerate(inputs):
+        sizes = (1,) * (len(batch) + 2 - x.rank) + x.shape[:-2]
+        is_gapped = any(
+            old != new and max(sizes[:axis], default=1) > 1
+            for axis, (old, new) in enumerate(zip(sizes, batch, strict=False))
+        )
+        if is_gapped and (weights := site.known(x)) is not None:
+            inputs[at] = site.constant(np.broadcast_to(weights, (*batch, *x.shape[-2:])).copy(), x.dtype)
+            return site.again(inputs)
+    raise NotRewritableError("it has no such weights")
 
 
 def true_division(site: Site) -> list[Expr]:

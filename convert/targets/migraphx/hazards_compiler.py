@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler import (
+    blas,
     broadcast_axes,
     broadcasts,
     concats,
@@ -54,7 +55,6 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     products.reducing_einsum: ["Einsum"],
     products.reshaped_vector: ["Gemm", "MatMul"],
     products.scaled_view: ["Gemm"],
-    products.transposed_batch: ["Transpose"],
     products.reshaped_rows: ["Gemm", "MatMul"],
     sequences.short_sequences: ["GRU", "LSTM", "RNN"],
     views.needless_step: ["Slice"],
@@ -76,10 +76,15 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     reductions.regrouped_norm: ["GroupNormalization"],
     reductions.spread_reduction: REDUCING,
     reductions.squeezed_position: ["ArgMax", "ArgMin"],
+    blas.thin_batch: list(blas.PRODUCTS),
+    blas.thinned_batch: ["Slice", "Split"],
+    blas.transposed_batch: ["Transpose"],
     broadcast_axes.joined_expansion: ["Expand"],
     broadcast_axes.merged_terms: [*ARITHMETIC, "BatchNormalization"],
     broadcast_axes.misplaced_expansion: ["Expand"],
     broadcast_axes.scaled_batches: ["Gemm", "MatMul"],
+    broadcast_axes.spread_weights: ["MatMul"],
+    products.expanded_operands: ["MatMul"],
     lookalikes.covariance: ["Mul"],
     lookalikes.gate_like_gelu: ["Mul"],
     lookalikes.ratio_like_layer_norm: ["Div", "Mul"],

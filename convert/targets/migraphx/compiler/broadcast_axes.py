@@ -83,6 +83,17 @@ def scaled_batches(node: Node, view: ParserView) -> Finding | None:
     return None
 
 
+def spread_weights(node: Node, view: ParserView) -> Finding | None:
+    """It multiplies a neighbouring factor into the weights before it broadcasts them over the batches."""
+    rank = node.output.rank or 0
+    if view.version < (2, 10) or view.knows(node.output) or any((it.rank or 0) < 2 for it in node.reads()):
+        return None
+    for weights in (with_rank(each.shape or (), rank) for each in node.reads() if view.knows(each)):
+        if _is_misplaced((weights,), (*(node.output.shape or ())[:-2], *weights[-2:])):
+            return miscompiled(_MISPLACED, "Repeat the weights for every batch.", is_seen=False)
+    return None
+
+
 def joined_expansion(node: Node, view: ParserView) -> Finding | None:
     """It joins the tensors before their Expands, and miscounts the axis along which it has to."""
     small, whole = before_expand(node.output).shape, node.output.shape

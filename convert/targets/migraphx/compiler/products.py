@@ -4,9 +4,7 @@ from convert.graph.element_types import Shape
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail, miscompiled
 from convert.targets.migraphx.fusion import (
-    ARITHMETIC,
     ELEMENTWISE,
-    FUSED,
     MOST_STEPS,
     NOT_ELEMENTWISE,
     RESHAPING,
@@ -20,7 +18,6 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
 _OF_A_SCALAR = "a product of a vector that it holds as a scalar"
-_READ_ANY_LAYOUT = frozenset({*FUSED, "Gather"})
 
 
 def reducing_einsum(node: Node, view: ParserView) -> Finding | None:
@@ -59,6 +56,14 @@ def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     if source is None or len(source) > 1 or not left.shape or left.shape[-1:] != (source or (1,)):
         return doubt
     return fails("a product of a vector that was reshaped to a matrix", "Add the axis with Unsqueeze.")
+
+
+def expanded_operands(node: Node, view: ParserView) -> Finding | None:
+    """It multiplies them before they are spread over the batches, and squeezes the wrong axes to do so."""
+    is_expanded = (any(step.op == "Expand" for step in upstream(each)) for each in node.reads())
+    if (node.output.rank or 0) > 2 and all(is_expanded):
+        return may_fail("a product of two expanded tensors")
+    return None
 
 
 def scaled_view(node: Node, view: ParserView) -> Finding | None:
@@ -108,30 +113,6 @@ def reshaped_columns(node: Node, view: ParserView) -> Finding | None:
         return None
     is_seen = node.op == "MatMul" and len(rights) == 1 and len(lefts) == is_paired and left.rank != 1
     return miscompiled("multiplies its operands as they were before a reshape", COPY_INPUT, is_seen=is_seen)
-
-
-def transposed_batch(node: Node, view: ParserView) -> Finding | None:
-    """It has rocBLAS write the product transposed, yet hands it all the batches' rows as one matrix."""
-    shape = node.operand(0).shape or ()
-    rank = len(shape)
-    if rank < 3 or set(shape[:-3]) - {1} or 1 in shape[-3:-1] or view.knows(node.output):
-        return None
-    if list(node.attribute("perm") or ()) != [*range(rank - 3), rank - 2, rank - 3, rank - 1]:
-        return None
-    is_copied = node.output.is_output or any(it.op not in _READ_ANY_LAYOUT for it in node.output.uses)
-    values = [node.operand(0)] if is_copied else []
-    for value in values:
-        if not (step := value.producer) or not step.sole_consumer() or len(values) > MOST_STEPS:
-            continue
-        if step.op in ("Gemm", "MatMul") and set((before_expand(step.operand(1)).shape or ())[:-2]) <= {1}:
-            detail = (
-                "merges it into the product before it, and has rocBLAS write the rows to the wrong places"
-            )
-            return miscompiled(detail, COPY_INPUT, is_seen=False)
-        values += (
-            step.reads() if step.op in (*ARITHMETIC, "Identity", "Reshape", "Squeeze", "Unsqueeze") else ()
-        )
-    return None
 
 
 def _earlier_shapes(value: Value) -> list[Shape]:

@@ -1,0 +1,87 @@
+"""Layouts that MIGraphX describes wrongly to its BLAS library, which takes one batch stride for a tensor."""
+
+import math
+
+from convert.graph.flow import Node, Value
+from convert.targets.migraphx.compiler.findings import COPY_INPUT, miscompiled
+from convert.targets.migraphx.fusion import (
+    ARITHMETIC,
+    FUSED,
+    MOST_STEPS,
+    before_expand,
+    past_reshapes,
+    upstream,
+)
+from convert.targets.migraphx.view import ParserView
+from convert.targets.reasons import Finding
+
+# For each product, the position of its second operand.
+PRODUCTS = {"MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
+_READ_ANY_LAYOUT = frozenset({*FUSED, "Gather"})
+_CUTS = ("Slice", "Split")
+_WRONG_STRIDE = "steps through the batches by the stride of the last batch axis, which has size 1"
+
+
+def thin_batch(node: Node, view: ParserView) -> Finding | None:
+    """In a view or a broadcast, the stride of that axis says nothing about the axes before it."""
+    batch = _batch_of(node)
+    if batch[-1:] != (1,) or math.prod(batch) == 1 or view.knows(node.output):
+        return None
+    is_cut = any(reader.op in _CUTS for _, reader, _ in past_reshapes(node.output))
+    if not is_cut and all(_is_plain(node.operand(at), batch, view) for at in (0, PRODUCTS[node.op])):
+        return None
+    return miscompiled(_WRONG_STRIDE, "Take that axis out of both operands.", is_seen=False)
+
+
+def thinned_batch(node: Node, view: ParserView) -> Finding | None:
+    """It moves a Slice in front of the product, where that can leave the last batch axis one element."""
+    whole = node.operand(0).shape or ()
+    if view.knows(node.operand(0)) or all(
+        (it.shape or ()).count(1) <= whole.count(1) for it in node.outputs if it
+    ):
+        return None
+    batches = (_batch_of(each) for each in upstream(node.operand(0), _CUTS) if each.op in PRODUCTS)
+    if any(math.prod(each[:-1]) > 1 for each in batches):
+        return miscompiled(f"moves it in front of a product, and {_WRONG_STRIDE}", COPY_INPUT, is_seen=False)
+    return None
+
+
+def transposed_batch(node: Node, view: ParserView) -> Finding | None:
+    """It has rocBLAS write the product transposed, yet hands it all the batches' rows as one matrix."""
+    shape = node.operand(0).shape or ()
+    rank = len(shape)
+    if rank < 3 or set(shape[:-3]) - {1} or 1 in shape[-3:-1] or view.knows(node.output):
+        return None
+    if list(node.attribute("perm") or ()) != [*range(rank - 3), rank - 2, rank - 3, rank - 1]:
+        return None
+    is_copied = node.output.is_output or any(it.op not in _READ_ANY_LAYOUT for it in node.output.uses)
+    values = [node.operand(0)] if is_copied else []
+    for value in values:
+        if not (step := value.producer) or not step.sole_consumer() or len(values) > MOST_STEPS:
+            continue
+        if step.op in ("Gemm", "MatMul") and set((before_expand(step.operand(1)).shape or ())[:-2]) <= {1}:
+            detail = (
+                "merges it into the product before it, and has rocBLAS write the rows to the wrong places"
+            )
+            return miscompiled(detail, COPY_INPUT, is_seen=False)
+        values += (
+            step.reads() if step.op in (*ARITHMETIC, "Identity", "Reshape", "Squeeze", "Unsqueeze") else ()
+        )
+    return None
+
+
+def _batch_of(product: Node) -> tuple[int, ...]:
+    """A vector operand leaves the result without one of its two matrix axes."""
+    vectors = sum(product.operand(at).rank == 1 for at in (0, PRODUCTS[product.op]))
+    return (product.output.dims or ())[: vectors - 2]
+
+
+def _is_plain(operand: Value, batch: tuple[int, ...], view: ParserView) -> bool:
+    """One matrix for all batches, or a tensor that is stored whole and in order."""
+    if (operand.rank or 0) <= 2:
+        return True
+    if (operand.dims or ())[:-2] != batch:
+        return False
+    layout = view.layouts[operand]
+    is_view = any(each.op in (*_CUTS, "Expand", "Transpose") for each in upstream(operand))
+    return view.knows(operand) or bool(layout and layout.is_standard and not is_view)
