@@ -40,7 +40,7 @@ def _agree(layout, batch, leading, is_turned):
     sizes, strides = layout
     real = np.tensordot(strides, np.indices(sizes), 1).reshape(-1, *sizes[-2:])
     steps = (batch, 1, leading) if is_turned else (batch, leading, 1)
-    is_valid = leading >= sizes[-2 if is_turned else -1]  # MIGraphX ignores rocBLAS's complaint
+    is_valid = leading >= sizes[-2 if is_turned else -1]  # rocBLAS refuses a shorter one
     return is_valid and np.array_equal(real, np.tensordot(steps, np.indices(real.shape), 1))
 
 

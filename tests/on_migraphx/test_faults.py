@@ -99,6 +99,15 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "an outer product of a flattened tensor": graph(
+        "float[1,2,4] x", "f = Flatten(x)  y = Gemm<transA=1, transB=1>(f, u)", u=normal(5, 1)
+    ),
+    "an alpha beside a Transpose that the runtime absorbs": graph(
+        "float[3,4,4,2] x, float[3,2] z",
+        """m = ReduceMax<axes=[2]>(x)  e = Expand(m, s)  f = Flatten(e)  t = Transpose(z)
+        y = Gemm<alpha=0.5, transA=1>(f, t)""",
+        s=[2, 3, 4, 2, 2],
+    ),
     "a product of two expanded tensors": graph(
         "float[4,1,3,2] x, float[4,2,1,6] z",
         "a = Expand(x, s)  b = Mul(k, a)  c = Expand(z, t)  y = MatMul(b, c)",

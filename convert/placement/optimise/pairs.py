@@ -164,7 +164,8 @@ def transposes_around_gemm(session: Session, gemm: Node) -> bool:
     elif not absorbed:
         return False
     remove_all([gemm])
-    create(session, [gemm], "Gemm", inputs, output, transA=int(flips[0]), transB=int(flips[1]))
+    turns = {"transA": int(flips[0]), "transB": int(flips[1])}
+    create(session, [gemm], "Gemm", inputs, output, alpha=gemm.attribute("alpha"), **turns)
     for source in dict.fromkeys(absorbed):
         if not source.output.uses:
             session.drop(source, fused_into(gemm))
@@ -187,9 +188,9 @@ def gemm_then_sum(session: Session, gemm: Node) -> bool:
     bias = other_operand(total, gemm.output)
     if gemm.version < 11 or not _is_gemm_bias(bias.shape, gemm.output.shape):
         return False
-    inputs, flips = [*gemm.inputs, bias], {name: gemm.attribute(name) for name in ("transA", "transB")}
+    inputs, kept = [*gemm.inputs, bias], {it: gemm.attribute(it) for it in ("alpha", "transA", "transB")}
     remove_all([gemm, total])
-    create(session, [gemm, total], "Gemm", inputs, total.output, **flips)
+    create(session, [gemm, total], "Gemm", inputs, total.output, **kept)
     return True
 
 

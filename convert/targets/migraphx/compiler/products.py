@@ -40,6 +40,8 @@ def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
     if _is_held_as_scalar(left, view):
         return fails(_OF_A_SCALAR, COPY_INPUT)
     is_outer = (node.op == "MatMul" and (left.shape or ())[-1:] == (1,)) or 1 in (left.size, right.size)
+    if node.op == "Gemm" and (left.shape or (0, 0))[0 if node.attribute("transA") else -1] == 1:
+        is_outer |= any(each.op in RESHAPING for each in upstream(left))  # it can gain batch axes
     is_doubted = (
         view.version >= (2, 10) and is_outer and not all(_is_copy(node.operand(at), view) for at in (0, 1))
     )
