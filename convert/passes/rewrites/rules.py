@@ -151,7 +151,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
 _KEPT_APART: dict[str, Rule] = {
     **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),
     **dict.fromkeys(
-        ("Conv", "Flatten", "Gemm", "MatMul", "Slice", "Split", "Transpose", *BLOCKS, *REDUCING),
+        ("Conv", "Flatten", "Gemm", "LRN", "MatMul", "Slice", "Split", "Transpose", *BLOCKS, *REDUCING),
         compilable.copied_inputs,
     ),
     **dict.fromkeys(("Resize", "Upsample"), resize.resize),

@@ -65,6 +65,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     views.sliced_blocks: ["SpaceToDepth"],
     splits.misread_split: ["Reshape", "SpaceToDepth"],
     views.staggered_axes: ["Reshape"],
+    views.strided_pixels: ["LRN"],
     views.thin_blocks: BLOCKS,
     views.thin_input: ["Conv", "ConvInteger", "ConvTranspose", *POOLS],
     views.thin_view: ["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"],

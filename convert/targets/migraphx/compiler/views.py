@@ -5,7 +5,7 @@ import operator
 
 from convert.graph.element_types import moves_only_ones, staggers_axes
 from convert.graph.flow import Node
-from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
+from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail, miscompiled
 from convert.targets.migraphx.fusion import (
     BLOCKS,
     FUSED,
@@ -224,6 +224,14 @@ def reflected_view(node: Node, view: ParserView) -> Finding | None:
     if node.attribute("mode") != "reflect" or not is_transposed or readers <= {"Conv", "Transpose"}:
         return None
     return may_fail("reflecting a transposed tensor")
+
+
+def strided_pixels(node: Node, view: ParserView) -> Finding | None:
+    """MIOpen's LRN takes the pixels of a channel to lie side by side, and is handed any view as it is."""
+    layout, before = view.layouts[node.operand(0)], upstream(node.operand(0), _KEEP_STRIDES)
+    if (layout and layout.is_standard) or not any(each.op in _LEAVES_ODD_STRIDES for each in before):
+        return None
+    return miscompiled("hands it to MIOpen as a view, whose strides are ignored", COPY_INPUT, is_seen=False)
 
 
 def sliced_blocks(node: Node, view: ParserView) -> Finding | None:

@@ -1,4 +1,4 @@
-"""What the compiled program asks of rocBLAS, which no reference kernel can show."""
+"""What the compiled program asks of rocBLAS and MIOpen, which no reference kernel can show."""
 
 import re
 
@@ -94,3 +94,16 @@ def test_a_last_batch_axis_of_size_1_gives_no_wrong_stride(tmp_path, spied, faul
 
 def test_whole_tensors_with_one_head_are_left_alone(tmp_path, fault_of):
     assert_left_alone(tmp_path, fault_of, *graph("float[2,1,4,6] x, float[2,1,6,5] z", "y = MatMul(x, z)"))
+
+
+def test_miopen_gets_no_view_for_an_lrn(tmp_path):
+    def strides_for_lrn(file):
+        listing = driver("compile", "--onnx", file, "--gpu", "--text").stdout
+        operand = re.search(r"gpu::lrn.*\((@\d+),", listing)[1]
+        return re.search(f"^{operand} = .*{{(.*)}}$", listing, re.MULTILINE)[1]
+
+    model, feed = graph("float[2,4,5,6] x", "t = Transpose<perm=[0,3,1,2]>(x)  y = LRN<size=3>(t)")
+    file = save(model, tmp_path / "before.onnx")
+    assert strides_for_lrn(file) == "120, 1, 30, 6" and convert.audit(file, target=TARGET).warnings
+    result = mended(tmp_path, model, feed)
+    assert result.passed and strides_for_lrn(result.model) == "120, 20, 5, 1"
