@@ -1,7 +1,7 @@
 """Whether rocBLAS would find each product's operands, from the listing of a compiled program.
 
 MIGraphX describes a tensor to rocBLAS by one batch stride and one leading dimension. Some layouts cannot be
-described so, and it does not notice. tests/on_migraphx/test_library_calls.py holds this against the real calls.
+described so, and it does not notice. test_library_calls.py holds this against the real calls.
 """
 
 import math

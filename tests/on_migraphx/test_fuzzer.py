@@ -14,7 +14,9 @@ from tests.fuzz.shrink import shrink
 from tests.models import build, normal, run_plainly
 
 
-@pytest.mark.parametrize("kinds", [("--graphs", "40", "--torch", "3"), ("--graphs", "41", "--casts")])
+@pytest.mark.parametrize(
+    "kinds", [("--graphs", "40", "--torch", "3"), ("--graphs", "41", "--casts"), ("--graphs", "41", "--webs")]
+)
 def test_a_short_run_finds_nothing(tmp_path, kinds):
     computing_python()
     options = [*kinds, "--seed", "1", "--jobs", "1", "--output", tmp_path]
