@@ -46,8 +46,8 @@ def on_the_compiler(folder, feeds):
             (folder / "misread").write_text(misread)
 
 
-def after_the_passes(folder, feeds, skipped=()):
-    """The program that the GPU compiler's graph passes leave, on the reference kernels."""
+def through_the_passes(folder, feeds, skipped=()):
+    """Saves the program that the GPU compiler's graph passes leave."""
     os.environ["MIGRAPHX_DISABLE_PASSES"] = ",".join([*GPU_ONLY.split(), *sys.argv[1:], *skipped])
     shapes = {name: array.shape for name, array in feeds[0].items()}
     file, options = folder / "passes.mxr", migraphx.get("file_options_create")
@@ -55,6 +55,13 @@ def after_the_passes(folder, feeds, skipped=()):
     # A program is compiled only once, so this one has to forget its target. The file is MessagePack.
     forgotten = b"\xa7targets\x90\xa8contexts\x90\xa7modules"
     file.write_bytes(re.sub(b"(?s)\xa7targets.*?\xa7modules", forgotten, file.read_bytes(), count=1))
+
+
+def after_the_passes(folder, feeds):
+    """That program, on the reference kernels."""
+    # The reference target would merge a Pad into a pool that the GPU compiler has left apart from it.
+    os.environ["MIGRAPHX_DISABLE_PASSES"] = "eliminate_pad"
+    file, options = folder / "passes.mxr", migraphx.get("file_options_create")
     program = migraphx.get("load", bytes(file), options)
     settings = migraphx.get("compile_options_create")
     migraphx.call("program_compile", program, migraphx.get("target_create", b"ref"), settings)
@@ -113,10 +120,12 @@ def verdict(folder):
         return "compiler", error
     if (folder / "misread").exists():
         return "blas", (folder / "misread").read_text()
-    if error := attempt(after_the_passes, folder, feeds)[1]:
-        # With its reductions left unfused, this pass can meet a graph that it never meets for a GPU.
-        _, error = attempt(partial(after_the_passes, skipped=["fuse_pointwise"]), folder, feeds)
-    return ("passes", error) if error else None
+    # With its reductions left unfused, that pass can meet a graph that it never meets for a GPU.
+    for skipped in ([], ["fuse_pointwise"]):
+        _, error = attempt(partial(through_the_passes, skipped=skipped), folder, feeds)
+        if not (error := error or attempt(after_the_passes, folder, feeds)[1]):
+            return None
+    return "passes", error
 
 
 if __name__ == "__main__":

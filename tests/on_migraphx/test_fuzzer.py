@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.amd.gpu_program import compiled
 from tests.amd.oracle import Oracle, error_of
 from tests.amd.real_migraphx import computing_python
 from tests.fuzz.cases import Case, chained_case, pruned
 from tests.fuzz.judge import is_rounding
 from tests.fuzz.rounding import with_noise, written_out
 from tests.fuzz.shrink import shrink
-from tests.models import build, normal, run_plainly
+from tests.models import build, normal, run_plainly, save
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,18 @@ def test_a_failure_shrinks_to_its_cause():
     smallest = shrink(pruned(build(text, opset=11), {"x": normal(2, 3, 4)}, False), fails)
     oracle.close()
     assert smallest.operators == ["Softmax"]
+
+
+@pytest.mark.parametrize(("step", "is_merged"), [("Identity(p)", True), ("Add(p, zero)", False)])
+def test_a_pad_is_merged_into_a_pool_only_where_the_gpu_compiler_does_that(tmp_path, step, is_merged):
+    text = f"""g (float[1,1,2,2] x) => (float[1,1,4,3] y) {{
+        p = Pad(x, pads)  s = {step}  y = MaxPool<kernel_shape=[1,2]>(s) }}"""
+    model, feed = build(text, pads=[0, 0, 1, 1] * 2, zero=0.0), {"x": -np.ones((1, 1, 2, 2), np.float32)}
+    assert compiled(save(model, tmp_path / "model.onnx")).count("pad") == (not is_merged)
+    oracle = Oracle()
+    outputs, _ = oracle.run(model, [feed])
+    oracle.close()
+    assert (outputs["passes"][0][0].max() < 0) == is_merged
 
 
 def test_rounding_excuses_only_what_it_can_cause():
