@@ -19,9 +19,11 @@ def misread_operand(listing):
         layouts[name] = _normalised(*(tuple(map(int, each.split(","))) for each in numbers))
         if step.startswith(("gpu::gemm", "gpu::quant_gemm")):
             operands = [layouts[each] for each in step[step.rindex("(") + 1 : -1].split(",")]
-            for layout, assumed in zip(operands, described(operands), strict=True):
-                if not _agree(layout, *assumed):
-                    return f"rocBLAS takes the sizes and strides {layout} for {assumed}"
+            for layout, (batch, leading, is_turned) in zip(operands, described(operands), strict=True):
+                if leading < layout[0][-2 if is_turned else -1]:
+                    return f"rocBLAS refuses the leading dimension {leading} for {layout}"
+                if not _agree(layout, batch, leading, is_turned):
+                    return f"rocBLAS reads {layout} by the strides {batch} and {leading}"
     return None
 
 
@@ -40,8 +42,7 @@ def _agree(layout, batch, leading, is_turned):
     sizes, strides = layout
     real = np.tensordot(strides, np.indices(sizes), 1).reshape(-1, *sizes[-2:])
     steps = (batch, 1, leading) if is_turned else (batch, leading, 1)
-    is_valid = leading >= sizes[-2 if is_turned else -1]  # rocBLAS refuses a shorter one
-    return is_valid and np.array_equal(real, np.tensordot(steps, np.indices(real.shape), 1))
+    return np.array_equal(real, np.tensordot(steps, np.indices(real.shape), 1))
 
 
 def _is_transposed(sizes, strides):

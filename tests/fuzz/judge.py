@@ -73,7 +73,11 @@ def judge_audit(case, oracle):
         seen = _on_migraphx(case, path, oracle, FALSE_ALL_CLEAR, fp16=False)
     if not audit.passed:
         return Verdict(FALSE_ALARM if seen.kind == SOUND else REFUSED, " ".join(audit.failures))
-    doubt = "gpu-compile-may-fail" if seen.detail.startswith("compiler") else "depends-on-values"
+    doubt = (
+        "gpu-compile-may-fail"
+        if seen.detail.startswith(("blas: rocBLAS refuses", "compiler"))
+        else "depends-on-values"
+    )
     doubts = {doubt} if seen.detail.startswith("values") else {doubt, "may-be-miscompiled"}
     is_warned = seen.kind == FALSE_ALL_CLEAR and any(warning.code in doubts for warning in audit.warnings)
     return Verdict(REFUSED, seen.detail) if is_warned else seen

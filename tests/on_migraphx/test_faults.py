@@ -1056,3 +1056,14 @@ def test_sequences_of_an_unknown_count_are_optimized(tmp_path):
     model = build(text, **{name: np.array(each) for name, each in constants.items()})
     feed = {"x": normal(2, 8, 5), "start": np.array([3])}
     assert mended(tmp_path, model, feed, simplify=True, placement_gate=False).parity.passed
+
+
+def test_a_spread_reduction_that_no_kernel_is_fused_with_is_only_doubted(tmp_path, fault_of):
+    model, feed = graph(
+        "float[4,4,6] x",
+        "m = ReduceMax<axes=[2]>(x)  e = Expand(m, s)  y = Gather(e, i)",
+        s=[2, 4, 4, 3],
+        i=[1],
+    )
+    audit = convert.audit(save(model, tmp_path / "model.onnx"), target=TARGET)
+    assert fault_of(model, model, feed) is None and audit.passed and audit.warnings

@@ -92,6 +92,19 @@ def test_a_last_batch_axis_of_size_1_gives_no_wrong_stride(tmp_path, spied, faul
     assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=True)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "nodes"),
+    [
+        ("float[4,1,3,8] x, float[1,8] z", "c = Reshape(z, column)  y = MatMul(x, c)"),
+        ("float[4,2,3,8] x, float[8,5] z", "a = Slice(x, i, j, j)  r = Reshape(a, rows)  y = MatMul(r, z)"),
+    ],
+)
+def test_a_reshape_brings_no_wrong_stride_back(tmp_path, fault_of, inputs, nodes):
+    model, feed = graph(inputs, nodes, column=[8, 1], rows=[12, 8], i=[0], j=[1])
+    assert fault_of(model, model, feed).step == "blas"
+    assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=True)
+
+
 def test_whole_tensors_with_one_head_are_left_alone(tmp_path, fault_of):
     assert_left_alone(tmp_path, fault_of, *graph("float[2,1,4,6] x, float[2,1,6,5] z", "y = MatMul(x, z)"))
 

@@ -77,6 +77,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     reductions.regrouped_norm: ["GroupNormalization"],
     reductions.spread_reduction: REDUCING,
     reductions.squeezed_position: ["ArgMax", "ArgMin"],
+    blas.restored_batch: ["Gemm", "MatMul"],
     blas.thin_batch: list(blas.PRODUCTS),
     blas.thinned_batch: ["Slice", "Split"],
     blas.transposed_batch: ["Transpose"],

@@ -8,6 +8,7 @@ from convert.targets.migraphx.fusion import (
     ARITHMETIC,
     FUSED,
     MOST_STEPS,
+    RESHAPING,
     before_expand,
     past_reshapes,
     upstream,
@@ -25,12 +26,23 @@ _WRONG_STRIDE = "steps through the batches by the stride of the last batch axis,
 def thin_batch(node: Node, view: ParserView) -> Finding | None:
     """In a view or a broadcast, the stride of that axis says nothing about the axes before it."""
     batch = _batch_of(node)
-    if batch[-1:] != (1,) or math.prod(batch) == 1 or view.knows(node.output):
+    if not _is_thin(batch) or view.knows(node.output):
         return None
     is_cut = any(reader.op in _CUTS for _, reader, _ in past_reshapes(node.output))
     if not is_cut and all(_is_plain(node.operand(at), batch, view) for at in (0, PRODUCTS[node.op])):
         return None
     return miscompiled(_WRONG_STRIDE, "Take that axis out of both operands.", is_seen=False)
+
+
+def restored_batch(node: Node, view: ParserView) -> Finding | None:
+    """It moves a reshape behind the product, which so gets the batch axes of the tensor before that."""
+    for operand in (each for each in node.reads()[:2] if not view.knows(each)):
+        for source in (it.operand(0) for it in upstream(operand) if it.op in ("Flatten", "Reshape")):
+            batch = (source.dims or ())[:-2]
+            is_kept = set((source.dims or ())[-2:]) & set((operand.dims or ())[-2:])
+            if is_kept and _is_thin(batch) and not _is_plain(source, batch, view):
+                return miscompiled(_WRONG_STRIDE, COPY_INPUT, is_seen=False)
+    return None
 
 
 def thinned_batch(node: Node, view: ParserView) -> Finding | None:
@@ -76,10 +88,14 @@ def _batch_of(product: Node) -> tuple[int, ...]:
     return (product.output.dims or ())[: vectors - 2]
 
 
+def _is_thin(batch: tuple[int, ...]) -> bool:
+    return batch[-1:] == (1,) and math.prod(batch) > 1
+
+
 def _is_plain(operand: Value, batch: tuple[int, ...], view: ParserView) -> bool:
     """One matrix for all batches, or a tensor that is stored whole and in order."""
-    if (operand.rank or 0) <= 2:
-        return True
+    if (operand.rank or 0) <= 2:  # unless a reshape is merged with its broadcast
+        return view.knows(operand) or not any(each.op in (*RESHAPING, "Expand") for each in upstream(operand))
     if (operand.dims or ())[:-2] != batch:
         return False
     layout = view.layouts[operand]

@@ -52,7 +52,7 @@ def spread_reduction(node: Node, view: ParserView) -> Finding | None:
             element_count(kept) == 1 and 1 in source and node.output.shape != kept
         )
         if is_spread and (are_all_spread or (is_reshaped and not is_restored)):
-            seen.append(is_direct and not is_restored)
+            seen.append(is_direct and not is_restored and reader.op in FUSED)
         elif is_spread and result != source:  # it joins the reduction's kernel, which then has two shapes
             seen.append(False)
         elif reader.op in FUSED and (is_reshaped or result not in (kept, source)):
