@@ -1067,3 +1067,15 @@ def test_a_spread_reduction_that_no_kernel_is_fused_with_is_only_doubted(tmp_pat
     )
     audit = convert.audit(save(model, tmp_path / "model.onnx"), target=TARGET)
     assert fault_of(model, model, feed) is None and audit.passed and audit.warnings
+
+
+def test_a_model_that_is_called_wholly_fp32_computes_no_constant_in_fp16(tmp_path, fault_of):
+    body = """g (int64 i, bool go, float[1,2] s) => (bool on, float[1,2] t) {
+        p = Pow(s, two)  h = Tanh(p)  n = Cast<to=1>(i)  t = Add(h, n)  on = Identity(go) }"""
+    model, feed = graph(
+        "float[1,1] x",
+        f"e = Pad(x, pads, low)  y = Loop<body={body}>(trips, yes, e)",
+        pads=[0, -1, 0, 2], low=-np.inf, two=np.int64(2), trips=np.int64(4), yes=np.True_,
+    )  # fmt: skip
+    result = mended(tmp_path, model, feed, fp16=True)
+    assert result.passed and result.precision == "fp32" and fault_of(result.model, model, feed) is None

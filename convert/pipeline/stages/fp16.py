@@ -79,13 +79,16 @@ def _run(model: StoredModel, context: Context, fix: str) -> StageResult:
             advice = " ".join(
                 filter(None, [_SYNTHETIC * is_synthetic, _NO_IO * is_io_at_fault, _advice(wide, half)])
             )
+    is_idle = precision_of(result.model.proto) is FP32
+    if is_idle and not recipe.fp16_io:
+        # It is judged as an FP32 model, so no arithmetic on constants may stay rounded.
+        result = replace(result, model=model)
     result = _compilable(result, context)
     try:
         check_loads(result.model, checker.evaluator.cpu)
     except RunError as error:
         raise ConversionError(f"The {half.name} stage failed. {error.cause}", fix) from error
     share, casts = fp16_weight_share(result.model), count_casts(result.model)
-    is_idle = precision_of(result.model.proto) is FP32
     notes = ["No node could be converted safely: the model is still wholly FP32."] * is_idle + result.notes
     notes += _on_bf16(result, half)
     changes = [f"{format_share(share)} of the weight bytes in {half}"] if share is not None else []
