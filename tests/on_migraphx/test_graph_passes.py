@@ -27,6 +27,9 @@ PICTURES, CUBE = "float[1,4,6,6] x, float[1,4,6,6] z", "float[4,4,4] x"
 HALVES, LAYERS = "a, b = Split<axis=1>(x)  c, d = Split<axis=1>(z)", "a = MatMul(x, u)  b = MatMul(x, v)"
 ELEMENTS, PARTS = "y = GatherElements<axis=1>(x, i)", "float[4,6] x, float[4,6] z"
 CHANGED = {
+    "two Casts around a mean of one element": graph(
+        "float[4,1] x", "a = Cast<to=6>(x)  m = ReduceMean<axes=[1]>(a)  y = Cast<to=1>(m)"
+    ),
     "GatherElements that keeps the shape": graph(MATRIX, ELEMENTS, i=picks(6, 4, 6)),
     "GatherElements by a large table": graph("float[90,80] x", ELEMENTS, i=picks(80, 90, 80)),
     "GatherElements that repeats its picks": graph(MATRIX, ELEMENTS, i=picks(6, 4, 6).repeat(2, 1)),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from convert.graph.flow import Node, Value
-from convert.targets.migraphx.fusion import LAYERS, MOST_STEPS
+from convert.targets.migraphx.fusion import LAYERS, MOST_STEPS, REDUCING
 from convert.targets.migraphx.provenance import is_float, is_mask, is_whole, readers_past_views
 from convert.targets.migraphx.view import ParserView, differs
 from convert.targets.reasons import Finding, Hazard
@@ -67,6 +67,8 @@ def _is_converted_again(result: Value, view: ParserView) -> bool:
                 values.append(reader.output)
             elif converts(reader) or (is_widened and reader.op not in ("Gather", "Shape")):
                 return True
+            elif reader.op in REDUCING and reader.output.size == reader.operand(0).size:
+                values += [reader.output] * (len(values) < MOST_STEPS)  # it is dropped
     return False
 
 
