@@ -1,5 +1,6 @@
 """Grows a graph one node at a time. Each node is run at once, so an operator sees its input's values."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,14 @@ def port(name, array):
 def require(condition):
     if not condition:
         raise UnfitError
+
+
+def first_fit(seed, grow):
+    """Draws until `grow` makes a case of a fresh Builder."""
+    random = np.random.default_rng(seed)
+    while True:
+        with contextlib.suppress(UnfitError):
+            return grow(Builder(random, 17))
 
 
 class Builder:

@@ -3,19 +3,14 @@
 A wrong merge goes unnoticed by the compiler only where sizes happen to fit, which random shapes seldom do.
 """
 
-import contextlib
-
 import numpy as np
 
-from tests.fuzz.builder import Builder, UnfitError, require
+from tests.fuzz.builder import first_fit, require
 from tests.fuzz.cases import pruned
 
 
 def merging_case(seed):
-    random = np.random.default_rng(seed)
-    while True:
-        with contextlib.suppress(UnfitError):
-            return _grown(Builder(random, 17))
+    return first_fit(seed, _grown)
 
 
 def _grown(b):

@@ -2,10 +2,8 @@
 
 import contextlib
 
-import numpy as np
-
 from tests.fuzz import layer_operators, merges, tensor_operators
-from tests.fuzz.builder import Builder, UnfitError, require
+from tests.fuzz.builder import UnfitError, first_fit, require
 from tests.fuzz.cases import OPERATORS, pruned
 
 _COMMON = [
@@ -16,10 +14,7 @@ _COMMON = [
 
 
 def web_case(seed):
-    random = np.random.default_rng(seed)
-    while True:
-        with contextlib.suppress(UnfitError):
-            return _grown(Builder(random, 17))
+    return first_fit(seed, _grown)
 
 
 def _grown(b):

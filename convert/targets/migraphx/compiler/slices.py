@@ -82,8 +82,11 @@ def flattened_slices(node: Node, view: ParserView) -> Finding | None:
 
 def shifted_window(node: Node, view: ParserView) -> Finding | None:
     """It takes equally long slices of a transposed tensor for its blocks, if the first one is a block."""
+    own = (_window(each) for each in node.outputs if each and each.uses)
+    if not (shifted := [(axis, length) for axis, start, length in filter(None, own) if start % length]):
+        return None  # before its siblings are visited, of which an unrolled loop has hundreds
     whole = node.operand(0)
-    parts = [it for cut in whole.uses if cut.op in _CUTS for it in cut.outputs if it and it.uses]
+    parts = _parts_of(whole)
     is_transposed = any(each.op == "Transpose" for each in upstream(whole))
     # It also moves the Transposes of several slices in front of them.
     is_transposed |= sum(any(it.op in RESHAPING for it in each.uses) for each in parts) > 1 and any(
@@ -91,10 +94,10 @@ def shifted_window(node: Node, view: ParserView) -> Finding | None:
     )
     if not is_transposed or view.knows(whole) or not whole.dims:
         return None
-    windows = {each: window for each in parts if (window := _window(each))}
-    for axis, start, length in (windows[each] for each in node.outputs if each in windows):
-        others = [first for at, first, size in windows.values() if (at, size) == (axis, length)]
-        if start % length and not whole.dims[axis] % length and any(not it % length for it in others):
+    windows = list(filter(None, map(_window, parts)))
+    for axis, length in shifted:
+        others = [first for at, first, size in windows if (at, size) == (axis, length)]
+        if not whole.dims[axis] % length and any(not it % length for it in others):
             detail = "moves this slice of a transposed tensor to a multiple of its length"
             return miscompiled(detail, COPY_INPUT, is_seen=False)
     return None
@@ -150,9 +153,13 @@ def _whole_of(part: Value, view: ParserView) -> Hashable:
     return kind(maker) if sum(kind(each) == kind(maker) for each in maker.operand(0).uses) > 1 else None
 
 
+def _parts_of(whole: Value) -> list[Value]:
+    return [it for cut in whole.uses if cut.op in _CUTS for it in cut.outputs if it and it.uses]
+
+
 def _tiles(whole: Value, axis: int) -> list[Value]:
     """Its slices in their order, if they cover it exactly."""
-    parts = [it for cut in whole.uses if cut.op in _CUTS for it in cut.outputs if it and it.uses]
+    parts = _parts_of(whole)
     spans = {span: each for each in parts if (span := _span(each, axis))}
     starts, ends = ([each[side] for each in sorted(spans)] for side in (0, 1))
     is_covered = len(spans) == len(parts) > 1 and [*starts, (whole.dims or ())[axis]] == [0, *ends]
