@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from convert.checks.special_values import out_of_range
 from convert.data.samples import Sample
-from convert.graph.editable import present
+from convert.graph.editable import present, readers_past
 from convert.graph.precision import precision_of
 from convert.graph.quantization import Wiring
 from convert.graph.store import StoredModel
@@ -16,7 +16,8 @@ from convert.passes.fp16.structure_rules import variance_ending_in
 from convert.precision import FP32
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditWarning
-from convert.targets.migraphx.fusion import RESHAPING
+from convert.targets.migraphx.compiler.offsets import LINEAR_LAYERS, SUMS
+from convert.targets.migraphx.fusion import ARITHMETIC, RESHAPING, with_rank
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.qdq import deleted_pairs
 
@@ -24,6 +25,9 @@ _BY_VARIANCE = ("GroupNormalization", "InstanceNormalization", "LayerNormalizati
 # Means, in deviations. A variance in FP32 is off by about 1e-7 times the square of this.
 _WORTH_A_REWRITE, _TOO_LARGE_FOR_FP32, _TOO_LARGE_FOR_LESS = 10, 25, 250
 _MOST_CUT_OFF = 0.05  # of a tensor's largest value
+# Offsets, in units of what they leave: from which one a rewrite is worth it, and from which one it fails.
+_OFFSETS_IN_FP32, _OFFSETS_IN_16_BITS = (100, 400), (4, 16)
+_MOVE_OFFSETS = (*ARITHMETIC, *LINEAR_LAYERS, "BatchNormalization", "HardSigmoid", "Selu")
 
 
 def largest_mean(model: StoredModel, recipe: Recipe, *, is_final: bool) -> int | None:
@@ -56,6 +60,43 @@ def large_means(
                     "and MIGraphX's GPU compiler takes the variance in one pass, which then cancels"
                 )
                 yield out_of_range(label, nodes[label], detail, "Subtract the mean from its input first.")
+
+
+def large_offsets(
+    editable: ir.Model,
+    model: StoredModel,
+    nodes: Mapping[str, ir.Node],
+    samples: Sequence[Sample],
+    *,
+    is_final: bool,
+    will_narrow: bool,
+) -> Iterator[AuditWarning]:
+    """It adds an offset after the next linear step. Only those before the first layer are large enough."""
+    learned: set[ir.Value] = set()
+    for node in editable.graph:
+        if node.op_type in LINEAR_LAYERS or learned.intersection(node.inputs):
+            learned.update(node.outputs)
+    watched = {
+        label: (node.outputs[0], offset)
+        for label, node in nodes.items()
+        if node.outputs[0] not in learned and (offset := _moved_offset(node)) is not None
+    }
+    peaks: dict[str, np.ndarray] = {}
+    for arrays in values_on_samples(editable, model, [value for value, _ in watched.values()], samples):
+        for label, (value, offset) in watched.items():
+            left = np.abs(arrays[value].astype(float))
+            shared = tuple(axis for axis, size in enumerate(with_rank(offset.shape, left.ndim)) if size == 1)
+            peaks[label] = np.fmax(peaks.get(label, 0), left.max(shared, keepdims=True, initial=0))
+    for label, peak in peaks.items():
+        value, offset = watched[label]
+        is_narrow = offset.itemsize == 2 or (will_narrow and not is_final)
+        limit = (_OFFSETS_IN_16_BITS if is_narrow else _OFFSETS_IN_FP32)[is_final]
+        if ((peak > 0) & (np.abs(offset.astype(float)) > limit * peak)).any():
+            detail = (
+                "on the samples it leaves little of its input, "
+                "and MIGraphX's GPU compiler moves its constant behind the next step, where the two cancel"
+            )
+            yield out_of_range(label, nodes[label], detail, "Negate its result twice.")
 
 
 def wrapped_integers(
@@ -121,7 +162,19 @@ def _narrows_for_a_cast(node: ir.Node) -> bool:
     source, result = present(node.inputs)[0].dtype, node.outputs[0].dtype
     if not (source and result and source.is_integer() and result.is_integer()) or result.bitwidth > 16:
         return False
-    readers = list(node.outputs[0].consumers())
-    for reader in readers:
-        readers += reader.outputs[0].consumers() if reader.op_type in RESHAPING else ()
+    readers = readers_past(node.outputs[0], RESHAPING)
     return source != result and any(each.op_type in ("Cast", "DequantizeLinear") for each in readers)
+
+
+def _moved_offset(node: ir.Node) -> np.ndarray | None:
+    result = node.outputs[0]
+    if (
+        node.op_type not in SUMS
+        or len(node.inputs) != 2
+        or not (result.dtype and result.dtype.is_floating_point())
+    ):
+        return None
+    if not any(each.op_type in _MOVE_OFFSETS for each in readers_past(result, RESHAPING)):
+        return None
+    terms = present(node.inputs)[1 if node.op_type == "Sub" else 0 :]
+    return next((it.numpy() for it in map(ir.convenience.get_const_tensor, terms) if it is not None), None)

@@ -9,7 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
-from convert.checks.shortcuts import large_means, largest_mean, saturated_pairs, wrapped_integers
+from convert.checks.shortcuts import (
+    large_means,
+    large_offsets,
+    largest_mean,
+    saturated_pairs,
+    wrapped_integers,
+)
 from convert.checks.special_values import LOSES_INFINITIES, has_infinity, infinities, lost_norms, signed_zeros
 from convert.data.samples import Sample
 from convert.graph.editable import present, to_editable
@@ -20,9 +26,11 @@ from convert.parity.inner_values import values_on_samples
 from convert.parity.integers import bounded_integers, peak_of
 from convert.parity.zeros import DIVISORS
 from convert.passes.fp16.range_rules import NORMS
+from convert.precision import HALVES, PRECISIONS
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.type_inference import with_types
+from convert.targets.migraphx.compiler.offsets import SUMS
 from convert.targets.migraphx.hazards_numbers import (
     EXACT_IN_FLOAT32,
     computes_in_float32,
@@ -55,8 +63,7 @@ def audit_with_values(
     (found,) = audit_targets(file or model.save(), [target], Recipe(), rewritten=recipe.rewrite)
     # Between stages the weights lie in scratch files, and each doubtful formula is about to be rewritten.
     kept = [each for each in found.warnings if file or each.code != Hazard.EXTERNAL_DATA_NOT_FOUND]
-    mean_limit = largest_mean(model, recipe, is_final=file is not None)
-    measured = _value_warnings(model, found, target, samples, file is not None, mean_limit, made_int8)
+    measured = _value_warnings(model, found, target, samples, file is not None, recipe, made_int8)
     found = dataclasses.replace(found, warnings=(*kept, *measured))
     if recipe.dynamic_batch:
         found = with_each_batch(found, inputs_of(model.proto), target)
@@ -69,7 +76,7 @@ def _value_warnings(
     target: Target,
     samples: Sequence[Sample],
     formulas: bool,
-    mean_limit: int | None,
+    recipe: Recipe,
     made_int8: bool,
 ) -> list[AuditWarning]:
     """`prediction` is the model's. Without `formulas`, only what a rewrite can mend is checked."""
@@ -85,8 +92,13 @@ def _value_warnings(
         formulas or any(has_infinity(array) for each in samples for array in each.feed.values())
     ):
         checks.append(infinities)
+    mean_limit = largest_mean(model, recipe, is_final=formulas)
     if target.migraphx and takes_variance_in_one_pass(target.migraphx) and mean_limit:
         checks.append(partial(large_means, limit=mean_limit))
+    if operators.intersection(SUMS):
+        checks.append(
+            partial(large_offsets, is_final=formulas, will_narrow=PRECISIONS[recipe.precision] in HALVES)
+        )
     checks += [wrapped_integers] if "Cast" in operators else []
     checks += [saturated_pairs] if "QuantizeLinear" in operators and not made_int8 else []
     if not target.migraphx or not (doubts or has_integers or checks):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -110,6 +110,14 @@ def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
 def present(values: Iterable[ir.Value | None]) -> list[ir.Value]:
     """Without the optional inputs and outputs that a node leaves out."""
     return [value for value in values if value is not None and value.name]
+
+
+def readers_past(value: ir.Value, operators: Container[str]) -> list[ir.Node]:
+    """The nodes that read it, directly or through any of those operators."""
+    readers = list(value.consumers())
+    for reader in readers:
+        readers += reader.outputs[0].consumers() if reader.op_type in operators else ()
+    return readers
 
 
 def reads_of(node: ir.Node) -> list[ir.Value]:

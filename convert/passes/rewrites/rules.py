@@ -33,6 +33,7 @@ from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.compiler import blas
 from convert.targets.migraphx.compiler.narrow_floats import FACTORS
+from convert.targets.migraphx.compiler.offsets import SUMS
 from convert.targets.migraphx.fusion import (
     ARITHMETIC,
     BLOCKS,
@@ -215,6 +216,8 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
     elif reason == Hazard.VALUE_OUT_OF_RANGE:
         if op in (*VARIANCES, "InstanceNormalization"):
             yield unmerged.centred_variance
+        if op in SUMS:
+            yield unmerged.negated_result
         if op == "Cast" and (source := present(node.inputs)[0].dtype) and source.is_integer():
             yield compilable.copied_result
         elif op not in ("GRU", "LSTM", "RNN"):

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from convert.graph.editable import present
+from convert.graph.editable import present, readers_past
 from convert.passes.rewrites.compilable import copy_of
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
@@ -28,14 +28,21 @@ def negated_inputs(site: Site) -> list[Expr]:
     return results
 
 
+def negated_result(site: Site) -> list[Expr]:
+    """A sum of floats → the same, negated twice, so that its constant stays where it is"""
+    if site[0].dtype.kind in "iu":
+        raise NotRewritableError("it holds integers")
+    (result,) = site.again(_inputs(site))
+    site.nodes[-1].name = site.node.name  # --keep-fp32 may name it
+    return [_apart(result)]
+
+
 def lone_cast(site: Site) -> list[Expr]:
     """Cast → the same between two copies that a Gather makes, which keep its types from its neighbours"""
     step = present(site.node.inputs)[0].producer()
     while step and step.op_type in RESHAPING:
         step = present(step.inputs)[0].producer()
-    readers = list(site.node.outputs[0].consumers())
-    for reader in readers:
-        readers += reader.outputs[0].consumers() if reader.op_type in (*RESHAPING, "Expand") else ()
+    readers = readers_past(site.node.outputs[0], (*RESHAPING, "Expand"))
     if step and step.op_type in ENDS_WITH_A_CONSTANT and any(it.op_type in HOIST_CASTS for it in readers):
         raise NotRewritableError("two Negs are cheaper, and may be enough")
     (result,) = site.again([copy_of(site[0]).reshape(*site[0].shape)])

@@ -26,6 +26,7 @@ NORMALISING = (
     *("LogSoftmax", "LpNormalization", "MeanVarianceNormalization", "Softmax"),
 )
 RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+CUTS = ("Slice", "Split")
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 LAYERS = ("Conv", "ConvTranspose", "Gemm")
 BLOCKS = ("DepthToSpace", "SpaceToDepth")
@@ -63,6 +64,15 @@ MOST_STEPS = 32
 def before_expand(value: Value) -> Value:
     while value.producer and value.producer.op == "Expand":
         value = value.producer.operand(0)
+    return value
+
+
+def before_views(value: Value, operators: Container[str] = ()) -> Value:
+    """Back past those operators, and past the steps that change nothing."""
+    for _ in range(MOST_STEPS):
+        if not (step := value.producer) or not (step.op in operators or is_idle(step)):
+            break
+        value = step.operand(0)
     return value
 
 

@@ -93,6 +93,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     narrow_floats.hoisted_cast: ["Cast"],
     narrow_floats.lost_factor: list(narrow_floats.FACTORS),
     offsets.scaled_offset: ["Div", "Mul"],
+    offsets.weighted_offset: offsets.LINEAR_LAYERS,
     promotion.promoted_row: ["Cast"],
     quotients.truncated_quotient: ["Div"],
     products.reshaped_columns: ["Gemm", "MatMul"],

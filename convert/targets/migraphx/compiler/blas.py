@@ -6,6 +6,7 @@ from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY_INPUT, miscompiled
 from convert.targets.migraphx.fusion import (
     ARITHMETIC,
+    CUTS,
     FUSED,
     MOST_STEPS,
     RESHAPING,
@@ -19,7 +20,6 @@ from convert.targets.reasons import Finding
 # For each product, the position of its second operand.
 PRODUCTS = {"MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
 _READ_ANY_LAYOUT = frozenset({*FUSED, "Gather"})
-_CUTS = ("Slice", "Split")
 _WRONG_STRIDE = "steps through the batches by the stride of the last batch axis, which has size 1"
 
 
@@ -28,7 +28,7 @@ def thin_batch(node: Node, view: ParserView) -> Finding | None:
     batch = _batch_of(node)
     if not _is_thin(batch) or view.knows(node.output):
         return None
-    is_cut = any(reader.op in _CUTS for _, reader, _ in past_reshapes(node.output))
+    is_cut = any(reader.op in CUTS for _, reader, _ in past_reshapes(node.output))
     if not is_cut and all(_is_plain(node.operand(at), batch, view) for at in (0, PRODUCTS[node.op])):
         return None
     return miscompiled(_WRONG_STRIDE, "Take that axis out of both operands.", is_seen=False)
@@ -52,7 +52,7 @@ def thinned_batch(node: Node, view: ParserView) -> Finding | None:
         (it.shape or ()).count(1) <= whole.count(1) for it in node.outputs if it
     ):
         return None
-    batches = (_batch_of(each) for each in upstream(node.operand(0), _CUTS) if each.op in PRODUCTS)
+    batches = (_batch_of(each) for each in upstream(node.operand(0), CUTS) if each.op in PRODUCTS)
     if any(math.prod(each[:-1]) > 1 for each in batches):
         return miscompiled(f"moves it in front of a product, and {_WRONG_STRIDE}", COPY_INPUT, is_seen=False)
     return None
@@ -99,5 +99,5 @@ def _is_plain(operand: Value, batch: tuple[int, ...], view: ParserView) -> bool:
     if (operand.dims or ())[:-2] != batch:
         return False
     layout = view.layouts[operand]
-    is_view = any(each.op in (*_CUTS, "Expand", "Transpose") for each in upstream(operand))
+    is_view = any(each.op in (*CUTS, "Expand", "Transpose") for each in upstream(operand))
     return view.knows(operand) or bool(layout and layout.is_standard and not is_view)

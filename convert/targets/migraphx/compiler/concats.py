@@ -14,7 +14,7 @@ from convert.targets.migraphx.fusion import (
     MOVED_BEHIND_CONCAT,
     NOT_ELEMENTWISE,
     before_expand,
-    is_idle,
+    before_views,
     past_reshapes,
     upstream,
     with_rank,
@@ -32,7 +32,7 @@ def repeats(node: Node, view: ParserView) -> Finding | None:
         repeated = parts[:1] if max(node.operand(1).numbers() or [2]) > 1 else []
     else:
         sources = list(
-            map(_before_idle_steps, flattened(node, node.attribute("axis", 0) % (node.output.rank or 1)))
+            map(before_views, flattened(node, node.attribute("axis", 0) % (node.output.rank or 1)))
         )
         repeated = [each for each in dict.fromkeys(sources) if sources.count(each) > 1]
     if view.version < (2, 9) or all(map(view.knows, repeated)):
@@ -47,12 +47,6 @@ def repeats(node: Node, view: ParserView) -> Finding | None:
     return fails(
         "an elementwise result that is concatenated with itself", "Repeat it with Gather.", is_seen=is_seen
     )
-
-
-def _before_idle_steps(part: Value) -> Value:
-    while part.producer and is_idle(part.producer):
-        part = part.producer.operand(0)
-    return part
 
 
 def mixed_types(node: Node, view: ParserView) -> Finding | None:

@@ -7,11 +7,12 @@ import numpy as np
 
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import NEGATE_INPUT, miscompiled
-from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING, is_idle, past_reshapes, reduced_axes
+from convert.targets.migraphx.fusion import RESHAPING, before_views, past_reshapes, reduced_axes
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
 _MEANS = ("AveragePool", "GlobalAveragePool", "ReduceMean")
+_VIEWS = (*RESHAPING, "Expand")
 
 
 def covariance(node: Node, view: ParserView) -> Finding | None:
@@ -110,20 +111,12 @@ def _both_ways(value: Value, op: str) -> list[tuple[Value, Value]]:
 
 def _is_near(value: Value, number: float) -> bool:
     """Within ten roundings, as the compiler compares."""
-    if (data := _past_views(value).data) is None or not data.size:
+    if (data := before_views(value, _VIEWS).data) is None or not data.size:
         return False
     margin = 10 * {"float16": 2**-10, "bfloat16": 2**-7}.get(value.type or "", 2**-23)
     return bool(np.allclose(data.astype(float), number, rtol=margin, atol=margin))
 
 
 def _maker(value: Value, *operators: str) -> Node | None:
-    step = _past_views(value).producer
+    step = before_views(value, _VIEWS).producer
     return step if step and step.op in operators else None
-
-
-def _past_views(value: Value) -> Value:
-    for _ in range(MOST_STEPS):
-        if not (step := value.producer) or not (step.op in (*RESHAPING, "Expand") or is_idle(step)):
-            break
-        value = step.operand(0)
-    return value

@@ -7,6 +7,7 @@ from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY_INPUT, miscompiled
 from convert.targets.migraphx.compiler.siblings import PRODUCTS, before_steps, has_weights
 from convert.targets.migraphx.fusion import (
+    CUTS,
     ELEMENTWISE,
     MOST_STEPS,
     RESHAPING,
@@ -16,8 +17,6 @@ from convert.targets.migraphx.fusion import (
 )
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
-
-_CUTS = ("Slice", "Split")
 
 
 def interleaved_parts(node: Node, view: ParserView) -> Finding | None:
@@ -142,7 +141,7 @@ def _whole_of(part: Value, view: ParserView) -> Hashable:
     """What it is a slice of, if anything. Layers that read one tensor become slices of one layer."""
     if (maker := part.producer) is None or view.knows(part):
         return None
-    if maker.op in _CUTS:
+    if maker.op in CUTS:
         return maker.operand(0)
 
     def kind(layer: Node) -> Hashable:
@@ -154,7 +153,7 @@ def _whole_of(part: Value, view: ParserView) -> Hashable:
 
 
 def _parts_of(whole: Value) -> list[Value]:
-    return [it for cut in whole.uses if cut.op in _CUTS for it in cut.outputs if it and it.uses]
+    return [it for cut in whole.uses if cut.op in CUTS for it in cut.outputs if it and it.uses]
 
 
 def _tiles(whole: Value, axis: int) -> list[Value]:
@@ -185,4 +184,4 @@ def _span(part: Value, axis: int) -> tuple[int, int] | None:
 
 def _is_cut(part: Value) -> bool:
     cut = part.producer
-    return cut is not None and cut.op in _CUTS and set(cut.operand(4).numbers() or ()) <= {1}
+    return cut is not None and cut.op in CUTS and set(cut.operand(4).numbers() or ()) <= {1}
