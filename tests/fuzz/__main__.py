@@ -12,7 +12,7 @@ from pathlib import Path
 
 import convert  # noqa: F401  (first: it turns ONNX Runtime's telemetry off)
 from tests.amd.real_migraphx import computing_python
-from tests.fuzz.campaign import Campaign, exported, judged, start_worker
+from tests.fuzz.campaign import FAMILIES, Campaign, exported, judged, start_worker
 from tests.fuzz.cases import BY_NAME
 from tests.fuzz.judge import FAILURES, SOUND
 
@@ -45,9 +45,8 @@ def arguments():
         metavar="OPERATORS",
         help="draw these operators in this order; each is a name, several with commas between, or any",
     )
-    add("--merges", action="store_true", help="draw parallel branches of linear steps, with equal sizes")
-    add("--casts", action="store_true", help="draw rows of elementwise steps that change their type")
-    add("--webs", action="store_true", help="draw paths that part and meet again, with several outputs")
+    for name, (_, graphs) in FAMILIES.items():
+        add(f"--{name}", dest="family", action="store_const", const=name, help=f"draw {graphs}")
     add("--audit", action="store_true", help="judge convert audit, in place of convert optimize")
     add("--cost", action="store_true", help="apply the rewrites for cost, which skip such small graphs")
     add("--no-shrink", action="store_true", help="keep each failure as it was found")
@@ -67,9 +66,7 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     computing_python()
     given.output.mkdir(parents=True, exist_ok=True)
-    modes = {
-        name: vars(given)[name] for name in ("audit", "hard", "cost", "chain", "merges", "casts", "webs")
-    }
+    modes = {name: vars(given)[name] for name in ("audit", "hard", "cost", "chain", "family")}
     campaign = Campaign(given.output, shrink=not given.no_shrink, **modes)
     judge = functools.partial(judged, campaign)
     print(f"The first seed is {given.seed}.", flush=True)

@@ -22,11 +22,19 @@ from tests.fuzz.builder import UnfitError
 from tests.fuzz.cases import chained_case, pruned, random_case
 from tests.fuzz.casts import casting_case
 from tests.fuzz.merges import merging_case
+from tests.fuzz.scales import scaling_case
 from tests.fuzz.shrink import shrink
 from tests.fuzz.webs import web_case
 
 _FORK = multiprocessing.get_context("fork")
 UNUSABLE = "unusable"
+# Special kinds of graph: for each, what makes a case of a seed, and what that draws.
+FAMILIES = {
+    "merges": (merging_case, "parallel branches of linear steps, with equal sizes"),
+    "casts": (casting_case, "rows of elementwise steps that change their type"),
+    "webs": (web_case, "paths that part and meet again, with several outputs"),
+    "scales": (scaling_case, "linear steps with very large and very small numbers"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +45,7 @@ class Campaign:
     hard: list | None = None
     cost: bool = False  # apply the rewrites for cost to graphs of any size
     chain: list | None = None
-    merges: bool = False
-    casts: bool = False
-    webs: bool = False
+    family: str | None = None  # one of FAMILIES
 
 
 def exported(framework, folder, first, count):
@@ -89,8 +95,8 @@ def _case(source, campaign):
     with contextlib.suppress(UnfitError):
         if isinstance(source, Path):
             return _saved_case(source)
-        if campaign.merges or campaign.casts or campaign.webs:
-            return (merging_case if campaign.merges else casting_case if campaign.casts else web_case)(source)
+        if campaign.family:
+            return FAMILIES[campaign.family][0](source)
         return chained_case(source, campaign.chain) if campaign.chain else random_case(source, campaign.hard)
     return None
 

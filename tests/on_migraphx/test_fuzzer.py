@@ -16,7 +16,11 @@ from tests.models import build, normal, run_plainly, save
 
 
 @pytest.mark.parametrize(
-    "kinds", [("--graphs", "40", "--torch", "3"), ("--graphs", "41", "--casts"), ("--graphs", "41", "--webs")]
+    "kinds",
+    [
+        ("--graphs", "40", "--torch", "3"),
+        *(("--graphs", "41", each) for each in ("--casts", "--scales", "--webs")),
+    ],
 )
 def test_a_short_run_finds_nothing(tmp_path, kinds):
     computing_python()

@@ -37,12 +37,25 @@ HIDDEN = {
         g=2 * WIDE, z=WIDE / 8, d=np.full(768, 4, np.float16),
     ),
 }  # fmt: skip
+INCOME = np.float32([12000, *[1] * 5])
 BEFORE_A_PRODUCT = {
     "overflow": graph(
         MATRIX, "e = Exp(x)  a = Mul(e, k)  y = MatMul(a, w)", scale=0.1, offset=13, k=1e-5, w=W
     ),
     "cancellation": graph(MATRIX, "a = Sub(x, k)  y = MatMul(a, w)", offset=300, k=300.0, w=W),
 }
+MERGED_FACTORS = {
+    "before a product": graph(MATRIX, "a = Div(x, k)  y = MatMul(a, w)", scale=4e3, k=12000.0, w=W / 500),
+    "of one feature": graph(
+        MATRIX, "a = Div(x, k)  y = MatMul(a, w)", scale=INCOME / 3, k=INCOME, w=W / 500,
+    ),
+    "behind a product": graph(MATRIX, "a = MatMul(x, w)  y = Div(a, k)", scale=4e3, k=12000.0, w=W / 500),
+    "that overflows": graph(MATRIX, "a = MatMul(x, w)  y = Mul(a, k)", scale=1e-3, k=900.0, w=W * 90),
+    "of a channel that never varies": graph(
+        "float[1,6,4,4] x", "y = BatchNormalization(x, g, g, m, v)", scale=0, offset=3,
+        g=2 * NEAR_ONE, m=np.full(6, 3, np.float32), v=np.zeros(6, np.float32),
+    ),
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +134,28 @@ def test_a_normalisation_is_shielded_only_if_its_scale_could_be_lost(tmp_path, s
     result = mended(tmp_path, model, feed, fp16=True, keep_fp32=["LayerNormalization"])
     operators = [node.op_type for node in onnx.load(result.model).graph.node]
     assert result.passed and ("Neg" in operators) == is_shielded
+
+
+@pytest.mark.parametrize("name", MERGED_FACTORS)
+def test_an_extreme_factor_is_kept_out_of_the_weights(tmp_path, step_at_fault, name):
+    model, feed = MERGED_FACTORS[name]
+    plain = mended(tmp_path, model, feed, fp16=True, rewrite=False)
+    assert [each.code for each in plain.audit.warnings] == ["may-be-miscompiled"]
+    assert step_at_fault(plain.model, model, feed, 3e-3) == "passes"
+    result = mended(tmp_path, model, feed, fp16=True)
+    assert (result.passed, result.audit.warnings) == (True, ())
+    assert step_at_fault(result.model, model, feed, 3e-3) is None
+
+
+@pytest.mark.parametrize("zeros", [[0, 0], [0, 3]], ids=["one zero point", "one for each channel"])
+def test_the_integers_of_a_quantized_layer_are_added_in_fp32(tmp_path, step_at_fault, zeros):
+    model, feed = graph(
+        "int8[2,6,4,4] x",
+        "c = QLinearConv(x, s, z, w, sw, zw, so, z, b)  y = Cast<to=1>(c)",
+        scale=40, w=np.int8(KERNEL[:2] * 12), b=np.int32([646, -472]),
+        s=0.01, z=np.int8(0), sw=np.float32([0.01, 0.02]), zw=np.int8(zeros), so=0.01,
+    )  # fmt: skip
+    result = mended(tmp_path, model, feed, fp16=True)
+    kept = {each["op"]: each["reason"] for each in result.manifest["fp16"]["kept"]}
+    assert result.passed and kept["Conv"] == "integers"
+    assert step_at_fault(result.model, model, feed, 0) is None

@@ -37,6 +37,7 @@ def rules(target: Target, keep: Keep) -> dict[str, Callable[[Analysis], Kept]]:
         "threshold": structure_rules.decides_an_output,
         "jump": structure_rules.thresholds_an_input,
         "near-one": lambda analysis: structure_rules.factor_near_one(analysis, target),
+        "integers": structure_rules.integer_sums,
     }
 
 

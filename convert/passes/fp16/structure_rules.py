@@ -16,6 +16,7 @@ from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
 from convert.targets.migraphx.compiler.narrow_floats import LOSES_FACTORS_FROM, factors_of, how_lost
+from convert.targets.migraphx.compiler.offsets import LINEAR_LAYERS
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
 
@@ -174,6 +175,29 @@ def coordinates_of_rewrite(analysis: Analysis) -> Kept:
     feeders = light_feeders(value for node in marked for value in floats(node.inputs))
     for node in (*marked, *feeders):
         yield node, "it computes or feeds the coordinates of a rewritten operator"
+
+
+def integer_sums(analysis: Analysis) -> Kept:
+    """Two products of 8-bit integers are already too many for FP16 to hold exactly."""
+    for node in analysis.nodes:
+        if node.op_type in LINEAR_LAYERS and all(
+            _is_integral(analysis, it) for it in present(node.inputs)[:2]
+        ):
+            for member in (node, *light_feeders(floats(node.inputs))):
+                yield member, f"{node.name} adds up the integers of a quantized layer"
+
+
+def _is_integral(analysis: Analysis, value: ir.Value) -> bool:
+    """Whether it holds centred 8-bit integers, as the rewrites of quantized layers write them."""
+    if (node := value.producer()) is None or node.op_type == "Constant":
+        numbers = analysis.constant(value)
+        return numbers is not None and bool((numbers == np.rint(numbers)).all())
+    inputs = present(node.inputs)
+    if node.op_type == "DequantizeLinear":
+        return (scale := analysis.constant(inputs[1])) is not None and bool((scale == 1).all())
+    if node.op_type in ("Reshape", "Sub"):
+        return all(_is_integral(analysis, each) for each in floats(inputs))
+    return node.op_type == "Cast" and inputs[0].dtype in (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 def _may_narrow(analysis: Analysis, node: ir.Node, index: int) -> bool:

@@ -12,6 +12,7 @@ from convert.targets.migraphx.compiler.narrow_floats import (
     ENDS_WITH_A_CONSTANT,
     HOIST_CASTS,
     factors_of,
+    has_large_mean,
     how_lost,
 )
 from convert.targets.migraphx.fusion import RESHAPING
@@ -96,12 +97,15 @@ def copied_parts(site: Site) -> list[Expr]:
 
 
 def wide_factor(site: Site) -> list[Expr]:
-    """A 16-bit node whose constant factor would be lost → the same in float32, with float32 constants"""
+    """A 16-bit node whose constant factor would do harm → the same in float32, with float32 constants"""
     inputs, op = _inputs(site), site.node.op_type
     known = [site.known(each) for each in inputs]
-    is_narrow = inputs[0].dtype in (np.float16, ml_dtypes.bfloat16)
-    factors = factors_of(op, known.__getitem__, site.node.attributes.get_float("epsilon", 1e-5))
-    if not is_narrow or not any(how_lost(op, each) for each in factors):
+    epsilon = site.node.attributes.get_float("epsilon", 1e-5)
+    is_harmed = inputs[0].dtype in (np.float16, ml_dtypes.bfloat16) and (
+        any(how_lost(op, each) for each in factors_of(op, known.__getitem__, epsilon))
+        or (op == "BatchNormalization" and has_large_mean(known.__getitem__, epsilon))
+    )
+    if not is_harmed:
         raise NotRewritableError("it has no such factor")
     wide = [
         each.cast(np.float32) if array is None else site.constant(array, np.float32)

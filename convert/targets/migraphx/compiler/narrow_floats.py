@@ -20,6 +20,8 @@ _NARROW = ("bfloat16", "float16")
 ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "Sub", "Sum")
 HOIST_CASTS = ("Einsum", "Gemm", "MatMul")
 _ROUNDINGS = 20
+# From this size on, one rounding of a constant is more than parity allows in a term near 1.
+LARGE_TERM = {"bfloat16": 4, "float16": 32}
 
 
 def factors_of(op: str, constant: Callable[[int], np.ndarray | None], epsilon: float) -> list[np.ndarray]:
@@ -42,6 +44,16 @@ def how_lost(op: str, factors: np.ndarray) -> str | None:
     if op == "Div" and ((wide != 0) & (np.abs(wide) < 1 / float(limits.max))).any():
         return "multiplies by the inverse of its 16-bit divisor, which overflows"
     return None
+
+
+def has_large_mean(constant: Callable[[int], np.ndarray | None], epsilon: float) -> bool:
+    """Whether a 16-bit BatchNormalization scales a mean to a size whose rounding parity would not allow."""
+    if (mean := constant(3)) is None or mean.dtype.name not in _NARROW:
+        return False
+    factors = (
+        each for each in factors_of("BatchNormalization", constant, epsilon) if each.shape == mean.shape
+    )
+    return any((np.abs(each.astype(float) * mean) >= LARGE_TERM[mean.dtype.name]).any() for each in factors)
 
 
 def lost_factor(node: Node, view: ParserView) -> Finding | None:

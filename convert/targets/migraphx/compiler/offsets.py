@@ -4,6 +4,7 @@ import numpy as np
 
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY_INPUT, NEGATE_INPUT, miscompiled
+from convert.targets.migraphx.compiler.narrow_floats import LARGE_TERM
 from convert.targets.migraphx.compiler.siblings import before_steps
 from convert.targets.migraphx.fusion import RESHAPING, past_reshapes
 from convert.targets.migraphx.provenance import is_float
@@ -12,9 +13,7 @@ from convert.targets.reasons import Finding
 
 SUMS = ("Add", "Sub", "Sum")
 LINEAR_LAYERS = ("Conv", "Gemm", "MatMul")
-# From this size on, one rounding of the constant is more than parity allows in a term near 1.
-_TOO_LARGE = {"bfloat16": 4, "float16": 32}
-_TOO_LARGE_FOR_FP32 = 1000
+_LARGE_TERM_IN_FP32 = 1000
 _NEVER_CANCELLED = 1e6  # an offset of this size hides a position, and is meant to swallow it
 _LARGEST_BIAS = 16  # smaller offsets are not worth reading a layer's weights
 
@@ -26,7 +25,7 @@ def scaled_offset(node: Node, view: ParserView) -> Finding | None:
     offsets, factors = found[0], np.abs(factors.astype(float))
     if not factors.size:
         return None
-    limit = _TOO_LARGE.get(node.output.type or "", _TOO_LARGE_FOR_FP32)
+    limit = LARGE_TERM.get(node.output.type or "", _LARGE_TERM_IN_FP32)
     with np.errstate(all="ignore"):
         factors = 1 / factors if node.op == "Div" else factors
         if offsets.shape != factors.shape:
@@ -48,7 +47,7 @@ def weighted_offset(node: Node, view: ParserView) -> Finding | None:
         return None
     if (weights := found[1].contents()) is not None and weights.size:
         rows = weights.astype(np.float32).reshape(len(weights), -1)
-        if largest * max(np.linalg.norm(rows, axis=axis).max() for axis in (0, 1)) < _TOO_LARGE_FOR_FP32:
+        if largest * max(np.linalg.norm(rows, axis=axis).max() for axis in (0, 1)) < _LARGE_TERM_IN_FP32:
             return None
     detail = "multiplies out the sum before it, whose two large terms then cancel or overflow"
     return miscompiled(detail, COPY_INPUT, is_seen=False)
