@@ -99,6 +99,14 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "a convolution of one repeat of a batch": graph(
+        "float[1,2,4] x", "e = Expand(x, s)  a, b = Split(e, p)  y = Conv(b, w)",
+        s=[3, 2, 4], p=[2, 1], w=normal(1, 2, 2),
+    ),
+    "a convolution of a transposed tensor whose first axis is reduced": graph(
+        "float[2,4,3] x", "t = Transpose<perm=[2,0,1]>(x)  m = ReduceMax<axes=[0]>(t)  y = Conv(m, w)",
+        w=normal(1, 2, 2),
+    ),
     "an outer product of a flattened tensor": graph(
         "float[1,2,4] x", "f = Flatten(x)  y = Gemm<transA=1, transB=1>(f, u)", u=normal(5, 1)
     ),

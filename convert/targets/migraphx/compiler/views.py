@@ -19,6 +19,7 @@ from convert.targets.migraphx.fusion import (
     past_reshapes,
     reduced_axes,
     upstream,
+    with_rank,
 )
 from convert.targets.migraphx.layout import Layout
 from convert.targets.migraphx.view import ParserView
@@ -163,11 +164,20 @@ def thin_input(node: Node, view: ParserView) -> Finding | None:
         and node.op in ("ConvInteger", "ConvTranspose")
         and not (layout and layout == Layout.packed(layout.sizes))
     )
-    # Only the Transposes within an Einsum move a first axis of size 1 unseen.
-    odd = _LEAVES_ODD_STRIDES if 1 in shape[1:] else ("Einsum",)
-    if not is_view and not any(each.op in odd for each in upstream(source, _KEEP_STRIDES)):
-        return None
-    return may_fail("a view that has an axis of size 1")
+    before = list(upstream(source, _KEEP_STRIDES))
+    if 1 in shape[1:]:
+        is_view |= any(each.op in _LEAVES_ODD_STRIDES for each in before)
+    else:
+        is_view |= any(each.op == "Einsum" or _restrides_the_batch(each) for each in before)
+    return may_fail("a view that has an axis of size 1") if is_view else None
+
+
+def _restrides_the_batch(node: Node) -> bool:
+    """Its first axis is not the slowest one, and keeps its stride when it is cut or reduced to size 1."""
+    shape = node.output.shape or ()
+    if node.op == "Transpose":
+        return shape[:1] != (1,) and node.attribute("perm", [1])[0] != 0
+    return node.op == "Expand" and with_rank(node.operand(0).shape or (), len(shape))[:1] != shape[:1]
 
 
 def needless_step(node: Node, view: ParserView) -> Finding | None:
