@@ -8,6 +8,7 @@ from convert.passes.rewrites.compilable import copy_of
 from convert.passes.rewrites.expression import Expr, NotRewritableError
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.compiler.blas import PRODUCTS
+from convert.targets.migraphx.compiler.broadcast_axes import is_spread_wrongly
 from convert.targets.migraphx.compiler.narrow_floats import (
     ENDS_WITH_A_CONSTANT,
     HOIST_CASTS,
@@ -70,12 +71,7 @@ def repeated_weights(site: Site) -> list[Expr]:
     inputs = _inputs(site)
     batch = np.broadcast_shapes(*(each.shape[:-2] for each in inputs))
     for at, x in enumerate(inputs):
-        sizes = (1,) * (len(batch) + 2 - x.rank) + x.shape[:-2]
-        is_gapped = any(
-            old != new and max(sizes[:axis], default=1) > 1
-            for axis, (old, new) in enumerate(zip(sizes, batch, strict=False))
-        )
-        if is_gapped and (weights := site.known(x)) is not None:
+        if is_spread_wrongly(x.shape, batch) and (weights := site.known(x)) is not None:
             inputs[at] = site.constant(np.broadcast_to(weights, (*batch, *x.shape[-2:])).copy(), x.dtype)
             return site.again(inputs)
     raise NotRewritableError("it has no such weights")

@@ -85,13 +85,17 @@ def scaled_batches(node: Node, view: ParserView) -> Finding | None:
 
 def spread_weights(node: Node, view: ParserView) -> Finding | None:
     """It multiplies a neighbouring factor into the weights before it broadcasts them over the batches."""
-    rank = node.output.rank or 0
     if view.version < (2, 10) or view.knows(node.output) or any((it.rank or 0) < 2 for it in node.reads()):
         return None
-    for weights in (with_rank(each.shape or (), rank) for each in node.reads() if view.knows(each)):
-        if _is_misplaced((weights,), (*(node.output.shape or ())[:-2], *weights[-2:])):
-            return miscompiled(_MISPLACED, "Repeat the weights for every batch.", is_seen=False)
+    batch = (node.output.shape or ())[:-2]
+    if any(is_spread_wrongly(each.shape or (), batch) for each in node.reads() if view.knows(each)):
+        return miscompiled(_MISPLACED, "Repeat the weights for every batch.", is_seen=False)
     return None
+
+
+def is_spread_wrongly(weights: Shape, batch: Shape) -> bool:
+    whole = (*batch, *weights[-2:])
+    return _is_misplaced((with_rank(weights, len(whole)),), whole)
 
 
 def joined_expansion(node: Node, view: ParserView) -> Finding | None:

@@ -176,7 +176,7 @@ def _restrides_the_batch(node: Node) -> bool:
     """Its first axis is not the slowest one, and keeps its stride when it is cut or reduced to size 1."""
     shape = node.output.shape or ()
     if node.op == "Transpose":
-        return shape[:1] != (1,) and node.attribute("perm", [1])[0] != 0
+        return shape[:1] != (1,) and (node.attribute("perm") or [1])[0] != 0
     return node.op == "Expand" and with_rank(node.operand(0).shape or (), len(shape))[:1] != shape[:1]
 
 
