@@ -99,6 +99,11 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "merged rows that are reduced, and then normalised": graph(
+        "float[2,3,5] x",
+        "a = Relu(x)  r = Reshape(a, s)  m = ReduceMean<axes=[1]>(r)  y = LpNormalization<axis=0, p=1>(m)",
+        s=[6, 5],
+    ),
     "a convolution of one repeat of a batch": graph(
         "float[1,2,4] x", "e = Expand(x, s)  a, b = Split(e, p)  y = Conv(b, w)",
         s=[3, 2, 4], p=[2, 1], w=normal(1, 2, 2),

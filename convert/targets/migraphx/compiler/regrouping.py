@@ -59,6 +59,8 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
             return True
         if reduces_regrouped and earlier and len(before.regrouped) > 1 and _averages_a_bias(last, view):
             return True
+        if earlier and len(before.regrouped) > 1 and _is_reduced_again(last, to_last):
+            return True
         for first, to_first in earlier:
             if reduces_regrouped and _drops_the_batch(to_first.value, to_last.value):
                 return True
@@ -83,6 +85,17 @@ def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
         if path.is_transposed
         for each in _reductions_beside(step, path.value)
     )
+
+
+def _is_reduced_again(step: Node, path: _Path) -> bool:
+    """It moves the reshape behind this reduction, where it stands before one over the merged axis."""
+    if step.op not in WITH_A_REDUCTION:
+        return False
+    reduced, rank = reduced_axes(step), path.value.rank or 0
+    kept = [axis for axis in range(rank) if step.output.rank == rank or axis not in reduced]
+    regrouped = frozenset(kept.index(axis) for axis in path.regrouped - reduced)
+    later = _steps_after(replace(path, value=step.output, regrouped=regrouped)) if regrouped else ()
+    return any(each.op in WITH_A_REDUCTION and reduced_axes(each) & way.regrouped for each, way in later)
 
 
 def _reduces_several_axes(step: Node) -> bool:
