@@ -99,6 +99,9 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "merged rows that are normalised": graph(
+        "float[4,3,6] x", "a = Relu(x)  r = Reshape(a, s)  y = LpNormalization<axis=0, p=1>(r)", s=[12, 6]
+    ),
     "merged rows that are reduced, and then normalised": graph(
         "float[2,3,5] x",
         "a = Relu(x)  r = Reshape(a, s)  m = ReduceMean<axes=[1]>(r)  y = LpNormalization<axis=0, p=1>(m)",

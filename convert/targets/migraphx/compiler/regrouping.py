@@ -55,7 +55,7 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
         reduces_regrouped = last.op in WITH_A_REDUCTION and reduced_axes(last) & to_last.regrouped
         if reduces_regrouped and (is_copied or (is_shuffled and _reduces_several_axes(last))):
             return True
-        if reduces_regrouped and is_shuffled and _normalises_an_inner_axis(last):
+        if reduces_regrouped and (is_shuffled or earlier) and _normalises_an_inner_axis(last):
             return True
         if reduces_regrouped and earlier and len(before.regrouped) > 1 and _averages_a_bias(last, view):
             return True
