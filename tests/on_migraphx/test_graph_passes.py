@@ -248,6 +248,14 @@ def assert_found_and_avoided(tmp_path, fault_of, model, feed, *, is_doubted):
     assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
 
 
+def assert_shown_by_the_samples(tmp_path, fault_of, model, feed):
+    assert fault_of(model, model, feed).step == "passes"
+    plain = mended(tmp_path, model, feed, rewrite=False)
+    assert not plain.passed and [each.code for each in plain.audit.warnings] == ["value-out-of-range"]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and fault_of(result.model, model, feed) is None
+
+
 def assert_left_alone(tmp_path, fault_of, model, feed):
     audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
     assert audit.passed and not audit.warnings and fault_of(model, model, feed) is None
@@ -263,11 +271,7 @@ def test_a_change_is_real_and_found_and_avoided(tmp_path, fault_of, name):
 @pytest.mark.parametrize("name", ON_SAMPLES)
 def test_a_shortcut_is_avoided_only_if_the_samples_show_its_harm(tmp_path, fault_of, name):
     model, feed = ON_SAMPLES[name]
-    assert fault_of(model, model, feed).step == "passes"
-    plain = mended(tmp_path, model, feed, rewrite=False)
-    assert not plain.passed and [each.code for each in plain.audit.warnings] == ["value-out-of-range"]
-    result = mended(tmp_path, model, feed)
-    assert result.passed and fault_of(result.model, model, feed) is None
+    assert_shown_by_the_samples(tmp_path, fault_of, model, feed)
     tame = {"x": np.abs(normal(*feed["x"].shape, scale=9)).astype(feed["x"].dtype)}
     result = mended(tmp_path, model, tame)
     assert result.passed and not result.manifest["rewrites"] and fault_of(result.model, model, tame) is None

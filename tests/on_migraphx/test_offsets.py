@@ -8,7 +8,7 @@ from tests.amd.oracle import Oracle
 from tests.amd.real_migraphx import TARGET
 from tests.models import normal, run_plainly, save
 from tests.on_migraphx.test_faults import IMAGE, MATRIX, graph, mended
-from tests.on_migraphx.test_graph_passes import assert_left_alone
+from tests.on_migraphx.test_graph_passes import assert_left_alone, assert_shown_by_the_samples
 
 PRESSURE = np.float32(101_325)
 LATITUDE, SPREADS = np.float32([48.85, 0, 0, 0, 0, 0]), np.float32([0.001, 9, 9, 9, 9, 9])
@@ -76,11 +76,7 @@ def test_a_large_offset_is_kept_in_place_even_if_the_samples_are_far_from_it(tmp
 @pytest.mark.parametrize("name", BY_SAMPLES)
 def test_an_offset_that_cancels_on_the_samples_is_kept_in_place(tmp_path, fault_of, name):
     model, feed = BY_SAMPLES[name]
-    assert fault_of(model, model, feed).step == "passes"
-    plain = mended(tmp_path, model, feed, rewrite=False)
-    assert not plain.passed and [each.code for each in plain.audit.warnings] == ["value-out-of-range"]
-    result = mended(tmp_path, model, feed)
-    assert result.passed and fault_of(result.model, model, feed) is None
+    assert_shown_by_the_samples(tmp_path, fault_of, model, feed)
 
 
 @pytest.mark.parametrize("name", HARMLESS)
