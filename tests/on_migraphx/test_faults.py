@@ -99,6 +99,13 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    "a mean of the channels that is enlarged for two steps": graph(
+        "float[1,3,4,4] x",
+        """m = ReduceMean<axes=[1]>(x)
+        r = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(m, , s)
+        a = Sigmoid(r)  b = Relu(r)  y = Mul(a, b)""",
+        s=TWICE,
+    ),
     "merged rows that are normalised": graph(
         "float[4,3,6] x", "a = Relu(x)  r = Reshape(a, s)  y = LpNormalization<axis=0, p=1>(r)", s=[12, 6]
     ),

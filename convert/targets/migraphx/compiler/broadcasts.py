@@ -151,8 +151,14 @@ def repeating_resize(node: Node, view: ParserView) -> Finding | None:
         isinstance(old, int) and isinstance(new, int) and old and new % old == 0
         for old, new in zip(before, after, strict=True)
     )
-    if repeats and any(reader.op in WITH_A_REDUCTION for _, reader, _ in past_reshapes(node.output)):
+    readers = {reader.op for _, reader, _ in past_reshapes(node.output)} if repeats else set()
+    if readers.intersection(WITH_A_REDUCTION):
         return may_fail("a tensor that is enlarged by repeats and then reduced", COPY)
+    source = node.operand(0)
+    if readers & FUSED and any(
+        it.op in REDUCING and it.output.size == source.size for it in upstream(source)
+    ):
+        return may_fail("a reduction that is enlarged by repeats for elementwise steps", COPY)
     return None
 
 
