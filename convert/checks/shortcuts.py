@@ -1,13 +1,14 @@
 """Whether the samples reach values at which a shortcut of MIGraphX's GPU compiler gives other results."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from convert.checks.special_values import out_of_range
 from convert.data.samples import Sample
-from convert.graph.editable import present, readers_past
+from convert.graph.editable import constant_of, present, read_array, readers_past
 from convert.graph.precision import precision_of
 from convert.graph.quantization import Wiring
 from convert.graph.store import StoredModel
@@ -56,7 +57,7 @@ def large_means(
             if _cancels(nodes[label], limit, *map(arrays.__getitem__, values)):
                 del watched[label]
                 detail = (
-                    "on the samples its mean is large beside its deviation, "
+                    "on the samples its mean is large beside its deviation or its squares overflow, "
                     "and MIGraphX's GPU compiler takes the variance in one pass, which then cancels"
                 )
                 yield out_of_range(label, nodes[label], detail, "Subtract the mean from its input first.")
@@ -79,7 +80,7 @@ def large_offsets(
     watched = {
         label: (node.outputs[0], offset)
         for label, node in nodes.items()
-        if node.outputs[0] not in learned and (offset := _moved_offset(node)) is not None
+        if node.outputs[0] not in learned and (offset := _moved_offset(node, model.folder)) is not None
     }
     peaks: dict[str, np.ndarray] = {}
     for arrays in values_on_samples(editable, model, [value for value, _ in watched.values()], samples):
@@ -146,6 +147,8 @@ def _cancels(node: ir.Node, limit: int, x: np.ndarray, variance: np.ndarray | No
     epsilon = node.attributes.get_float("epsilon", 1e-5)
     if x.dtype.kind in "iu" or not x.size:
         return False
+    if variance is not None and np.isinf(variance).any():
+        return True  # in one pass, the infinity becomes a NaN
     with np.errstate(all="ignore"):
         if variance is None:
             axis = node.attributes.get_int("axis", -1) if node.op_type == "LayerNormalization" else 2
@@ -166,7 +169,7 @@ def _narrows_for_a_cast(node: ir.Node) -> bool:
     return source != result and any(each.op_type in ("Cast", "DequantizeLinear") for each in readers)
 
 
-def _moved_offset(node: ir.Node) -> np.ndarray | None:
+def _moved_offset(node: ir.Node, folder: Path) -> np.ndarray | None:
     result = node.outputs[0]
     if (
         node.op_type not in SUMS
@@ -177,4 +180,4 @@ def _moved_offset(node: ir.Node) -> np.ndarray | None:
     if not any(each.op_type in _MOVE_OFFSETS for each in readers_past(result, RESHAPING)):
         return None
     terms = present(node.inputs)[1 if node.op_type == "Sub" else 0 :]
-    return next((it.numpy() for it in map(ir.convenience.get_const_tensor, terms) if it is not None), None)
+    return next((read_array(it, folder) for it in map(constant_of, terms) if it is not None), None)

@@ -202,6 +202,11 @@ ON_SAMPLES = {
         MATRIX,
         "m = ReduceMean<axes=[1]>(x)  d = Sub(x, m)  s = Mul(d, d)  y = ReduceMean<axes=[1]>(s)", offset=500,
     ),
+    "a variance that overflows": graph(
+        MATRIX,
+        "m = ReduceMean<axes=[1]>(x)  d = Sub(x, m)  s = Mul(d, d)  y = ReduceMean<axes=[1]>(s)",
+        scale=np.float32([[1e29], [1], [1], [1]]),
+    ),
     "integers that wrap round": graph("int32[4,6] x", "a = Cast<to=2>(x)  y = Cast<to=1>(a)", scale=300),
 }  # fmt: skip
 KEPT = {

@@ -34,7 +34,11 @@ BY_STRUCTURE = {
         w=SPREADS,
     ),
 }
+MEAN_IMAGE = PRESSURE + normal(90, 80, seed=5)
 BY_SAMPLES = {
+    "an offset that is stored among the weights": graph(
+        "float[90,80] x", "s = Sub(x, k)  y = HardSigmoid(s)", offset=MEAN_IMAGE, k=MEAN_IMAGE
+    ),
     "a small factor": centred(MATRIX, "y = Mul(s, w)", w=np.float32(1e-3)),
     "a second offset": centred(MATRIX, "t = Add(s, w)  y = Relu(t)", w=normal(6)),
     "an activation with a factor": centred(MATRIX, "y = HardSigmoid(s)"),
