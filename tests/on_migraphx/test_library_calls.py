@@ -120,3 +120,14 @@ def test_miopen_gets_no_view_for_an_lrn(tmp_path):
     assert strides_for_lrn(file) == "120, 1, 30, 6" and convert.audit(file, target=TARGET).warnings
     result = mended(tmp_path, model, feed)
     assert result.passed and strides_for_lrn(result.model) == "120, 20, 5, 1"
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = Gemm<transA=1>(f, w)", "t = Transpose(f)  y = MatMul(t, w)"], ids=["Gemm", "MatMul"]
+)
+def test_a_thin_slice_that_is_flattened_and_transposed_is_copied(tmp_path, fault_of, nodes):
+    model, feed = graph(
+        "float[5,4,2,4] x", f"a, b = Split<axis=2>(x)  f = Flatten(a)  {nodes}", w=normal(5, 3)
+    )
+    assert fault_of(model, model, feed).step == "blas"
+    assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=True)

@@ -36,11 +36,15 @@ def thin_batch(node: Node, view: ParserView) -> Finding | None:
 
 def restored_batch(node: Node, view: ParserView) -> Finding | None:
     """It moves a reshape behind the product, which so gets the batch axes of the tensor before that."""
-    for operand in (each for each in node.reads()[:2] if not view.knows(each)):
-        for source in (it.operand(0) for it in upstream(operand) if it.op in ("Flatten", "Reshape")):
-            batch = (source.dims or ())[:-2]
-            is_kept = set((source.dims or ())[-2:]) & set((operand.dims or ())[-2:])
-            if is_kept and _is_thin(batch) and not _is_plain(source, batch, view):
+    for operand, flag in zip(node.reads(), ("transA", "transB"), strict=False):
+        before = [] if view.knows(operand) else list(upstream(operand))
+        is_turned = node.attribute(flag) or any(it.op == "Transpose" for it in before)
+        for source in (it.operand(0) for it in before if it.op in ("Flatten", "Reshape")):
+            dims = source.dims or ()
+            is_kept = set(dims[-2:]) & set((operand.dims or ())[-2:])
+            # Behind a Transpose, any of its axes can end up as the last batch axis.
+            may_be_thin = is_turned and len(dims) - dims.count(1) > 2 and 1 in dims[1:]
+            if (may_be_thin or (is_kept and _is_thin(dims[:-2]))) and not _is_plain(source, dims[:-2], view):
                 return miscompiled(_WRONG_STRIDE, COPY_INPUT, is_seen=False)
     return None
 
