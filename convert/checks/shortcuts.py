@@ -17,8 +17,7 @@ from convert.passes.fp16.structure_rules import variance_ending_in
 from convert.precision import FP32
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditWarning
-from convert.targets.migraphx.compiler.offsets import LINEAR_LAYERS, SUMS
-from convert.targets.migraphx.fusion import ARITHMETIC, RESHAPING, with_rank
+from convert.targets.migraphx.fusion import ARITHMETIC, LINEAR_LAYERS, RESHAPING, SUMS, with_rank
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.qdq import deleted_pairs
 

@@ -30,7 +30,7 @@ from convert.precision import HALVES, PRECISIONS
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.type_inference import with_types
-from convert.targets.migraphx.compiler.offsets import SUMS
+from convert.targets.migraphx.fusion import SUMS
 from convert.targets.migraphx.hazards_numbers import (
     EXACT_IN_FLOAT32,
     computes_in_float32,

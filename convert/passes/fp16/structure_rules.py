@@ -16,7 +16,7 @@ from convert.passes.fp16.analysis import Analysis, allows, floats, is_float, is_
 from convert.passes.rewrites.site import COORDINATES_MARK
 from convert.targets.fp16 import lacks_half
 from convert.targets.migraphx.compiler.narrow_floats import LOSES_FACTORS_FROM, factors_of, how_lost
-from convert.targets.migraphx.compiler.offsets import LINEAR_LAYERS
+from convert.targets.migraphx.fusion import LINEAR_LAYERS
 from convert.targets.migraphx.hazards_numbers import MEANS, takes_variance_in_one_pass
 from convert.targets.registry import Target
 

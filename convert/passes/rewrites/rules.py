@@ -33,7 +33,6 @@ from convert.passes.rewrites.expression import Expr
 from convert.passes.rewrites.site import Site
 from convert.targets.migraphx.compiler import blas
 from convert.targets.migraphx.compiler.narrow_floats import FACTORS
-from convert.targets.migraphx.compiler.offsets import SUMS
 from convert.targets.migraphx.fusion import (
     ARITHMETIC,
     BLOCKS,
@@ -42,6 +41,7 @@ from convert.targets.migraphx.fusion import (
     POOLS,
     REDUCING,
     RESHAPING,
+    SUMS,
 )
 from convert.targets.migraphx.parser import COUNTS_ITS_INPUTS
 from convert.targets.reasons import DOUBTS, WASTE, Hazard, Reason

@@ -11,6 +11,7 @@ BROADCASTING = (
 )
 # The compiler reorders these, to combine their constants.
 ARITHMETIC = ("Add", "Div", "Mean", "Mul", "Sub", "Sum")
+SUMS = ("Add", "Sub", "Sum")
 ENDS_ELEMENTWISE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 REDUCING = (
     *("GlobalAveragePool", "GlobalMaxPool", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"),
@@ -29,6 +30,7 @@ RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueez
 CUTS = ("Slice", "Split")
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 LAYERS = ("Conv", "ConvTranspose", "Gemm")
+LINEAR_LAYERS = ("Conv", "Gemm", "MatMul")
 BLOCKS = ("DepthToSpace", "SpaceToDepth")
 # Their result comes from a kernel of its own. Nearly every other operator ends in an elementwise step.
 NOT_ELEMENTWISE = (

@@ -26,7 +26,7 @@ from convert.targets.migraphx.compiler import (
     unknown_shapes,
     views,
 )
-from convert.targets.migraphx.fusion import ARITHMETIC, BLOCKS, BROADCASTING, POOLS, REDUCING
+from convert.targets.migraphx.fusion import ARITHMETIC, BLOCKS, BROADCASTING, LINEAR_LAYERS, POOLS, REDUCING
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, gravest
 
@@ -94,7 +94,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     narrow_floats.hoisted_cast: ["Cast"],
     narrow_floats.lost_factor: list(narrow_floats.FACTORS),
     offsets.scaled_offset: ["Div", "Mul"],
-    offsets.weighted_offset: offsets.LINEAR_LAYERS,
+    offsets.weighted_offset: LINEAR_LAYERS,
     scales.factor_before_layer: ["Gemm", "MatMul"],
     scales.factor_behind_layer: scales.SCALING,
     scales.scaled_mean: ["BatchNormalization"],

@@ -7,7 +7,7 @@ import numpy as np
 
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import NEGATE_INPUT, miscompiled
-from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING
+from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING, SUMS
 from convert.targets.migraphx.provenance import is_float
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
@@ -17,7 +17,7 @@ _NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization")
 FACTORS = {"Mul": (0, 1), **dict.fromkeys(("Div", *_NORMS), (1,)), "BatchNormalization": (1, 4)}
 LOSES_FACTORS_FROM = (2, 9)
 _NARROW = ("bfloat16", "float16")
-ENDS_WITH_A_CONSTANT = (*FACTORS, "Add", "Sub", "Sum")
+ENDS_WITH_A_CONSTANT = (*FACTORS, *SUMS)
 HOIST_CASTS = ("Einsum", "Gemm", "MatMul")
 _ROUNDINGS = 20
 # From this size on, one rounding of a constant is more than parity allows in a term near 1.

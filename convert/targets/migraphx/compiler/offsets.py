@@ -6,13 +6,11 @@ from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY_INPUT, NEGATE_INPUT, miscompiled
 from convert.targets.migraphx.compiler.narrow_floats import LARGE_TERM
 from convert.targets.migraphx.compiler.siblings import before_steps
-from convert.targets.migraphx.fusion import RESHAPING, past_reshapes
+from convert.targets.migraphx.fusion import LINEAR_LAYERS, RESHAPING, SUMS, past_reshapes
 from convert.targets.migraphx.provenance import is_float
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
-SUMS = ("Add", "Sub", "Sum")
-LINEAR_LAYERS = ("Conv", "Gemm", "MatMul")
 _LARGE_TERM_IN_FP32 = 1000
 _NEVER_CANCELLED = 1e6  # an offset of this size hides a position, and is meant to swallow it
 _LARGEST_BIAS = 16  # smaller offsets are not worth reading a layer's weights

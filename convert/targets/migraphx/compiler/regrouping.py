@@ -19,6 +19,7 @@ from convert.targets.migraphx.fusion import (
     NOT_ELEMENTWISE,
     REDUCING,
     RESHAPING,
+    SUMS,
     WITH_A_REDUCTION,
     is_idle,
     is_pooled_head,
@@ -110,7 +111,7 @@ def _normalises_an_inner_axis(step: Node) -> bool:
 
 def _averages_a_bias(step: Node, view: ParserView) -> bool:
     """It divides the bias by the count too, and then broadcasts it in a way that fits only these axes."""
-    sums = (each for each in upstream(step.operand(0)) if each.op in ("Add", "Sub", "Sum"))
+    sums = (each for each in upstream(step.operand(0)) if each.op in SUMS)
     biases = (each for node in sums for each in node.reads() if view.knows(each) and each.size != 1)
     return step.op in MEANS and any((each.rank or 0) < (step.operand(0).rank or 0) for each in biases)
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.findings import COPY_INPUT, NEGATE_INPUT, miscompiled
-from convert.targets.migraphx.compiler.narrow_floats import factors_of, has_large_mean
-from convert.targets.migraphx.compiler.offsets import LINEAR_LAYERS, SUMS
-from convert.targets.migraphx.fusion import MOST_STEPS, RESHAPING, is_idle
+from convert.targets.migraphx.compiler.narrow_floats import LARGE_TERM, factors_of, has_large_mean
+from convert.targets.migraphx.fusion import LINEAR_LAYERS, MOST_STEPS, RESHAPING, SUMS, is_idle
 from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding
 
@@ -35,9 +34,9 @@ def factor_behind_layer(node: Node, view: ParserView) -> Finding | None:
 
 def scaled_mean(node: Node, view: ParserView) -> Finding | None:
     """A channel that hardly varies has a large factor, by which it multiplies x and the mean apart."""
-    if view.knows(node.output) or not has_large_mean(
-        lambda at: node.operand(at).contents(), node.attribute("epsilon", 0)
-    ):
+    if node.operand(3).type not in LARGE_TERM or view.knows(node.output):
+        return None  # before any constant is read
+    if not has_large_mean(lambda at: node.operand(at).contents(), node.attribute("epsilon", 0)):
         return None
     detail = "scales its input and its mean apart, which then cancel in 16 bits"
     return miscompiled(detail, "Compute it in FP32, with FP32 constants.", is_seen=False)
