@@ -71,12 +71,21 @@ def joined(analysis: Analysis, plan: Mapping[str, KeptNode]) -> KeptNodes:
         before, after = sides(node)
         return [other for other in (*before, *after) if other is not None and other in float_nodes]
 
-    added: list[ir.Node] = []
+    def with_steps_between(kept: set[ir.Node]) -> set[ir.Node]:
+        kept = set(kept)
+        for node in reversed(analysis.nodes):
+            before, after = sides(node)
+            is_fed_fp32 = all(other is None or other in kept for other in before)
+            # A difference of FP32 values loses fewer digits when its one Cast comes after it.
+            is_difference = node.op_type == "Sub" and any(other is not None for other in before)
+            if is_fed_fp32 and (is_difference or kept.intersection(after)) and not is_heavy(node):
+                kept.add(node)
+        return kept
+
     for node in analysis.nodes:  # those that shield a bias must add no rounding
-        if node.op_type == "Neg" and node not in kept and kept.intersection(sides(node)[0]):
+        if node.op_type == "Neg" and kept.intersection(sides(node)[0]):
             kept.add(node)
-            added.append(node)
-    seen = set(kept)
+    seen, islands = set(kept), set[ir.Node]()
     for start in analysis.nodes:
         island = [] if start in seen else [start]
         seen.add(start)
@@ -87,24 +96,8 @@ def joined(analysis: Analysis, plan: Mapping[str, KeptNode]) -> KeptNodes:
         if not any(map(is_heavy, island)) and any(
             other in kept for node in island for other in neighbours(node)
         ):
-            added += island
-    kept.update(added)
-    for node in reversed(analysis.nodes):
-        before, after = sides(node)
-        is_fed_fp32 = all(other is None or other in kept for other in before)
-        # A difference of FP32 values loses fewer digits when its one Cast comes after it.
-        is_difference = node.op_type == "Sub" and any(other is not None for other in before)
-        if (
-            is_fed_fp32
-            and (is_difference or kept.intersection(after))
-            and node not in kept
-            and not is_heavy(node)
-        ):
-            kept.add(node)
-            added.append(node)
-    if kept == float_nodes:
-        return dict(plan)  # the user asked for FP16: saving Casts must not undo all of it
-    return {
-        **plan,
-        **{node.name or "": kept_node(node, "joined", "adjoins FP32 nodes") for node in added},
-    }
+            islands.update(island)
+    # The user asked for FP16: saving Casts must not undo all of it.
+    wider = next((it for it in map(with_steps_between, (kept | islands, kept)) if it != float_nodes), set())
+    added = (node for node in analysis.nodes if node in wider and node.name not in plan)
+    return {**plan, **{node.name or "": kept_node(node, "joined", "adjoins FP32 nodes") for node in added}}

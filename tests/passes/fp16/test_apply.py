@@ -36,6 +36,14 @@ def test_neighbouring_fp32_nodes_are_joined_without_a_round_trip(tmp_path):
     assert result.manifest["fp16"]["casts"] == 4
 
 
+def test_a_model_of_light_nodes_gets_no_round_trip_and_still_holds_fp16(tmp_path):
+    model = build(
+        "g (float[2,8] x) => (float[2,8] y) { a = Tanh(x)  b = Abs(a)  c = Tanh(b)  y = Sigmoid(c) }"
+    )
+    result, _ = converted(tmp_path, model, keep_fp32=["Tanh"])
+    assert kept(result) == {"a": "user", "c": "user", "b": "joined"}
+
+
 def test_an_initializer_shared_by_both_precisions_keeps_its_fp32_value(tmp_path):
     model = build("g (float[2,8] x) => (float[2,8] y) { a = MatMul(x, w)  y = MatMul(a, w) }", w=W)
     _, graph = converted(tmp_path, model, keep_fp32=["node_y"])
