@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from convert.checks.special_values import out_of_range
@@ -62,6 +63,19 @@ def large_means(
                 yield out_of_range(label, nodes[label], detail, "Subtract the mean from its input first.")
 
 
+def early_sums(graph: onnx.GraphProto) -> Iterator[str]:
+    """The sums with a constant before the first layer. Only their offsets can be large enough."""
+    constants = {tensor.name for tensor in graph.initializer}
+    learned: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Constant":
+            constants.update(node.output)
+        elif node.op_type in LINEAR_LAYERS or learned.intersection(node.input):
+            learned.update(filter(None, node.output))
+        elif node.op_type in SUMS and constants.intersection(node.input):
+            yield from node.output
+
+
 def large_offsets(
     editable: ir.Model,
     model: StoredModel,
@@ -71,15 +85,12 @@ def large_offsets(
     is_final: bool,
     will_narrow: bool,
 ) -> Iterator[AuditWarning]:
-    """It adds an offset after the next linear step. Only those before the first layer are large enough."""
-    learned: set[ir.Value] = set()
-    for node in editable.graph:
-        if node.op_type in LINEAR_LAYERS or learned.intersection(node.inputs):
-            learned.update(node.outputs)
+    """It adds an offset after the next linear step."""
+    early = set(early_sums(model.proto.graph))
     watched = {
         label: (node.outputs[0], offset)
         for label, node in nodes.items()
-        if node.outputs[0] not in learned and (offset := _moved_offset(node, model.folder)) is not None
+        if node.outputs[0].name in early and (offset := _moved_offset(node, model.folder)) is not None
     }
     peaks: dict[str, np.ndarray] = {}
     for arrays in values_on_samples(editable, model, [value for value, _ in watched.values()], samples):
@@ -170,11 +181,7 @@ def _narrows_for_a_cast(node: ir.Node) -> bool:
 
 def _moved_offset(node: ir.Node, folder: Path) -> np.ndarray | None:
     result = node.outputs[0]
-    if (
-        node.op_type not in SUMS
-        or len(node.inputs) != 2
-        or not (result.dtype and result.dtype.is_floating_point())
-    ):
+    if len(node.inputs) != 2 or not (result.dtype and result.dtype.is_floating_point()):
         return None
     if not any(each.op_type in _MOVE_OFFSETS for each in readers_past(result, RESHAPING)):
         return None

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from convert.checks.audit import audit_targets, judged, with_each_batch
 from convert.checks.shortcuts import (
+    early_sums,
     large_means,
     large_offsets,
     largest_mean,
@@ -30,7 +31,6 @@ from convert.precision import HALVES, PRECISIONS
 from convert.recipe.types import Recipe
 from convert.results.placement import AuditResult, AuditWarning, Prediction
 from convert.runtime.type_inference import with_types
-from convert.targets.migraphx.fusion import SUMS
 from convert.targets.migraphx.hazards_numbers import (
     EXACT_IN_FLOAT32,
     computes_in_float32,
@@ -95,7 +95,7 @@ def _value_warnings(
     mean_limit = largest_mean(model, recipe, is_final=formulas)
     if target.migraphx and takes_variance_in_one_pass(target.migraphx) and mean_limit:
         checks.append(partial(large_means, limit=mean_limit))
-    if operators.intersection(SUMS):
+    if any(early_sums(model.proto.graph)):
         checks.append(
             partial(large_offsets, is_final=formulas, will_narrow=PRECISIONS[recipe.precision] in HALVES)
         )
