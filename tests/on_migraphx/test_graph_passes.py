@@ -90,6 +90,9 @@ MASKED = "p = Gemm(x, u, v)  c = Greater(x, least)  m = Cast<to=1>(c)"
 HIDDEN = "h = Mul(d, k)  s = Add(p, h)  y = Softmax(s)"
 MASK_NUMBERS = {"one": 1.0, "least": -1.0, **weights((6, 6), (6,))}
 DOUBTED = {
+    "a scalar that gains an axis between elementwise steps": graph(
+        "float x", "t = Sin(x)  u = Unsqueeze(t, a)  y = Add(u, c)", a=[0], c=np.float32(1.5)
+    ),
     "a factor behind weights that are shared along a middle axis": graph(
         "float[2,2,3,6,4] x", "p = MatMul(u, x)  y = Mul(p, v)", **weights((2, 1, 3, 4, 6), (1, 1, 1, 4, 1))
     ),

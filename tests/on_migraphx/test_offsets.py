@@ -25,6 +25,14 @@ BY_STRUCTURE = {
     "a product from the left": centred(MATRIX, "y = MatMul(w, s)", w=normal(3, 4)),
     "a linear layer": centred(MATRIX, "y = Gemm<transB=1>(s, w, c)", w=normal(3, 6), c=normal(3)),
     "a convolution": centred(IMAGE, "y = Conv<pads=[1,1,1,1]>(s, w)", w=normal(4, 2, 3, 3)),
+    "a factor that meets its offset only behind a Transpose": graph(
+        "float[2,2] x",
+        "s = Sub(x, mean)  t = Transpose(s)  y = Div(t, w)",
+        scale=np.float32([[1, 0.001], [1, 1]]),
+        offset=np.float32([[0, 48.85], [0, 0]]),
+        mean=np.float32([[0, 48.85], [0, 0]]),
+        w=np.float32([[9, 9], [0.001, 9]]),
+    ),
     "one narrow feature among wide ones": graph(
         MATRIX,
         "s = Sub(x, mean)  y = Div(s, w)",

@@ -157,6 +157,7 @@ _KEPT_APART: dict[str, Rule] = {
     ),
     **dict.fromkeys(("Resize", "Upsample"), resize.resize),
     "Concat": unmerged.copied_parts,
+    "Unsqueeze": compilable.copied_inputs,
     "Expand": compilable.gathered_expansion,
     "Gather": indexing.gather,
     "GatherElements": indexing.gather_elements,

@@ -73,6 +73,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     views.dropped_batch: ["Flatten", "Reshape", "Squeeze"],
     views.gained_batch: ["Flatten", "Reshape", "Unsqueeze"],
     views.unsqueezed_norm: ["Unsqueeze"],
+    views.unsqueezed_number: ["Unsqueeze"],
     reductions.regrouped_axes: [*BLOCKS, "Flatten", "Reshape"],
     reductions.transposed_regrouping: ["Transpose"],
     reductions.regrouped_norm: ["GroupNormalization"],

@@ -26,7 +26,10 @@ def scaled_offset(node: Node, view: ParserView) -> Finding | None:
     limit = LARGE_TERM.get(node.output.type or "", _LARGE_TERM_IN_FP32)
     with np.errstate(all="ignore"):
         factors = 1 / factors if node.op == "Div" else factors
-        if offsets.shape != factors.shape:
+        # Behind a view, an offset no longer meets the factor at its own place.
+        if offsets.shape != factors.shape or any(
+            each.producer and each.producer.op in RESHAPING for each in node.reads() if not view.knows(each)
+        ):
             factors = factors.max()
         terms = offsets * factors
     # Measurements are mostly positive, so an offset that is added, such as a box's position, cancels nothing.

@@ -8,6 +8,8 @@ from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail, miscompiled
 from convert.targets.migraphx.fusion import (
     BLOCKS,
+    BROADCASTING,
+    ELEMENTWISE,
     FUSED,
     LAYERS,
     NORMALISING,
@@ -72,6 +74,18 @@ def thin_view(node: Node, view: ParserView) -> Finding | None:
     if is_thinned and "Transpose" in before and after.intersection(WITH_A_REDUCTION):
         return may_fail("a thin or flat reshape of a transposed tensor that is then reduced")
     return None
+
+
+def unsqueezed_number(node: Node, view: ParserView) -> Finding | None:
+    """To fuse the steps on both sides of it, it gives the scalar one axis too many."""
+    source = node.operand(0)
+    if view.version < (2, 14) or source.shape != () or view.knows(source):
+        return None
+    is_fused = source.producer and source.producer.op in ELEMENTWISE
+    if not is_fused or not any(reader.op in BROADCASTING for reader in node.output.uses):
+        return None
+    detail = "gives another rank to a scalar that gains an axis between elementwise steps"
+    return miscompiled(detail, COPY_INPUT, is_seen=False)
 
 
 def dropped_batch(node: Node, view: ParserView) -> Finding | None:
