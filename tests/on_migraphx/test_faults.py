@@ -99,6 +99,17 @@ FOR_SOME_VALUES = {
 }
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
+    **{
+        f"a flattened layer with a bias, and {name}": graph(
+            "float[2,2,3,3] x", f"c = Conv(x, w, b)  f = Flatten(c)  {nodes}",
+            scale=0.2, w=normal(4, 2, 1, 1), b=normal(4), **constants,
+        )
+        for name, nodes, constants in [
+            ("a factor in a list of one", "y = Mul(f, k)", {"k": np.float32([1.5])}),
+            ("an offset in one", "e = Exp(f)  a = Add(e, k)  y = Add(a, f)", {"k": np.float32([1.5])}),
+            ("a Selu", "y = Selu(f)", {}),
+        ]
+    },
     "a mean of the channels that is enlarged for two steps": graph(
         "float[1,3,4,4] x",
         """m = ReduceMean<axes=[1]>(x)

@@ -148,6 +148,7 @@ _FOR_THE_COMPILER: dict[str, Rule] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), compilable.cut_sequences),
     "Pad": padding.pad_of_a_copy,
     "ReverseSequence": compilable.gathered_sequences,
+    "Selu": activations.selu,
 }
 _KEPT_APART: dict[str, Rule] = {
     **dict.fromkeys((*ARITHMETIC, "BatchNormalization", "Cast"), unmerged.negated_inputs),

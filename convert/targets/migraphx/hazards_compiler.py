@@ -38,7 +38,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     unknown_shapes.shapeless_comparison: ["GreaterOrEqual", "LessOrEqual"],
     unknown_shapes.shapeless_loop: ["Loop"],
     broadcasts.two_broadcasts: [*BROADCASTING, "Where"],
-    broadcasts.ranked_number: ARITHMETIC,
+    broadcasts.ranked_number: [*ARITHMETIC, "Selu"],
     broadcasts.merged_constants: ["BatchNormalization"],
     broadcasts.moved_expansion: ["Expand"],
     broadcasts.one_hot_offset: ["OneHot"],

@@ -30,6 +30,8 @@ from convert.targets.reasons import Finding, gravest
 
 _SAME_RANK = "Give the operands the same rank."
 _SUMMING = (*ARITHMETIC, "BatchNormalization")
+# To move a step across one of these, it gives a list of one number the rank of the other side.
+_GIVE_AXES = ("Flatten", "Reshape", "Squeeze")
 _MOVED_PAST_A_SUM = (*BLOCKS, "Concat", "Slice", "Split")
 
 
@@ -91,13 +93,21 @@ def merged_constants(node: Node, view: ParserView) -> Finding | None:
 
 def ranked_number(node: Node, view: ParserView) -> Finding | None:
     """It combines that number with a bias or a scale, which so gains axes that its broadcast cannot take."""
-    numbers = [each for each in node.reads() if each.size == 1 and (each.rank or 0) > 1 and view.knows(each)]
-    if view.version < (2, 10) or not numbers or view.knows(node.output) or node.output.size == 1:
+    numbers = [each for each in node.reads() if each.size == 1 and each.rank and view.knows(each)]
+    if view.version < (2, 10) or view.knows(node.output) or node.output.size == 1:
+        return None
+    if not numbers and node.op != "Selu":  # the parser writes its constants as lists of one
         return None
     earlier = [step for each in node.reads() for step in upstream(each, _MOVED_PAST_A_SUM)]
-    later = [reader for _, reader, _ in past_reshapes(node.output)]
-    if not any(_has_a_constant_vector(each, view) for each in (*earlier, *later)):
+    later = list(past_reshapes(node.output))
+    if not any(_has_a_constant_vector(each, view) for each in (*earlier, *(it for _, it, _ in later))):
         return None
+    if all(each.rank == 1 for each in numbers):
+        steps = {each.op for each in earlier}.union(*(passed for _, _, passed in later))
+        if view.version < (2, 14) or steps.isdisjoint(_GIVE_AXES):
+            return None
+        fix = "Store that number as a scalar." if numbers else "Write it as Elu times gamma."
+        return may_fail("a list of one number that meets a bias or a scale across a reshape", fix)
     # A product is spread over the sum before it.
     scaled = node.operand(node.op == "Mul" and node.operand(0) in numbers).producer
     is_seen = (
