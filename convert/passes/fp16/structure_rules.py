@@ -166,8 +166,13 @@ def thresholds_an_input(analysis: Analysis) -> Kept:
     """Few samples hold a value that rounding moves across. Behind a heavy node it is rounded anyway."""
     for node in (each for each in analysis.nodes if each.op_type in _JUMPS):
         if not any(map(is_heavy, upstream(floats(node.inputs), lambda _: True))):
-            for member in (node, *light_feeders(floats(node.inputs))):
-                yield member, f"the result of {node.name} jumps at a threshold on the model's input"
+            detail = f"the result of {node.name} jumps at a threshold on the model's input"
+        elif node.op_type == "Equal":
+            detail = f"rounding would make different values equal for {node.name}"
+        else:
+            continue
+        for member in (node, *light_feeders(floats(node.inputs))):
+            yield member, detail
 
 
 def coordinates_of_rewrite(analysis: Analysis) -> Kept:

@@ -205,9 +205,9 @@ JUMPS = {
 }
 
 
-def jumping(first, jump):
+def jumping(first, jump, threshold=0.5):
     text = f"g (float[1,4] x) => (float[1,4] y) {{ s = {first}  {JUMPS[jump]}  y = MatMul(j, w) }}"
-    return build(text, w=np.eye(4, dtype=np.float32), half=np.float32(0.5), zero=np.float32(0))
+    return build(text, w=np.eye(4, dtype=np.float32), half=np.float32(threshold), zero=np.float32(0))
 
 
 @pytest.mark.parametrize("jump", JUMPS)
@@ -216,6 +216,13 @@ def test_an_input_that_no_sample_holds_stays_on_its_side_of_a_threshold(tmp_path
     result = convert_and_check(tmp_path, model, {"x": np.float32([[1, 0.25, -2, 3]])})
     assert kept(result)["s"] == "jump"
     assert "y" not in kept(result)
+    np.testing.assert_allclose(run_plainly(result.model, near)[0], run_plainly(model, near)[0], atol=1e-3)
+
+
+def test_values_that_differ_by_less_than_a_rounding_stay_unequal(tmp_path):
+    model, near = jumping("MatMul(x, w)", "Equal", 0.5001), {"x": np.float32([[0.1, 0.5, 1, 2]])}
+    result = convert_and_check(tmp_path, model, {"x": np.float32([[1, 0.25, -2, 3]])})
+    assert kept(result)["m"] == "jump" and "s" not in kept(result)
     np.testing.assert_allclose(run_plainly(result.model, near)[0], run_plainly(model, near)[0], atol=1e-3)
 
 
