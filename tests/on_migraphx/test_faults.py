@@ -100,6 +100,12 @@ FOR_SOME_VALUES = {
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
     **{
+        f"{op} of a single block between two steps": graph(
+            f"float{shape} x", f"a = Relu(x)  b = {op}<blocksize=2>(a)  y = Max(b, k)", k=0.1
+        )
+        for op, shape in [("SpaceToDepth", [2, 1, 2, 2]), ("DepthToSpace", [1, 4, 1, 1])]
+    },
+    **{
         f"a flattened layer with a bias, and {name}": graph(
             "float[2,2,3,3] x", f"c = Conv(x, w, b)  f = Flatten(c)  {nodes}",
             scale=0.2, w=normal(4, 2, 1, 1), b=normal(4), **constants,

@@ -90,6 +90,19 @@ MASKED = "p = Gemm(x, u, v)  c = Greater(x, least)  m = Cast<to=1>(c)"
 HIDDEN = "h = Mul(d, k)  s = Add(p, h)  y = Softmax(s)"
 MASK_NUMBERS = {"one": 1.0, "least": -1.0, **weights((6, 6), (6,))}
 DOUBTED = {
+    "a mean of a tensor and itself before a Transpose of split axes": graph(
+        "float[2,12,4] x",
+        "b = Mean(x, x)  r = Reshape(b, s)  t = Transpose<perm=[0,2,1,3]>(r)  y = Where(m, k, t)",
+        s=[2, 3, 4, 4],
+        m=normal(2, 4, 3, 4) > 0,
+        k=normal(4, 3, 4),
+    ),
+    "a tensor that one step reads twice before a shuffle": graph(
+        "float[2,12,2,2] x",
+        "a = Relu(x)  b = Add(a, a)  d = DepthToSpace<blocksize=2>(b)  y = Where(m, k, d)",
+        m=normal(2, 3, 4, 4) > 0,
+        k=normal(3, 4, 4),
+    ),
     "a scalar that gains an axis between elementwise steps": graph(
         "float x", "t = Sin(x)  u = Unsqueeze(t, a)  y = Add(u, c)", a=[0], c=np.float32(1.5)
     ),

@@ -3,7 +3,7 @@
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-from convert.graph.element_types import Shape, element_count
+from convert.graph.element_types import Shape, element_count, spans_of
 from convert.graph.flow import Node, Value
 from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice, is_expanded_twice
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
@@ -29,9 +29,9 @@ from convert.targets.migraphx.view import ParserView
 from convert.targets.reasons import Finding, gravest
 
 _SAME_RANK = "Give the operands the same rank."
+_AS_A_SCALAR = "Store that number as a scalar."
+_MERGING = ("Flatten", "Reshape", "Squeeze")
 _SUMMING = (*ARITHMETIC, "BatchNormalization")
-# To move a step across one of these, it gives a list of one number the rank of the other side.
-_GIVE_AXES = ("Flatten", "Reshape", "Squeeze")
 _MOVED_PAST_A_SUM = (*BLOCKS, "Concat", "Slice", "Split")
 
 
@@ -93,35 +93,67 @@ def merged_constants(node: Node, view: ParserView) -> Finding | None:
 
 def ranked_number(node: Node, view: ParserView) -> Finding | None:
     """It combines that number with a bias or a scale, which so gains axes that its broadcast cannot take."""
-    numbers = [each for each in node.reads() if each.size == 1 and each.rank and view.knows(each)]
-    if view.version < (2, 10) or view.knows(node.output) or node.output.size == 1:
+    numbers = [each for each in node.reads() if each.size == 1 and (each.rank or 0) > 1 and view.knows(each)]
+    if view.version < (2, 10) or not numbers or view.knows(node.output) or node.output.size == 1:
         return None
-    if not numbers and node.op != "Selu":  # the parser writes its constants as lists of one
+    if not any(_has_a_constant_vector(each, view) for each in _steps_around(node)):
         return None
-    earlier = [step for each in node.reads() for step in upstream(each, _MOVED_PAST_A_SUM)]
-    later = list(past_reshapes(node.output))
-    if not any(_has_a_constant_vector(each, view) for each in (*earlier, *(it for _, it, _ in later))):
-        return None
-    if all(each.rank == 1 for each in numbers):
-        steps = {each.op for each in earlier}.union(*(passed for _, _, passed in later))
-        if view.version < (2, 14) or steps.isdisjoint(_GIVE_AXES):
-            return None
-        fix = "Store that number as a scalar." if numbers else "Write it as Elu times gamma."
-        return may_fail("a list of one number that meets a bias or a scale across a reshape", fix)
     # A product is spread over the sum before it.
     scaled = node.operand(node.op == "Mul" and node.operand(0) in numbers).producer
     is_seen = (
         view.version == (2, 14)
         and node.op in ("Div", "Mul")
         and scaled is not None
-        and scaled.op in ("BatchNormalization", "Conv", "InstanceNormalization", "LayerNormalization")
-        and scaled.input(2) is not None
-        and scaled.sole_consumer() is node
+        and _hands_a_bias_to(scaled, node)
         and numbers[0].rank == scaled.output.rank
-        and 1 not in (scaled.output.shape or ())
     )
     what = "a single number with several axes that meets a bias or a scale"
-    return fails(what, "Store that number as a scalar.", is_seen=is_seen)
+    return fails(what, _AS_A_SCALAR, is_seen=is_seen)
+
+
+def listed_number(node: Node, view: ParserView) -> Finding | None:
+    """A list of one becomes such a number when its step is moved across a reshape."""
+    is_selu = node.op == "Selu"  # the parser writes its constants as such lists
+    numbers = [each for each in node.reads() if each.shape == (1,) and view.knows(each)]
+    if view.version < (2, 14) or not (numbers or is_selu) or view.knows(node.output) or node.output.size == 1:
+        return None
+    steps = _steps_around(node)
+    crossed = {each.op for each in steps}.union(*(passed for _, _, passed in past_reshapes(node.output)))
+    if crossed.isdisjoint(_MERGING) or not any(_has_a_constant_vector(each, view) for each in steps):
+        return None
+    reshape = node.operand(node.op == "Mul" and node.operand(0) in numbers).producer
+    is_seen = (
+        view.version == (2, 14)
+        and node.op in ("Div", "Mul", "Selu")
+        and reshape is not None
+        and reshape.op in _MERGING
+        and reshape.sole_consumer() is node
+        and (layer := reshape.operand(0).producer) is not None
+        and _hands_a_bias_to(layer, reshape)
+        and _merges_last_axes(layer.output.dims or (), reshape.output.dims or ())
+    )
+    fix = "Write it as Elu times gamma." if is_selu else _AS_A_SCALAR
+    return fails("a list of one number that meets a bias or a scale across a reshape", fix, is_seen=is_seen)
+
+
+def _steps_around(node: Node) -> list[Node]:
+    earlier = (step for each in node.reads() for step in upstream(each, _MOVED_PAST_A_SUM))
+    return [*earlier, *(reader for _, reader, _ in past_reshapes(node.output))]
+
+
+def _hands_a_bias_to(layer: Node, reader: Node) -> bool:
+    return (
+        layer.op in ("BatchNormalization", "Conv", "InstanceNormalization", "LayerNormalization")
+        and layer.input(2) is not None
+        and layer.sole_consumer() is reader
+        and 1 not in (layer.output.shape or ())
+    )
+
+
+def _merges_last_axes(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    starts = {start for start, _ in spans_of(before)}
+    splits_none = all(start in starts for start, _ in spans_of(after))
+    return splits_none and 1 not in after and after[-1:] > before[-1:]
 
 
 def _has_a_constant_vector(node: Node, view: ParserView) -> bool:

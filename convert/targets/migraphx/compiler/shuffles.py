@@ -52,6 +52,7 @@ def shared_shuffle(node: Node, view: ParserView) -> Finding | None:
     is_shared |= any(
         (_is_shared(each.output) and (is_regrouped_again or not _feeds_only_steps(each.output)))
         or (is_regrouped_again and each.op in FUSED - _SINGLE)
+        or _reads_twice(each)
         for each in steps
     )
     if is_split and is_shared:
@@ -94,6 +95,10 @@ def _splits(whole: Value, parts: Value) -> bool:
 
 def _is_shared(value: Value) -> bool:
     return len(value.uses) + value.is_output > 1
+
+
+def _reads_twice(node: Node) -> bool:
+    return any(len(each.uses[node]) > 1 for each in node.reads())
 
 
 def _feeds_only_steps(value: Value) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import operator
 
-from convert.graph.element_types import moves_only_ones, staggers_axes
+from convert.graph.element_types import element_count, moves_only_ones, staggers_axes
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail, miscompiled
 from convert.targets.migraphx.fusion import (
@@ -164,6 +164,9 @@ def thin_blocks(node: Node, view: ParserView) -> Finding | None:
         return None
     before = {each.op for each in upstream(node.operand(0))}
     after = {reader.op for _, reader, _ in past_reshapes(node.output)}
+    is_one_block = element_count((node.output.shape or ())[1:]) == node.attribute("blocksize", 1) ** 2
+    if is_one_block and after & FUSED:
+        return may_fail("a picture of a single block before an elementwise step", f"{COPY_INPUT} {COPY}")
     is_fused = before.intersection(WITH_A_REDUCTION) or after.intersection(WITH_A_REDUCTION)
     return may_fail("thin blocks next to a reduction", f"{COPY_INPUT} {COPY}") if is_fused else None
 
