@@ -100,6 +100,26 @@ FOR_SOME_VALUES = {
 PARTED = "t = Transpose<perm=[0,3,1,2]>(x)  a = Add(t, k)  b = Relu(a)  c = Tanh(a)  j = Concat<axis=1>(b, c)"
 DO_NOT_COMPILE = {
     **{
+        f"the pixels of a layer with a bias in a row, and {mean}": graph(
+            "float[2,2,3,3] x", f"c = Conv(x, w, b)  r = Reshape(c, s)  y = {mean}(r)",
+            w=normal(4, 2, 1, 1), b=normal(4), s=[2, 4, 9],
+        )
+        for mean in ["ReduceMean<axes=[2]>", "ReduceMean<axes=[1]>", "AveragePool<kernel_shape=[9]>"]
+    },
+    "merged axes that are reduced to a scalar for a sum": graph(
+        "float[3,6,6,2] x",
+        "a = Relu(x)  r = Reshape(a, s)  m = ReduceMax<keepdims=0>(r)  y = Add(m, k)",
+        s=[18, 12],
+        k=0.3,
+    ),
+    "an offset, a Transpose and a batch normalisation": graph(
+        "float[3,5,3,5] x",
+        "a = Sub(x, k)  t = Transpose(a)  y = BatchNormalization(t, g, g, g, v)",
+        k=normal(1, 5, 3, 5),
+        g=normal(3),
+        v=normal(3) ** 2 + 1,
+    ),
+    **{
         f"{op} of a single block between two steps": graph(
             f"float{shape} x", f"a = Relu(x)  b = {op}<blocksize=2>(a)  y = Max(b, k)", k=0.1
         )

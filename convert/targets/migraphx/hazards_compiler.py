@@ -76,6 +76,7 @@ _PATTERNS: dict[Rule, Sequence[str]] = {
     views.unsqueezed_norm: ["Unsqueeze"],
     views.unsqueezed_number: ["Unsqueeze"],
     reductions.regrouped_axes: [*BLOCKS, "Flatten", "Reshape"],
+    reductions.pooled_bias: ["AveragePool"],
     reductions.transposed_regrouping: ["Transpose"],
     reductions.regrouped_norm: ["GroupNormalization"],
     reductions.spread_reduction: REDUCING,

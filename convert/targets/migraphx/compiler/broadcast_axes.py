@@ -31,7 +31,7 @@ def merged_terms(node: Node, view: ParserView) -> Finding | None:
     result = node.output.shape
     if not result or view.knows(node.output):
         return None
-    sides = [_terms(each) for each in node.reads() if before_expand(each).shape == result]
+    sides = [terms_of(each) for each in node.reads() if before_expand(each).shape == result]
     own, earlier = _own_terms(node), [term for side in sides for term in side]
     groups = [(*pair, last) for pair in combinations([*earlier, *own], 2) for last in own or earlier]
     if earlier and view.version >= (2, 10) and any(_is_misplaced(group, result) for group in groups):
@@ -119,7 +119,7 @@ def _is_misplaced(terms: tuple[Shape, ...], result: Shape) -> bool:
     return len(axes) > 1 and axes[0] != start and tuple(result[axis] for axis in axes) == result[start:]
 
 
-def _terms(value: Value) -> list[Shape]:
+def terms_of(value: Value) -> list[Shape]:
     """What is added to it or scales it on its last steps, with the rank of the result."""
     terms: list[Shape] = []
     pending = [(value, tuple(range(value.rank or 0)))]

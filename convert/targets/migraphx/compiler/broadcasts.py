@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from convert.graph.element_types import Shape, element_count, spans_of
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.compiler.broadcast_axes import terms_of
 from convert.targets.migraphx.compiler.double_broadcasts import is_broadcast_twice, is_expanded_twice
 from convert.targets.migraphx.compiler.findings import COPY, fails, may_fail
 from convert.targets.migraphx.fusion import (
@@ -85,6 +86,11 @@ def merged_constants(node: Node, view: ParserView) -> Finding | None:
     own = [shape for shape in _constant_shapes(node, view) if len(shape) < len(result) and 1 in shape]
     run = _run_of_sums(node) if own else ()
     others = {shape for step in run for shape in _constant_shapes(step, view)}
+    # It moves a Transpose in front of such a run, and so joins the runs on its two sides.
+    earlier = (
+        each for step in (node, *run) for each in step.predecessors() if own and each.op == "Transpose"
+    )
+    others.update(term for each in earlier for term in terms_of(each.output))
     groups = list(combinations_with_replacement(others, 2))
     if any(_loses_an_axis([shape, *group], result) for shape in own for group in groups):
         return may_fail("several steps in a row whose constants are broadcast from different ranks")

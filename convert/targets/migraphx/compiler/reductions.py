@@ -3,8 +3,10 @@
 from convert.graph.element_types import element_count
 from convert.graph.flow import Node
 from convert.targets.migraphx.compiler.findings import COPY, COPY_INPUT, fails, may_fail
-from convert.targets.migraphx.compiler.regrouping import loses_reduced_axes, meets_a_reduction
+from convert.targets.migraphx.compiler.regrouping import has_a_bias, loses_reduced_axes, meets_a_reduction
+from convert.targets.migraphx.compiler.siblings import before_steps
 from convert.targets.migraphx.fusion import (
+    ARITHMETIC,
     BROADCASTING,
     ELEMENTWISE,
     ENDS_ELEMENTWISE,
@@ -76,6 +78,17 @@ def squeezed_position(node: Node, view: ParserView) -> Finding | None:
 def regrouped_axes(node: Node, view: ParserView) -> Finding | None:
     is_lost = loses_reduced_axes(node, view)
     return may_fail("splitting or merging axes that a step beside it reduces") if is_lost else None
+
+
+def pooled_bias(node: Node, view: ParserView) -> Finding | None:
+    """It makes a mean of a pool whose window is the whole picture."""
+    source = node.operand(0)
+    if view.version < (2, 14) or set((node.output.dims or ())[2:]) != {1} or view.knows(source):
+        return None
+    step = before_steps(source, (*ARITHMETIC, "Transpose"), view).producer
+    if step and step.op in ("Flatten", "Reshape") and has_a_bias(source, view):
+        return may_fail("the average of a reshaped tensor that has a bias")
+    return None
 
 
 def transposed_regrouping(node: Node, view: ParserView) -> Finding | None:

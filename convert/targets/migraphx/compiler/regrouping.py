@@ -11,8 +11,11 @@ from dataclasses import dataclass, replace
 
 from convert.graph.element_types import spans_of
 from convert.graph.flow import Node, Value
+from convert.targets.migraphx.compiler.siblings import before_steps
 from convert.targets.migraphx.fusion import (
+    ARITHMETIC,
     BLOCKS,
+    BROADCASTING,
     ELEMENTWISE,
     FUSED,
     MOST_STEPS,
@@ -23,11 +26,17 @@ from convert.targets.migraphx.fusion import (
     WITH_A_REDUCTION,
     is_idle,
     is_pooled_head,
+    past_reshapes,
     reduced_axes,
     upstream,
 )
 from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.view import ParserView
+
+_END_IN_A_BIAS = (
+    *("BatchNormalization", "Conv", "ConvTranspose"),
+    *("GroupNormalization", "InstanceNormalization", "LayerNormalization"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,9 +67,12 @@ def loses_reduced_axes(node: Node, view: ParserView) -> bool:
             return True
         if reduces_regrouped and (is_shuffled or earlier) and _normalises_an_inner_axis(last):
             return True
-        if reduces_regrouped and earlier and len(before.regrouped) > 1 and _averages_a_bias(last, view):
+        if reduces_regrouped and earlier and last.output.shape == () and _feeds_a_step(last):
             return True
-        if earlier and len(before.regrouped) > 1 and _is_reduced_again(last, to_last):
+        is_merged = earlier and len(before.regrouped) > 1
+        if is_merged and last.op in MEANS and has_a_bias(last.operand(0), view):
+            return True
+        if is_merged and _is_reduced_again(last, to_last):
             return True
         for first, to_first in earlier:
             if reduces_regrouped and _drops_the_batch(to_first.value, to_last.value):
@@ -88,6 +100,18 @@ def meets_a_reduction(transpose: Node, view: ParserView) -> bool:
     )
 
 
+def has_a_bias(value: Value, view: ParserView) -> bool:
+    """A mean divides that bias by the count too, and then broadcasts it in a way that fits no merged axes."""
+    sums = (each for each in upstream(value) if each.op in SUMS)
+    biases = (each for node in sums for each in node.reads() if view.knows(each) and each.size != 1)
+    if any((each.rank or 0) < (value.rank or 0) for each in biases):
+        return True
+    layer = before_steps(value, (*RESHAPING, *ARITHMETIC), view).producer
+    if layer is None or (layer.output.dims or ())[:1] == (1,):  # a batch of one has always compiled
+        return False
+    return layer.op in _END_IN_A_BIAS and layer.input(2) is not None
+
+
 def _is_reduced_again(step: Node, path: _Path) -> bool:
     """It moves the reshape behind this reduction, where it stands before one over the merged axis."""
     if step.op not in WITH_A_REDUCTION:
@@ -109,11 +133,8 @@ def _normalises_an_inner_axis(step: Node) -> bool:
     return is_inner and (is_written_out or step.op == "LpNormalization")
 
 
-def _averages_a_bias(step: Node, view: ParserView) -> bool:
-    """It divides the bias by the count too, and then broadcasts it in a way that fits only these axes."""
-    sums = (each for each in upstream(step.operand(0)) if each.op in SUMS)
-    biases = (each for node in sums for each in node.reads() if view.knows(each) and each.size != 1)
-    return step.op in MEANS and any((each.rank or 0) < (step.operand(0).rank or 0) for each in biases)
+def _feeds_a_step(node: Node) -> bool:
+    return any(reader.op in BROADCASTING for _, reader, _ in past_reshapes(node.output))
 
 
 def _drops_the_batch(before: Value, after: Value) -> bool:
