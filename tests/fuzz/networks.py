@@ -25,6 +25,7 @@ def torch_layer(b, x):
     pads, scale = b.several(4, b.pick(0, 0, -1), 2), b.pick(2, 2, 1.5, 0.5)
     pad_mode, mode = b.pick("constant", "reflect", "replicate", "circular"), b.pick("nearest", "bilinear")
     pooling = {"stride": stride, "padding": padding, "ceil_mode": b.chance(0.4)}
+    learned = torch.rand(1) + 0.5
     return b.pick(
         lambda: nn.Conv2d(channels, 4, kernel, stride, padding, b.pick(1, 1, 2), b.pick(1, channels)),
         lambda: nn.Conv2d(channels, 4, kernel, padding="same"),
@@ -44,6 +45,8 @@ def torch_layer(b, x):
         lambda: b.pick(lambda x: x.tril(), lambda x: x.cumsum(2), lambda x: torch.cat([x, -x], 1)),
         lambda: b.pick(lambda x: x - x.logsumexp(1, True), lambda x: x / (x.std(3, keepdim=True) + 1)),
         lambda: b.pick(lambda x: f.normalize(x), lambda x: f.scaled_dot_product_attention(x, x, x)),
+        lambda: b.pick(lambda x: x * learned, lambda x: (x.flatten(2) * learned).softmax(2).view_as(x)),
+        lambda: b.pick(lambda x: x.flatten(2)[:, :, None], lambda x: x.flatten(2).mean(2)[..., None, None]),
     )()
 
 

@@ -106,6 +106,14 @@ DO_NOT_COMPILE = {
         )
         for mean in ["ReduceMean<axes=[2]>", "ReduceMean<axes=[1]>", "AveragePool<kernel_shape=[9]>"]
     },
+    "a mean of all the rows that a linear layer gives for an item": graph(
+        "float[2,6,8] x",
+        "r = Reshape(x, s)  g = Gemm(r, w, b)  f = Reshape(g, t)  y = ReduceMean<axes=[1]>(f)",
+        s=[12, 8],
+        t=[2, 48],
+        w=normal(8, 8),
+        b=normal(8),
+    ),
     "merged axes that are reduced to a scalar for a sum": graph(
         "float[3,6,6,2] x",
         "a = Relu(x)  r = Reshape(a, s)  m = ReduceMax<keepdims=0>(r)  y = Add(m, k)",

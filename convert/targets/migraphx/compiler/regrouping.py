@@ -34,7 +34,7 @@ from convert.targets.migraphx.hazards_numbers import MEANS
 from convert.targets.migraphx.view import ParserView
 
 _END_IN_A_BIAS = (
-    *("BatchNormalization", "Conv", "ConvTranspose"),
+    *("BatchNormalization", "Conv", "ConvTranspose", "Gemm"),
     *("GroupNormalization", "InstanceNormalization", "LayerNormalization"),
 )
 
