@@ -114,6 +114,14 @@ DO_NOT_COMPILE = {
         w=normal(8, 8),
         b=normal(8),
     ),
+    "a normalised axis that is split and transposed for a convolution": graph(
+        "float[1,1,108] x",
+        """n = InstanceNormalization(x, g, g)  r = Reshape(n, s)
+        t = Transpose<perm=[0,3,1,2]>(r)  y = Conv(t, w)""",
+        g=normal(1),
+        s=[1, 3, 9, 4],
+        w=normal(4, 4, 1, 1),
+    ),
     "merged axes that are reduced to a scalar for a sum": graph(
         "float[3,6,6,2] x",
         "a = Relu(x)  r = Reshape(a, s)  m = ReduceMax<keepdims=0>(r)  y = Add(m, k)",

@@ -1,4 +1,4 @@
-"""Lines that people write behind a layer in PyTorch. Random graphs seldom hold their reshapes and constants."""
+"""Lines that people write behind a layer in PyTorch, and that random graphs seldom hold."""
 
 import onnx
 import pytest
@@ -57,7 +57,7 @@ OF_SEQUENCES = {
     "attention": lambda x: f.scaled_dot_product_attention(*[heads(x)] * 3).transpose(1, 2).flatten(2) * T,
     "attention pooling": lambda x: ((x @ GAIN).softmax(1)[..., None] * x).sum(1),
     "rotated halves": lambda x: x * POSITIONS + torch.cat([-x[..., 4:], x[..., :4]], -1) * POSITIONS.sin(),
-    "positions, then channels first": lambda x: (x + POSITIONS).mT * GAIN[:, None] + GAIN[:, None],
+    "positions, then channels first": lambda x: (x + POSITIONS).transpose(1, 2) * GAIN[:, None],
     "a standardised series": lambda x: (x - x.mean(1, True)) / (x.std(1, keepdim=True) + 1e-5) * GAIN,
     "a gated half": lambda x: f.silu(x[..., :4]) * x[..., 4:] * T,
 }

@@ -174,7 +174,8 @@ def _steps_after(start: _Path) -> Iterator[tuple[Node, _Path]]:
     paths = [start]
     for path in paths:
         for step in path.value.uses:
-            if step.op in FUSED:
+            # It copies a transposed tensor for a Conv, and that copy is an elementwise step.
+            if step.op in FUSED or (step.op == "Conv" and path.is_transposed):
                 yield step, path
             paths += _across(step, path, step.output, paths)
 
