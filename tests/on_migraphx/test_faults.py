@@ -122,6 +122,14 @@ DO_NOT_COMPILE = {
         s=[1, 3, 9, 4],
         w=normal(4, 4, 1, 1),
     ),
+    "a product of a flattened vector behind an idle Slice": graph(
+        "float[2] x", "f = Flatten<axis=0>(x)  s = Slice(f, a, b, a)  y = MatMul(s, w)",
+        a=[0], b=[4], w=normal(2, 4),
+    ),
+    "a convolution of a batch of one that a reshape made and a Transpose moved": graph(
+        "float[1,3,6,3] x", "r = Reshape(x, s)  t = Transpose<perm=[1,0,2]>(r)  y = Conv(t, w)",
+        s=[6, 1, 9], w=normal(1, 6, 3),
+    ),
     "merged axes that are reduced to a scalar for a sum": graph(
         "float[3,6,6,2] x",
         "a = Relu(x)  r = Reshape(a, s)  m = ReduceMax<keepdims=0>(r)  y = Add(m, k)",

@@ -10,6 +10,7 @@ from convert.targets.migraphx.fusion import (
     RESHAPING,
     WITH_A_REDUCTION,
     before_expand,
+    before_views,
     past_reshapes,
     reduced_axes,
     upstream,
@@ -46,7 +47,7 @@ def reshaped_vector(node: Node, view: ParserView) -> Finding | None:
         view.version >= (2, 10) and is_outer and not all(_is_copy(node.operand(at), view) for at in (0, 1))
     )
     doubt = may_fail("a product over an axis of size 1") if is_doubted else None
-    reshape = left.producer
+    reshape = before_views(left).producer
     if (
         view.version < (2, 10)
         or not reshape

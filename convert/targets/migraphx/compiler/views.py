@@ -193,7 +193,12 @@ def _restrides_the_batch(node: Node) -> bool:
     """Its first axis is not the slowest one, and keeps its stride when it is cut or reduced to size 1."""
     shape = node.output.shape or ()
     if node.op == "Transpose":
-        return shape[:1] != (1,) and (node.attribute("perm") or [1])[0] != 0
+        source, order = node.operand(0), node.attribute("perm") or range(len(shape))[::-1]
+        # One that moves only axes of size 1 is merged with the reshapes before it, and keeps their strides.
+        is_merged = moves_only_ones(source.shape or (), order) and any(
+            each.op in ("Flatten", "Reshape") for each in upstream(source)
+        )
+        return (shape[:1] != (1,) or is_merged) and any(order[:1])
     return node.op == "Expand" and with_rank(node.operand(0).shape or (), len(shape))[:1] != shape[:1]
 
 
