@@ -127,8 +127,10 @@ DO_NOT_COMPILE = {
         a=[0], b=[4], w=normal(2, 4),
     ),
     "a convolution of a batch of one that a reshape made and a Transpose moved": graph(
-        "float[1,3,6,3] x", "r = Reshape(x, s)  t = Transpose<perm=[1,0,2]>(r)  y = Conv(t, w)",
-        s=[6, 1, 9], w=normal(1, 6, 3),
+        "float[1,54] x",
+        "r = Reshape(x, s)  t = Transpose<perm=[1,0,2]>(r)  y = Conv(t, w)",
+        s=[6, 1, 9],
+        w=normal(1, 6, 3),
     ),
     "merged axes that are reduced to a scalar for a sum": graph(
         "float[3,6,6,2] x",

@@ -98,7 +98,8 @@ def _is_shared(value: Value) -> bool:
 
 
 def _reads_twice(node: Node) -> bool:
-    return any(len(each.uses[node]) > 1 for each in node.reads())
+    operands = [each for each in node.inputs if each]
+    return node.op in ELEMENTWISE and len(set(operands)) < len(operands)
 
 
 def _feeds_only_steps(value: Value) -> bool:

@@ -195,10 +195,9 @@ def _restrides_the_batch(node: Node) -> bool:
     if node.op == "Transpose":
         source, order = node.operand(0), node.attribute("perm") or range(len(shape))[::-1]
         # One that moves only axes of size 1 is merged with the reshapes before it, and keeps their strides.
-        is_merged = moves_only_ones(source.shape or (), order) and any(
-            each.op in ("Flatten", "Reshape") for each in upstream(source)
-        )
-        return (shape[:1] != (1,) or is_merged) and any(order[:1])
+        is_reshaped = any(each.op in ("Flatten", "Reshape") for each in upstream(source))
+        is_merged = is_reshaped and source.shape is not None and moves_only_ones(source.shape, order)
+        return (shape[:1] != (1,) or is_merged) and (order or [1])[0] != 0
     return node.op == "Expand" and with_rank(node.operand(0).shape or (), len(shape))[:1] != shape[:1]
 
 
