@@ -113,6 +113,6 @@ def crops(folder, count, seed=0):
     for at in range(count):
         with Image.open(PHOTOGRAPHS[at % len(PHOTOGRAPHS)]) as photo:
             side = int(min(photo.size) * rng.uniform(0.4, 1))
-            left, top = (rng.integers(size - side + 1) for size in photo.size)
+            left, top = (int(rng.integers(size - side + 1)) for size in photo.size)
             photo.crop((left, top, left + side, top + side)).save(folder / f"{at}.png")
     return folder
