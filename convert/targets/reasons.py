@@ -70,8 +70,9 @@ class Hazard(StrEnum):
 
 
 DRAGGED = frozenset({Reason.TOO_MANY_DECLINED, Reason.RUN_DROPPED})
+_SILENT_DOUBTS = frozenset({Hazard.DEPENDS_ON_VALUES, Hazard.MAY_BE_MISCOMPILED})
 # These pass, since the model may well be right. A rewrite still replaces the node with a form that always is.
-DOUBTS = frozenset({Hazard.DEPENDS_ON_VALUES, Hazard.GPU_COMPILE_MAY_FAIL, Hazard.MAY_BE_MISCOMPILED})
+DOUBTS = frozenset({*_SILENT_DOUBTS, Hazard.GPU_COMPILE_MAY_FAIL})
 # These pass too: they cost only time or memory. A rewrite mends some of them.
 WASTE = frozenset({Hazard.QUANTIZATION_DROPPED, Hazard.SLOW_ON_GPU})
 ADVISORY = frozenset(
@@ -96,5 +97,9 @@ class Finding:
 
 
 def gravest(findings: Iterable[Finding | None]) -> Finding | None:
-    """The first that fails an audit, or else the first: a warning must not hide a failure."""
-    return min(filter(None, findings), key=lambda each: each.code in ADVISORY, default=None)
+    """A warning must not hide a failure, nor a doubt about compiling hide one about wrong values."""
+    return min(
+        filter(None, findings),
+        key=lambda each: (each.code in ADVISORY, each.code not in _SILENT_DOUBTS),
+        default=None,
+    )

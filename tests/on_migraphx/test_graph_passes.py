@@ -26,6 +26,7 @@ def weights(*shapes):
 PICTURES, CUBE = "float[1,4,6,6] x, float[1,4,6,6] z", "float[4,4,4] x"
 HALVES, LAYERS = "a, b = Split<axis=1>(x)  c, d = Split<axis=1>(z)", "a = MatMul(x, u)  b = MatMul(x, v)"
 ELEMENTS, PARTS = "y = GatherElements<axis=1>(x, i)", "float[4,6] x, float[4,6] z"
+EXPANDED_CHANNELS = {"s": [2, 3, 3, 4], **weights((3,), (3,), (3,)), "k": np.float32([0.5, 1, 2])}
 CHANGED = {
     "two Casts around a mean of one element": graph(
         "float[4,1] x", "a = Cast<to=6>(x)  m = ReduceMean<axes=[1]>(a)  y = Cast<to=1>(m)"
@@ -77,6 +78,9 @@ CHANGED = {
     "two expanded axes of a cube": graph(
         "float[4,1,1] x, float[1,4,1] z", "a = Expand(x, s)  b = Expand(z, s)  y = Add(a, b)", s=[4, 4, 4]
     ),
+    "an Expand that a BatchNormalization reads": graph(
+        "float[1,3,1,4] x", "a = Expand(x, s)  y = BatchNormalization(a, u, v, w, k)", **EXPANDED_CHANNELS
+    ),
     "an Expand that a sum widens further": graph(
         "float[1,1,2] x", "a = Expand(x, s)  y = Add(a, u)", s=[1, 2, 2], **weights((2, 1, 1))
     ),
@@ -90,6 +94,15 @@ MASKED = "p = Gemm(x, u, v)  c = Greater(x, least)  m = Cast<to=1>(c)"
 HIDDEN = "h = Mul(d, k)  s = Add(p, h)  y = Softmax(s)"
 MASK_NUMBERS = {"one": 1.0, "least": -1.0, **weights((6, 6), (6,))}
 DOUBTED = {
+    # In the first two, the same node may also fail to compile.
+    "an Expand that reaches a BatchNormalization": graph(
+        "float[1,3,1,4] x",
+        "a = Expand(x, s)  b = Relu(a)  y = BatchNormalization(b, u, v, w, k)",
+        **EXPANDED_CHANNELS,
+    ),
+    "a minimum of scalars that gains an axis": graph(
+        "float x", "t = Min(x, x)  u = Unsqueeze(t, a)  y = Add(u, u)", a=[-1]
+    ),
     "a mean of a tensor and itself before a Transpose of split axes": graph(
         "float[2,12,4] x",
         "b = Mean(x, x)  r = Reshape(b, s)  t = Transpose<perm=[0,2,1,3]>(r)  y = Where(m, k, t)",
@@ -265,6 +278,7 @@ KEPT = {
 def assert_found_and_avoided(tmp_path, fault_of, model, feed, *, is_doubted):
     audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
     assert audit.passed == is_doubted and audit.warnings
+    assert not is_doubted or any(each.code == "may-be-miscompiled" for each in audit.warnings)
     result = mended(tmp_path, model, feed)
     assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None
 

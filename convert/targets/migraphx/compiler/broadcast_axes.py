@@ -59,10 +59,12 @@ def misplaced_expansion(node: Node, view: ParserView) -> Finding | None:
         for step in (each for each in value.uses if each.op in ELEMENTWISE):
             result = step.output.shape or ()
             others = [before_expand(each).shape or () for each in step.reads() if each not in values]
+            others = _own_terms(step) if step.op == "BatchNormalization" else others
             shapes = {before_expand(node.output).shape or (), *others}
             terms = tuple(with_rank(each, len(result)) for each in shapes if _sizes(each))
             if len(terms) > 1 and _is_misplaced(terms, result) and not view.knows(step.output):
-                return miscompiled(_MISPLACED, COPY, is_seen=value is node.output and step.op in BROADCASTING)
+                is_seen = value is node.output and step.op in (*BROADCASTING, "BatchNormalization")
+                return miscompiled(_MISPLACED, COPY, is_seen=is_seen)
             if len(terms) == 1 and step.output not in values and len(values) < MOST_STEPS:
                 values.append(step.output)
     return None
