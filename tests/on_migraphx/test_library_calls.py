@@ -109,17 +109,19 @@ def test_whole_tensors_with_one_head_are_left_alone(tmp_path, fault_of):
     assert_left_alone(tmp_path, fault_of, *graph("float[2,1,4,6] x, float[2,1,6,5] z", "y = MatMul(x, z)"))
 
 
-def test_miopen_gets_no_view_for_an_lrn(tmp_path):
-    def strides_for_lrn(file):
+def test_miopen_gets_no_view_for_an_lrn(tmp_path, fault_of):
+    def strides_for_lrns(file):
         listing = driver("compile", "--onnx", file, "--gpu", "--text").stdout
-        operand = re.search(r"gpu::lrn.*\((@\d+),", listing)[1]
-        return re.search(f"^{operand} = .*{{(.*)}}$", listing, re.MULTILINE)[1]
+        operands = re.findall(r"gpu::lrn.*\((@\d+),", listing)
+        return [re.search(f"^{each} = .*{{(.*)}}$", listing, re.MULTILINE)[1] for each in operands]
 
     model, feed = graph("float[2,4,5,6] x", "t = Transpose<perm=[0,3,1,2]>(x)  y = LRN<size=3>(t)")
     file = save(model, tmp_path / "before.onnx")
-    assert strides_for_lrn(file) == "120, 1, 30, 6" and convert.audit(file, target=TARGET).warnings
+    assert strides_for_lrns(file) == ["120, 1, 30, 6"]
+    assert [each.code for each in convert.audit(file, target=TARGET).warnings] == ["may-be-miscompiled"]
     result = mended(tmp_path, model, feed)
-    assert result.passed and strides_for_lrn(result.model) == "120, 20, 5, 1"
+    assert result.passed and not strides_for_lrns(result.model)
+    assert fault_of(result.model, model, feed) is None
 
 
 @pytest.mark.parametrize(
@@ -131,3 +133,12 @@ def test_a_thin_slice_that_is_flattened_and_transposed_is_copied(tmp_path, fault
     )
     assert fault_of(model, model, feed).step == "blas"
     assert_found_and_avoided(tmp_path, fault_of, model, feed, is_doubted=True)
+
+
+def test_a_weak_lrn_is_rewritten_since_a_later_step_can_magnify_its_error(tmp_path, fault_of):
+    model, feed = graph("float[1,6,2,4] x", "t = LRN<size=5>(x)  y = Tan(t)", scale=0.01, offset=1.52)
+    assert fault_of(model, model, feed).step == "values"
+    audit = convert.audit(save(model, tmp_path / "before.onnx"), target=TARGET)
+    assert audit.passed and [each.code for each in audit.warnings] == ["depends-on-values"]
+    result = mended(tmp_path, model, feed)
+    assert result.passed and not result.audit.warnings and fault_of(result.model, model, feed) is None

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from convert.graph.element_types import element_count
 from convert.graph.flow import Node, Value
 from convert.graph.windows import transposed_axes, window_axes
+from convert.targets.migraphx.compiler.views import strided_pixels
 from convert.targets.migraphx.hazards_tensors import has_own_padding, windows_that_absorb_padding
 from convert.targets.migraphx.provenance import is_never_negative, readers_past_views
 from convert.targets.migraphx.view import ParserView, differs, ignored
 from convert.targets.reasons import Finding, Hazard
 
 _MOST_ELEMENTS_DILATED = 100_000
-_NEGLIGIBLE_LRN = 5e-5
+_WEAK_LRN = 5e-5
 _AS_QDQ = "Quantize the model in the QDQ format."
 # Where each quantizing operator has its result's zero point.
 _ZERO_POINTS = {"QLinearAdd": 7, "QLinearConv": 7, "QLinearMatMul": 7, "QuantizeLinear": 2}
@@ -104,10 +105,12 @@ def _layer_norm(node: Node, view: ParserView) -> Finding | None:
 
 def _lrn(node: Node, view: ParserView) -> Finding | None:
     size, bias = node.attribute("size", 1), node.attribute("bias")
-    if node.attribute("alpha") <= _NEGLIGIBLE_LRN * size * bias:
-        return None
     detail = "MIGraphX's reference kernel carries each channel's scale on to the next; no GPU has been tried"
-    return differs(detail, "Write it with a pool over the channels.")
+    fix = "Write it with a pool over the channels."
+    if node.attribute("alpha") > _WEAK_LRN * size * bias:
+        return differs(detail, fix)
+    # This error shows only where a later step magnifies it, so a misread view is the graver doubt.
+    return strided_pixels(node, view) or Finding(Hazard.DEPENDS_ON_VALUES, detail, fix)
 
 
 def _log_probabilities(node: Node, view: ParserView) -> Finding | None:
