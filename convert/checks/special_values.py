@@ -14,7 +14,7 @@ from convert.passes.fp16.range_rules import divides_by_a_norm
 from convert.results.placement import AuditWarning
 from convert.targets.reasons import Hazard
 
-LOSES_INFINITIES = ("Cast", "GRU", "LSTM", "Resize", "RNN")
+LOSES_INFINITIES = ("Cast", "DynamicQuantizeLinear", "GRU", "LSTM", "Resize", "RNN")
 _SQUARES_HELD_IN_FP16 = (6e-6, float(np.finfo(np.float16).max))  # below that, a sum is off by a hundredth
 
 

@@ -42,6 +42,14 @@ def test_infinities_that_migraphx_turns_into_nan_do_not_pass(tmp_path, fault_of,
     assert result.passed == is_mended == (fault_of(result.model, model, feed) is None)
 
 
+def test_an_infinity_in_a_dynamic_quantization_does_not_pass(tmp_path, fault_of):
+    model, finite = graph("float[2,3] x", "q, s, z = DynamicQuantizeLinear(x)  y = Cast<to=1>(q)", offset=8)
+    masked = {"x": np.where([True, False, False], -np.inf, finite["x"])}
+    assert fault_of(model, model, masked).step == "values"
+    assert "holds infinities" in optimize(tmp_path, model, masked, rewrite=True, **CHECKED).audit.failures[0]
+    assert optimize(tmp_path, model, finite, **CHECKED).passed
+
+
 def test_an_infinity_that_a_cast_would_clamp_does_not_pass(tmp_path, fault_of):
     model, feed = graph("double[2,3] x", "c = Cast<to=1>(x)  y = Mul(c, tenth)", tenth=0.1)
     large = {"x": feed["x"] * [1, 1e300, 1]}

@@ -222,7 +222,7 @@ def _candidates(node: ir.Node, reason: str) -> Iterator[Rule]:
             yield unmerged.negated_result
         if op == "Cast" and (source := present(node.inputs)[0].dtype) and source.is_integer():
             yield compilable.copied_result
-        elif op not in ("GRU", "LSTM", "RNN"):
+        elif op not in ("DynamicQuantizeLinear", "GRU", "LSTM", "RNN"):
             yield RULES[op] if op in ("QuantizeLinear", "Resize") else element_types.in_int32
     elif reason in MISCOMPILATIONS:
         if op in FACTORS:
